@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup demo lint test test-quick test-full bench requirements
+
+setup: .venv/installed
+	@$(BIN)/daybreak setup
+
+demo: setup
+	$(BIN)/daybreak demo
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: setup lint
+	$(BIN)/pytest -m "not full"
+
+test-quick: .venv/installed
+	$(BIN)/pytest -m "not slow and not full"
+
+test-full: setup lint
+	$(BIN)/pytest
+
+bench: setup
+	$(BIN)/python -m benchmarks.conversion
+	$(BIN)/python -m benchmarks.readers
+
+requirements: $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev -o requirements.txt -q \
+		--custom-compile-command "make requirements"
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: requirements.txt pyproject.toml | $(BIN)/uv
+	PYTHONPATH=pipeline $(BIN)/python -m daybreak.prerequisites
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	touch $@

@@ -1,0 +1,1 @@
+"""Daybreak: daily retraining for click and recommendation models."""

@@ -1,0 +1,70 @@
+"""The model's inputs."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from daybreak.config.section import OneOrMore, Section, Text
+
+Transform = Literal["log", "standardise", "buckets", "none"]
+
+
+class Feature(Section):
+    name: Text = Field(description="A column, or a pattern with * or ?.")
+
+    @property
+    def is_pattern(self) -> bool:
+        return "*" in self.name or "?" in self.name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        return {"name": data} if isinstance(data, str | int) and not isinstance(data, bool) else data
+
+
+class NumericFeature(Feature):
+    transform: Transform = Field(default="log", description="log is sign(x) ln(1 + |x|).")
+    buckets: int = Field(default=16, ge=2, le=1024, description="How many quantile buckets, with transform: buckets.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _either_spelling(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("transform") == "standardize":
+            return data | {"transform": "standardise"}
+        return data
+
+
+class CategoricalFeature(Feature):
+    min_count: int = Field(default=2, ge=1, description="Times a value is seen, over all days, before it gets a row.")
+    max_size: int = Field(default=10_000_000, ge=1, le=2**30, description="The most values that have a row.")
+    max_age_days: int = Field(default=90, ge=1, description="A value not seen for longer loses its row and count.")
+    hash_buckets: int | None = Field(
+        default=None, ge=1, le=2**30, description="Hash values into this many rows, and keep no vocabulary."
+    )
+
+
+class MultiHotFeature(CategoricalFeature):
+    separator: Text | None = Field(default=None, description="Splits a text column. Lists and JSON arrays need none.")
+    weights: Text | None = Field(default=None, description="A second list column, with a number for each item.")
+    combiner: Literal["mean", "sum"] | None = Field(
+        default=None, description="How the items' embeddings are pooled: mean, or sum where there are weights."
+    )
+
+
+class FeaturesConfig(Section):
+    numeric: Annotated[tuple[NumericFeature, ...], OneOrMore] = Field(default=(), description="Numbers.")
+    categorical: Annotated[tuple[CategoricalFeature, ...], OneOrMore] = Field(default=(), description="One id a row.")
+    multi_hot: Annotated[tuple[MultiHotFeature, ...], OneOrMore] = Field(default=(), description="Lists of ids.")
+
+    @property
+    def entries(self) -> tuple[Feature, ...]:
+        return (*self.numeric, *self.categorical, *self.multi_hot)
+
+    @model_validator(mode="after")
+    def _some_and_distinct(self) -> Self:
+        names = [feature.name for feature in self.entries]
+        if not names:
+            raise ValueError("there are none. List columns under numeric, categorical or multi_hot.")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice. To use a column in two ways, copy it with source.derive.")
+        return self

@@ -1,0 +1,112 @@
+"""Read a config file: YAML, then `--set` overrides, then ${VAR}, then validation."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from daybreak.config.root import Config
+from daybreak.errors import PermanentError
+from daybreak.storage.uris import locate
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key given twice, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_config(uri: str | Path, overrides: Sequence[str] = ()) -> Config:
+    """Load a config from a path or s3:// address. Each override is `dotted.key=value`."""
+    location = locate(uri)
+    try:
+        document = _parse(location.read(), str(location))
+    except FileNotFoundError:
+        raise PermanentError(f"There is no config at {location}. `daybreak init FILE` writes one.") from None
+    if not isinstance(document, dict):
+        raise PermanentError(f"{location} is not a config: it needs the keys name, source, label and features.")
+    for override in overrides:
+        _apply(override, document)
+    try:
+        return Config.from_document(expand_variables(document), document, location.parent)
+    except ValidationError as error:
+        problems = "".join(f"\n  {_describe(problem)}" for problem in _first_causes(error))
+        raise PermanentError(f"{location} needs correcting:{problems}") from None
+
+
+def expand_variables(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: expand_variables(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [expand_variables(item) for item in value]
+    return re.sub(r"\$\{(\w+)\}", _variable, value) if isinstance(value, str) else value
+
+
+def _variable(match: re.Match[str]) -> str:
+    if match[1] not in os.environ:
+        raise PermanentError(f"The config uses {match[0]}, which is not set. Export {match[1]}.")
+    return os.environ[match[1]]
+
+
+def _parse(text: bytes | str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise PermanentError(
+            f"{origin}{line} is not valid YAML: {error.problem}. Check the indentation, and put quotes around "
+            "values that hold { } * : or #."
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise PermanentError(f"{origin} is not YAML in UTF-8: {error}") from None
+
+
+def _apply(override: str, document: dict[str, Any]) -> None:
+    path, found, text = override.partition("=")
+    if not found:
+        raise PermanentError(f"--set takes key=value, such as train.workers=3; got {override!r}.")
+    *parents, key = path.split(".", 2 if path.startswith(("spark.conf.", "source.derive.", "source.types.")) else -1)
+    section = document
+    for parent in parents:
+        section[parent] = section.get(parent) or {}
+        section = section[parent]
+        if not isinstance(section, dict):
+            raise PermanentError(f"--set {path}: {parent} has no keys of its own. Set its whole value.")
+    if path in ("holdout.days", "holdout.fraction"):
+        section.pop("days" if key == "fraction" else "fraction", None)
+    section[key] = _override_value(text)
+
+
+def _override_value(text: str) -> Any:
+    """YAML where it parses; otherwise the text itself, so that `|` and `{day}/*.csv` need no quotes."""
+    try:
+        value = _parse(text, "--set")
+    except PermanentError:
+        return text
+    return text if value == "" and text not in ('""', "''") else value
+
+
+def _first_causes(error: ValidationError) -> list[ErrorDetails]:
+    """Leaves out "too short", which pydantic adds for a list whose items failed."""
+    return [problem for problem in error.errors() if problem["type"] != "too_short"] or error.errors()
+
+
+def _describe(problem: ErrorDetails) -> str:
+    key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
+    if problem["type"] == "missing":
+        return f"{key} is required. Add it."
+    if problem["type"] == "value_error":
+        return f"{key}{': ' if key else ''}{problem['ctx']['error']}"
+    found = "" if key.startswith("spark") else f"; found {problem['input']!r:.80}"
+    return f"{key}: {problem['msg']}{found}."

@@ -1,0 +1,84 @@
+"""The whole config."""
+
+from datetime import date, datetime, timedelta
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+
+from daybreak.config.features import FeaturesConfig
+from daybreak.config.judging import CheckConfig, GateConfig, HoldoutConfig
+from daybreak.config.section import Section, Text
+from daybreak.config.source import SourceConfig
+from daybreak.config.training import ModelConfig, TrainConfig
+from daybreak.storage.location import Location
+from daybreak.storage.uris import locate
+
+SparkValue = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
+
+
+class SparkConfig(Section):
+    master: Text = Field(default="local[*]", description="Spark's master URL.")
+    conf: dict[str, SparkValue] = Field(default={}, description="Spark properties.", repr=False)
+
+
+class Config(Section):
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", description="Names the model and its DAG.")
+    timezone: str = Field(default="UTC", description="Decides what a day is, and the zone of times that name none.")
+    source: SourceConfig = Field(description="The logs.")
+    label: Text = Field(description="A column of 0 and 1 or true and false, or Spark SQL.")
+    weight: Text | None = Field(default=None, description="Each row's weight: a column, or Spark SQL.")
+    features: FeaturesConfig = Field(description="The model's inputs.")
+    model: ModelConfig = Field(default_factory=ModelConfig, description="The model.")
+    train: TrainConfig = Field(default_factory=TrainConfig, description="Training.")
+    holdout: HoldoutConfig = Field(default_factory=HoldoutConfig, description="The rows that models are judged on.")
+    check: CheckConfig = Field(default_factory=CheckConfig, description="Checks of each day's data.")
+    gate: GateConfig = Field(default_factory=GateConfig, description="What a model must pass.")
+    spark: SparkConfig = Field(default_factory=SparkConfig, description="Spark.")
+    workdir: Text = Field(default="work", description="A folder or s3://; work is kept below it, under the name.")
+    registry: Text | None = Field(default=None, description="A folder or s3://. By default models/<name>.")
+
+    _folder: Location = PrivateAttr(default_factory=lambda: locate("."))
+    _document: dict[str, Any] = PrivateAttr(default={})
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], as_written: dict[str, Any], folder: Location) -> Self:
+        config = cls.model_validate(document)
+        config._folder, config._document = folder, as_written
+        return config
+
+    @property
+    def folder(self) -> Location:
+        """Where relative paths start."""
+        return self._folder
+
+    @property
+    def work_location(self) -> Location:
+        return locate(self.workdir, self.folder) / self.name
+
+    @property
+    def registry_location(self) -> Location:
+        return locate(self.registry or f"models/{self.name}", self.folder)
+
+    def without_secrets(self) -> dict[str, Any]:
+        """The config as written, for lineage: ${VAR} is not expanded and Spark's settings are left out."""
+        return {key: value for key, value in self._document.items() if key != "spark"}
+
+    def last_complete_day(self, now: datetime) -> date:
+        return now.astimezone(ZoneInfo(self.timezone)).date() - timedelta(days=1)
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return ZoneInfo(name).key
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not a time zone. Use a name such as UTC or Europe/Paris.") from None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.source.is_fixed and self.holdout.days:
+            raise ValueError("holdout.days needs days: put {day} in source.path, or set source.timestamp.")
+        if any(feature.name == self.label for feature in self.features.entries):
+            raise ValueError(f"{self.label!r} is both the label and a feature. Remove it from features.")
+        return self

@@ -1,0 +1,86 @@
+"""Where the logs are, how to read them and how their rows are shaped."""
+
+import codecs
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from daybreak.config.section import OneOrMore, Section, Text
+
+Format = Literal["csv", "tsv", "jsonl", "parquet", "tfrecord"]
+Kind = Literal["text", "integer", "number", "boolean", "timestamp", "list"]
+PLACEHOLDER = re.compile(r"\{(day|hour)(?::([^{}]*))?\}")
+
+
+class ReaderConfig(Section):
+    path: Text = Field(description="A file, folder or glob, local or s3://. May hold {day}, {day:%Y%m%d} and {hour}.")
+    format: Format | None = Field(default=None, description="Found from each file's content if not given.")
+    columns: tuple[Text, ...] | None = Field(default=None, description="The column names of files without a header.")
+    separator: Text | None = Field(default=None, description="Between fields. Found among , tab ; | if not given.")
+    quote: Literal['"', "'", "none"] = Field(default='"', description="The character around quoted fields.")
+    encoding: str | None = Field(default=None, description="UTF-8, UTF-16 and Latin-1 are found if not given.")
+    decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark. Found if not given.")
+    null_values: tuple[str, ...] | None = Field(
+        default=None, description="What means missing, besides an empty field. Replaces the usual spellings."
+    )
+    types: dict[str, Kind] = Field(default={}, description="Types of columns, where their use does not settle it.")
+    metadata: str | None = Field(default=None, description="GDMix's JSON description of TFRecord files.")
+
+    @property
+    def is_daily(self) -> bool:
+        return any(match[1] == "day" for match in PLACEHOLDER.finditer(self.path))
+
+    @field_validator("path")
+    @classmethod
+    def _known_placeholders(cls, path: str) -> str:
+        if unknown := re.search(r"\{[^}]*\}?", PLACEHOLDER.sub("", path)):
+            raise ValueError(f"{unknown[0]} is not a placeholder. Use {{day}}, {{day:%Y%m%d}} or {{hour}}.")
+        return path
+
+    @field_validator("separator")
+    @classmethod
+    def _spelled_tab(cls, separator: str | None) -> str | None:
+        return "\t" if separator in ("\\t", "tab") else separator
+
+    @field_validator("columns")
+    @classmethod
+    def _distinct(cls, columns: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if columns and (twice := [name for name in columns if columns.count(name) > 1]):
+            raise ValueError(f"{twice[0]!r} is listed twice. Give each column its own name.")
+        return columns
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not an encoding. Use a Python name such as latin-1.") from None
+
+
+class JoinConfig(ReaderConfig):
+    key: Annotated[tuple[Text, ...] | dict[Text, Text], OneOrMore] = Field(
+        min_length=1, description="A column, several, or a mapping from the log's column to the table's."
+    )
+    prefix: str = Field(default="", description="Put before the names of the joined columns.")
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """The table's column, by the log's."""
+        return self.key if isinstance(self.key, dict) else {name: name for name in self.key}
+
+
+class SourceConfig(ReaderConfig):
+    timestamp: Text | None = Field(default=None, description="Orders a day's rows; without {day}, assigns the days.")
+    timestamp_format: Text | None = Field(
+        default=None, description="strptime codes. ISO 8601 and epoch seconds to nanoseconds need none."
+    )
+    joins: tuple[JoinConfig, ...] = Field(default=(), description="Side tables, left-joined in order.")
+    derive: dict[Text, Text] = Field(default={}, description="New or replaced columns, in Spark SQL, in order.")
+    filter: Text | None = Field(default=None, description="Spark SQL; rows where it is not true are left out.")
+
+    @property
+    def is_fixed(self) -> bool:
+        """One data set, with no days."""
+        return not self.is_daily and self.timestamp is None

@@ -1,0 +1,1 @@
+"""Generated logs with a known truth, run through the whole pipeline."""

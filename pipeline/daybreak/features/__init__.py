@@ -1,0 +1,1 @@
+"""Vocabularies and transforms; clean rows become encoded, shuffled examples."""

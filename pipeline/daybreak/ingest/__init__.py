@@ -1,0 +1,1 @@
+"""Raw logs become clean Parquet, and each day's data is checked."""

@@ -1,0 +1,55 @@
+"""What the start of a file tells about how to read it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from daybreak.errors import PermanentError
+from daybreak.ingest.limits import MAX_COLUMNS
+from daybreak.storage.location import Location
+
+Storage = Literal["text", "integer", "number", "boolean", "timestamp", "list", "number_list"]
+BAG_INDICES, BAG_VALUES = "_indices", "_values"
+"""GDMix stores a sparse bag as two features, named with these endings."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    location: Location
+    format: Literal["delimited", "jsonl", "parquet", "tfrecord", "empty"]
+    columns: dict[str, Storage] = field(default_factory=dict)
+    """Each column's type in the file."""
+    repeated: tuple[str, ...] = ()
+    """Names that the header has more than once."""
+    splittable: bool = False
+    encoding: str | None = None
+    """None is UTF-8, or else Latin-1."""
+    recode: bool = False
+    """The bytes must pass through a decoder before they can be cut into lines."""
+    separator: str = ""
+    quote: str = ""
+    skip_lines: int = 0
+
+    def __post_init__(self) -> None:
+        require_few_columns(self.location, len(self.columns))
+
+
+@dataclass(frozen=True)
+class Span:
+    """A part of a file that one task reads: bytes, or Parquet's row groups. The default is the whole file."""
+
+    start: int = 0
+    end: int | None = None
+    first_line: int = 1
+
+
+def require_few_columns(location: Location, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise PermanentError(
+            f"{location} has over {MAX_COLUMNS:,} columns, which is the limit. Put sparse features in a list column."
+        )
+
+
+def spans_between(starts: list[tuple[int, int]]) -> list[Span]:
+    """From each span's start and first line."""
+    ends = [start for start, _ in starts[1:]]
+    return [Span(start, end, line) for (start, line), end in zip(starts, [*ends, None], strict=True)]

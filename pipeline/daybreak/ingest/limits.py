@@ -1,0 +1,6 @@
+"""Limits on input, well above real use. Past them a file or row is refused before it can fill memory."""
+
+MAX_RECORD_BYTES = 4 << 20
+MAX_COLUMNS = 10_000
+MAX_NESTING = 32
+MAX_LIST_ITEMS = 10_000

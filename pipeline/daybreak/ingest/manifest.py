@@ -1,0 +1,71 @@
+"""What convert stores about clean rows."""
+
+from dataclasses import dataclass
+from datetime import date
+
+from daybreak.ingest.values import ColumnType
+from daybreak.record import Record
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import Manifest
+
+
+class RowCounts(Record):
+    read: int = 0
+    kept: int = 0
+    rejected: int = 0
+    filtered: int = 0
+
+
+class Part(Record):
+    """A Parquet file with clean rows of one day from one source file."""
+
+    path: str
+    rows: int
+
+
+class Source(Record):
+    uri: str
+    digest: str
+    """A hash of the file's rows of this day. Unlike one of its bytes, it survives the appending of later days."""
+    parts: list[Part]
+
+
+class DayManifest(Record):
+    data_id: str
+    """Changes when the clean rows do, and not when a file is merely touched, moved or compressed."""
+    rows: RowCounts
+    positives: int
+    missing: dict[str, int]
+    """Kept rows without a value, by column."""
+    sources: list[Source]
+    rejected_files: list[str]
+    rejected_examples: list[str]
+    sample: str | None = None
+    duplicate_share: float = 0.0
+
+
+class Conversion(Manifest):
+    inputs_id: str
+    """A fingerprint of the files' names, sizes and stamps."""
+    settings_id: str
+    columns: list[str]
+    types: dict[str, ColumnType]
+    absent: list[str]
+    """Columns that the config named and no file had."""
+    is_exhaustive: bool
+    """False for JSON and TFRecord, in which a field that was not asked for may have been overlooked."""
+    empty_files: list[str]
+    days: dict[str, DayManifest]
+    """By ISO date where a timestamp assigns the days; otherwise one entry, under ""."""
+
+
+@dataclass(frozen=True)
+class CleanDay:
+    day: date
+    folder: Location
+    conversion: Conversion
+    manifest: DayManifest
+
+    @property
+    def files(self) -> list[Location]:
+        return [self.folder / part.path for source in self.manifest.sources for part in source.parts]

@@ -1,0 +1,220 @@
+"""From a config and a survey of its files to a recipe: how each column is parsed, and how rows are shaped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+from daybreak.config.features import FeaturesConfig
+from daybreak.config.root import Config
+from daybreak.config.source import JoinConfig
+from daybreak.errors import PermanentError
+from daybreak.ingest.expressions import Expression
+from daybreak.ingest.files import find_files, pattern_for
+from daybreak.ingest.formats.delimited import UNNAMED
+from daybreak.ingest.inference import infer_storage
+from daybreak.ingest.inputs import column_types, missing_column, resolve_features
+from daybreak.ingest.names import fold, resolve
+from daybreak.ingest.parsing import Parser
+from daybreak.ingest.survey import Survey, survey_files
+from daybreak.ingest.values import ColumnType, Spelling
+
+TEXT = ColumnType(storage="text")
+
+
+@dataclass(frozen=True)
+class Join:
+    survey: Survey
+    parser: Parser
+    keys: dict[str, str]
+    """The table's column, by the log's."""
+    added: dict[str, str]
+    """The table's column, by the name that it gets."""
+
+
+@dataclass(frozen=True)
+class Shaping:
+    """What happens to parsed rows. Without a label, they are being scored."""
+
+    derive: dict[str, Expression] = field(default_factory=dict)
+    filter: Expression | None = None
+    label: Expression | None = None
+    weight: Expression | None = None
+    timestamp: str | None = None
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [*self.derive.values(), *filter(None, (self.filter, self.label, self.weight))]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    logs: Survey
+    parser: Parser
+    joins: list[Join]
+    shaping: Shaping
+    features: FeaturesConfig
+    columns: list[str]
+    """After joins and derive."""
+    late_types: dict[str, ColumnType]
+    """For derived columns."""
+    absent: list[str]
+    """Columns that the config names and no file has. They read as missing."""
+    optional: set[str]
+    """Features that a pattern found, which some files may lack."""
+
+    @property
+    def needs_sql(self) -> bool:
+        targets = filter(None, (self.shaping.label, self.shaping.weight))
+        computed = any(not target.column(self.columns) for target in targets)
+        return bool(self.joins or self.shaping.derive or self.shaping.filter or computed)
+
+    @property
+    def types(self) -> dict[str, ColumnType]:
+        """Of the clean columns, apart from derived ones that no feature uses."""
+        joined = {name: join.parser.types[column] for join in self.joins for name, column in join.added.items()}
+        parsed = {name: kind for name, kind in (self.parser.types | joined).items() if name not in self.shaping.derive}
+        return parsed | self.late_types
+
+
+def shaping_of(config: Config) -> Shaping:
+    source = config.source
+    return Shaping(
+        derive={name: Expression(f"source.derive.{name}", text) for name, text in source.derive.items()},
+        filter=Expression("source.filter", source.filter) if source.filter else None,
+        label=Expression("label", config.label),
+        weight=Expression("weight", config.weight) if config.weight else None,
+        timestamp=source.timestamp,
+    )
+
+
+def names_in(config: Config) -> list[str]:
+    """The names that clean columns take, where a file spells them otherwise."""
+    source, features = config.source, config.features
+    names = [*column_types(features), config.label, config.weight, source.timestamp, *source.types, *source.derive]
+    return [name for name in (*names, *(key for join in source.joins for key in join.keys)) if name]
+
+
+def make_recipe(
+    config: Config,
+    logs: Survey,
+    day: date,
+    shaping: Shaping,
+    features: FeaturesConfig | None = None,
+    lenient: bool = False,
+) -> Recipe:
+    """`features` replaces the config's, for scoring with a stored model."""
+    sides = [(join, _survey_side(config, join, day)) for join in config.source.joins]
+    columns = list(logs.columns)
+    added, clashes = [], {}
+    for join, side in sides:
+        added.append(_joined_names(config, join, side, columns, clashes))
+        columns += added[-1]
+    known = [*columns, *(name for name in shaping.derive if name not in columns)]
+    features = features or resolve_features(config, known, lenient)
+    roles = column_types(features) | ({shaping.timestamp: ColumnType(storage="timestamp")} if shaping.timestamp else {})
+    in_sql = _read_by_sql(shaping, columns)
+    log_keys = [key for join, _ in sides for key in join.keys]
+    needed = [*log_keys, *in_sql, *(name for name in roles if name not in shaping.derive)]
+    _refuse_clashes(needed, clashes)
+    absent = list(dict.fromkeys(name for name in needed if not resolve(name, columns)))
+    roles = {resolve(name, known) or name: kind for name, kind in roles.items()}
+    early = {name: kind for name, kind in roles.items() if name not in shaping.derive} | dict.fromkeys(log_keys, TEXT)
+    return Recipe(
+        logs=logs,
+        parser=_parser(config, logs, {name: name for name in (*logs.columns, *absent)}, early, in_sql),
+        joins=[_join(config, *side, names, early, in_sql) for side, names in zip(sides, added, strict=True)],
+        shaping=shaping,
+        features=features,
+        columns=[*known, *absent],
+        late_types={name: kind for name, kind in roles.items() if name in shaping.derive},
+        absent=absent,
+        optional={feature.name for feature in features.entries} - set(names_in(config)),
+    )
+
+
+def _survey_side(config: Config, join: JoinConfig, day: date) -> Survey:
+    pattern = pattern_for(join.path, day)
+    if not (files := find_files(pattern, config.folder)):
+        raise PermanentError(
+            f"No side table matches {pattern} in {config.folder}. Correct the path under source.joins."
+        )
+    unprefixed = [name.removeprefix(join.prefix) for name in names_in(config)]
+    side = survey_files(files, join, config.folder, [*join.keys.values(), *join.types, *unprefixed])
+    for key in join.keys.values():
+        if key not in side.columns:
+            raise missing_column(files[0].location, key, "source.joins", side.columns)
+    return side
+
+
+def _joined_names(
+    config: Config, join: JoinConfig, side: Survey, columns: list[str], clashes: dict[str, str]
+) -> dict[str, str]:
+    """Where a name is taken, the first column keeps it, and the clash is noted."""
+    added, taken = {}, {fold(name) for name in columns}
+    for column in side.columns:
+        name = join.prefix + column
+        if column in join.keys.values() or column.startswith(UNNAMED):
+            continue
+        if fold(name) in taken:
+            clashes[fold(name)] = join.path
+        else:
+            added[resolve(name, names_in(config)) or name] = column
+    return added
+
+
+def _refuse_clashes(needed: Sequence[str], clashes: dict[str, str]) -> None:
+    for name in needed:
+        if path := clashes.get(fold(name)):
+            raise PermanentError(
+                f"The config uses {name!r}, and {path} adds a second column of that name. Give that join a prefix."
+            )
+
+
+def _read_by_sql(shaping: Shaping, columns: Sequence[str]) -> dict[str, bool]:
+    """The parsed columns that expressions read, and whether as numbers."""
+    visible, read = list(columns), dict[str, bool]()
+    derived: list[str] = []
+    for target, expression in zip([*shaping.derive, None, None, None], shaping.expressions, strict=False):
+        for reference in expression.references(visible):
+            name = resolve(reference.name, visible) or reference.name
+            if name not in derived and not (len(reference.parts) > 1 and reference.parts[0] in derived):
+                read[name] = read.get(name, False) or reference.as_number
+        if target:
+            visible.append(target)
+            derived.append(target)
+    return read
+
+
+def _join(
+    config: Config,
+    join: JoinConfig,
+    side: Survey,
+    added: dict[str, str],
+    roles: dict[str, ColumnType],
+    in_sql: dict[str, bool],
+) -> Join:
+    parser = _parser(config, side, {column: name for name, column in added.items()}, roles, in_sql)
+    keyed = Parser(parser.types | dict.fromkeys(join.keys.values(), TEXT), parser.spelling, parser.finds_decimal)
+    return Join(side, keyed, join.keys, added)
+
+
+def _parser(
+    config: Config, survey: Survey, names: dict[str, str], roles: dict[str, ColumnType], in_sql: dict[str, bool]
+) -> Parser:
+    """`names` gives each column's name in the clean rows."""
+    reader, types = survey.config, {}
+    targets = {config.label, config.weight}
+    for column, name in names.items():
+        storage = reader.types.get(column) or survey.columns.get(column, "text")
+        if name in roles:
+            types[column] = roles[name]
+        elif name == config.weight and column not in reader.types:
+            types[column] = ColumnType(storage="number")
+        elif name in in_sql and storage == "text" and column not in reader.types and name not in targets:
+            types[column] = ColumnType(storage=infer_storage(survey.sample_text(column), in_sql[name]))
+        elif name in targets and in_sql.get(name) and storage == "text":
+            types[column] = ColumnType(storage="number")
+        else:
+            types[column] = ColumnType(storage=storage)
+    spelling = Spelling(config.timezone, config.source.timestamp_format, reader.decimal or ".", reader.null_values)
+    return Parser(types, spelling, finds_decimal=reader.decimal is None)

@@ -1,0 +1,71 @@
+"""A quick look at the files of one table, logs or side table, on the driver: layouts, columns and sample rows."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from daybreak.config.source import ReaderConfig
+from daybreak.errors import PermanentError
+from daybreak.ingest.bookkeeping import RESERVED
+from daybreak.ingest.formats.layout import Layout, Storage
+from daybreak.ingest.names import resolve, respell
+from daybreak.ingest.reader import inspect_file, read_sample
+from daybreak.storage.location import Entry, Location
+
+FILES_SAMPLED = 3
+
+
+@dataclass(frozen=True)
+class Survey:
+    config: ReaderConfig
+    files: list[Entry]
+    layouts: list[Layout]
+    columns: dict[str, Storage]
+    """Those of any file, spelled as the config does."""
+
+    @property
+    def with_content(self) -> list[Layout]:
+        return [layout for layout in self.layouts if layout.format != "empty"]
+
+    @cached_property
+    def samples(self) -> list[tuple[Layout, pa.Table]]:
+        """The first rows of the first files."""
+        samples = [(layout, read_sample(layout)) for layout in self.with_content[:FILES_SAMPLED]]
+        return [(layout, rows) for layout, rows in samples if rows is not None]
+
+    def sample_text(self, name: str) -> pa.Array:
+        """A column's sampled values, where the files hold it as text."""
+        columns = [rows[found] for _, rows in self.samples if (found := resolve(name, rows.column_names))]
+        chunks = [chunk for column in columns if column.type == pa.string() for chunk in column.chunks]
+        return pa.chunked_array(chunks, pa.string()).combine_chunks()
+
+
+def survey_files(files: list[Entry], config: ReaderConfig, base: Location, names: Sequence[str]) -> Survey:
+    """`names` are those that the config uses."""
+    with ThreadPoolExecutor(8) as pool:
+        layouts = list(pool.map(lambda file: inspect_file(file.location, config, base, names), files))
+    return survey_layouts(files, layouts, config, names)
+
+
+def survey_layouts(files: list[Entry], layouts: list[Layout], config: ReaderConfig, names: Sequence[str]) -> Survey:
+    columns: dict[str, Storage] = {}
+    for layout in layouts:
+        for name, storage in zip(
+            respell(list(layout.columns), [*names, *columns]), layout.columns.values(), strict=True
+        ):
+            if name in RESERVED:
+                raise PermanentError(f"{layout.location} has a column {name}, a name that Daybreak uses. Rename it.")
+            columns[name] = _common(columns.get(name, storage), storage)
+    for name in config.types:
+        if any(layout.format in ("jsonl", "tfrecord") for layout in layouts):  # a rare field may come later
+            columns.setdefault(name, "text")
+    return Survey(config, files, layouts, columns)
+
+
+def _common(first: Storage, second: Storage) -> Storage:
+    if first == second:
+        return first
+    return "list" if "list" in first or "list" in second else "text"

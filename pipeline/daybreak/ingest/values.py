@@ -1,0 +1,189 @@
+"""Convert a column, from whatever type it has, to the type that it is needed in. What does not fit is flagged."""
+
+import ast
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.ingest.bookkeeping import Mask, to_mask
+from daybreak.ingest.formats.layout import Storage
+from daybreak.ingest.limits import MAX_LIST_ITEMS
+from daybreak.ingest.lists import count_by_row, from_lengths, is_list, list_lengths
+from daybreak.ingest.numerals import parse_integers, parse_numbers
+from daybreak.ingest.times import INSTANT, parse_times
+from daybreak.record import Record
+
+TEXT_NULLS = ("NULL", "null", "\\N", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "(null)")
+OTHER_NULLS = (
+    *TEXT_NULLS,
+    "NA",
+    "na",
+    "None",
+    "none",
+    "Null",
+    "NAN",
+    "NaT",
+    "nil",
+    "-",
+    "--",
+    "?",
+    ".",
+    "\u2013",
+    "\u2014",
+)
+"""Where text is expected these may be real values: NA is Namibia."""
+TRUE, FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
+ARROW_TYPES: dict[Storage, pa.DataType] = {
+    "text": pa.string(),
+    "integer": pa.int64(),
+    "number": pa.float64(),
+    "boolean": pa.bool_(),
+    "timestamp": INSTANT,
+    "list": pa.list_(pa.string()),
+    "number_list": pa.list_(pa.float64()),
+}
+EXPECTED: dict[Storage, str] = {
+    "text": "one id, as text or an exact integer",
+    "integer": "an integer; to allow others, set the column's type under source.types",
+    "number": "a finite number",
+    "boolean": "0, 1, true or false",
+    "timestamp": "an ISO 8601 or epoch time; for another form, set source.timestamp_format",
+    "list": f"a list of at most {MAX_LIST_ITEMS:,} ids",
+    "number_list": f"a list of at most {MAX_LIST_ITEMS:,} numbers",
+}
+
+
+class ColumnType(Record):
+    storage: Storage
+    separator: str | None = None
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes its values."""
+
+    zone: str = "UTC"
+    time_format: str | None = None
+    decimal: str = "."
+    null_values: tuple[str, ...] | None = None
+
+
+class Converted(NamedTuple):
+    values: pa.Array
+    bad: Mask
+
+
+def convert_column(column: pa.Array | pa.ChunkedArray, wanted: ColumnType, spelling: Spelling) -> Converted:
+    values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if values.null_count == len(values):
+        return Converted(pa.nulls(len(values), ARROW_TYPES[wanted.storage]), np.zeros(len(values), np.bool_))
+    if wanted.storage in ("list", "number_list"):
+        return _to_lists(values, wanted, spelling)
+    if is_list(values.type):
+        lengths = list_lengths(values)
+        only_items = values.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths != 1))
+        converted = convert_column(only_items, wanted, spelling)
+        return Converted(converted.values, converted.bad | (lengths > 1))
+    values = _without_null_spellings(values, wanted.storage, spelling)
+    result = _to_scalars(values, wanted.storage, spelling)
+    if result.null_count == values.null_count:
+        return Converted(result, np.zeros(len(values), np.bool_))
+    return Converted(result, to_mask(pc.and_(result.is_null(), values.is_valid())))
+
+
+def _without_null_spellings(values: pa.Array, storage: Storage, spelling: Spelling) -> pa.Array:
+    if pa.types.is_floating(values.type):
+        return pc.if_else(pc.is_finite(values), values, None)
+    if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
+        return values
+    if storage == "timestamp" and pa.types.is_temporal(values.type):
+        return values
+    text = _decoded(values)
+    usual = TEXT_NULLS if storage == "text" else OTHER_NULLS
+    spellings = ("", *(usual if spelling.null_values is None else spelling.null_values))
+    is_null = pc.is_in(text, pa.array(spellings, pa.string()))
+    return pc.if_else(is_null, None, text) if is_null.true_count else text
+
+
+def _decoded(values: pa.Array) -> pa.Array:
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowInvalid:  # bytes that are not UTF-8 are escaped, and so stay distinct
+        return pa.array([item and item.decode(errors="backslashreplace") for item in values.to_pylist()], pa.string())
+
+
+def _to_scalars(values: pa.Array, storage: Storage, spelling: Spelling) -> pa.Array:
+    is_text = pa.types.is_string(values.type)
+    if storage == "timestamp":
+        return parse_times(
+            _to_text(values) if pa.types.is_boolean(values.type) else values, spelling.zone, spelling.time_format
+        )
+    if storage == "text":
+        return _to_text(values)
+    if storage == "integer":
+        return values if values.type == pa.int64() else parse_integers(_to_text(values))
+    numbers = parse_numbers(values, spelling.decimal) if is_text else values.cast(pa.float64(), safe=False)
+    if is_text and numbers.null_count > values.null_count:
+        words = pc.index_in(
+            pc.utf8_lower(values), pa.array(FALSE + TRUE if storage == "boolean" else ["false", "true"])
+        )
+        first_true = len(FALSE) if storage == "boolean" else 1
+        numbers = pc.coalesce(numbers, pc.greater_equal(words, first_true).cast(pa.float64()))
+    if storage == "number":
+        return numbers
+    return pc.if_else(pc.or_(pc.equal(numbers, 0), pc.equal(numbers, 1)), pc.equal(numbers, 1), None)
+
+
+def _to_text(values: pa.Array) -> pa.Array:
+    """A float of 7.0 is the id 7. One too large to be exact has already lost digits, and is refused."""
+    if not pa.types.is_floating(values.type):
+        return values.cast(pa.string())
+    exact_below = 2.0**53 if values.type == pa.float64() else 2.0**24
+    wide = values.cast(pa.float64())
+    integers = wide.cast(pa.int64(), safe=False).cast(pa.string())
+    text = pc.if_else(pc.equal(wide, pc.floor(wide)), integers, values.cast(pa.string()))
+    return pc.if_else(pc.less(pc.abs(wide), exact_below), text, None)
+
+
+def _to_lists(values: pa.Array, wanted: ColumnType, spelling: Spelling) -> Converted:
+    """Missing items stay, as nulls, so that ids and their weights remain aligned."""
+    bad = np.zeros(len(values), np.bool_)
+    if not is_list(values.type):
+        text, bad = convert_column(values, ColumnType(storage="text"), spelling)
+        values = _split(text, wanted.separator)
+        bad = bad | to_mask(pc.and_(values.is_null(), text.is_valid()))
+    elif wanted.separator and list_lengths(values).max(initial=0) <= 1:  # TFRecord wraps every text in a list
+        return _to_lists(convert_column(values, ColumnType(storage="text"), spelling).values, wanted, spelling)
+    lengths = list_lengths(values)
+    item_type = ColumnType(storage="text" if wanted.storage == "list" else "number")
+    items = convert_column(values.flatten(), item_type, spelling)
+    bad = bad | (count_by_row(lengths, items.bad) > 0) | (lengths > MAX_LIST_ITEMS)
+    return Converted(from_lengths(lengths, items.values, values.is_null()), bad)
+
+
+def _split(text: pa.Array, separator: str | None) -> pa.Array:
+    if separator is None:
+        distinct = text.dictionary_encode()
+        lists = [_bracketed(value) for value in distinct.dictionary.to_pylist()]
+        return pa.array(lists, ARROW_TYPES["list"]).take(distinct.indices)
+    lists = pc.split_pattern(text, separator, max_splits=MAX_LIST_ITEMS)
+    return from_lengths(list_lengths(lists), pc.ascii_trim_whitespace(lists.flatten()), lists.is_null())
+
+
+def _bracketed(text: str) -> list[str | None] | None:
+    """A list as JSON or Python writes it; other text is a list of one."""
+    if not text.startswith("["):
+        return [text]
+    items: Any
+    try:
+        items = json.loads(text, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        try:
+            items = ast.literal_eval(text) if text.count(",") <= MAX_LIST_ITEMS else None
+        except (ValueError, SyntaxError, MemoryError, RecursionError):
+            return None
+    return [item if item is None else str(item) for item in items] if isinstance(items, list) else None

@@ -1,0 +1,1 @@
+"""The shard plan, and the readers that follow it."""

@@ -1,0 +1,1 @@
+"""Embedding tables, DLRM and their optimizers."""

@@ -1,0 +1,1 @@
+"""URIs, manifests and conditional writes: the only door to disk and S3."""

@@ -1,0 +1,100 @@
+"""Files on a local or mounted disk."""
+
+import glob
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+
+from daybreak.errors import PermanentError, TransientError
+from daybreak.storage.location import ConflictError, Entry, Location
+
+LOCK_TIMEOUT_SECONDS = 60
+
+
+class LocalLocation(Location):
+    @property
+    def path(self) -> Path:
+        return Path(self.uri)
+
+    def exists(self) -> bool:
+        with self._explained():
+            return self.path.is_file()
+
+    def open(self) -> BinaryIO:
+        with self._explained():
+            return self.path.open("rb")
+
+    @contextmanager
+    def create(self) -> Iterator[BinaryIO]:
+        partial = self.path.with_name(f".{uuid.uuid4().hex}.partial")
+        with self._explained():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with partial.open("wb") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(self.path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def read_tagged(self) -> tuple[bytes, str]:
+        with self.open() as file:
+            data = file.read()
+        return data, hashlib.sha256(data).hexdigest()
+
+    def write_if(self, data: bytes, tag: str | None) -> None:
+        with self._explained():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path.with_name(f".{self.name}.lock"), timeout=LOCK_TIMEOUT_SECONDS):
+                if (self.read_tagged()[1] if self.exists() else None) != tag:
+                    raise ConflictError(f"{self} was changed by someone else.")
+                self.write(data)
+
+    def walk(self) -> Iterator[Entry]:
+        """Leaves out dot files, which here are locks and unfinished writes."""
+        for folder, _, names in os.walk(self.path, onerror=self._raise_unless_absent, followlinks=True):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    if not name.startswith("."):
+                        yield _entry(Path(folder, name))
+
+    def glob(self, pattern: str) -> Iterator[Entry]:
+        for match in glob.iglob(pattern, root_dir=self.path, recursive=True):  # noqa: PTH207 - matches files with **
+            path = self.path / match
+            yield from LocalLocation(str(path)).walk() if path.is_dir() else [_entry(path)]
+
+    def delete(self) -> None:
+        with self._explained():
+            self.path.unlink(missing_ok=True)
+
+    @contextmanager
+    def as_local_folder(self) -> Iterator[Path]:
+        yield self.path
+
+    def _raise_unless_absent(self, error: OSError) -> None:
+        with self._explained(), suppress(FileNotFoundError):
+            raise error
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Timeout as error:
+            raise TransientError(f"Another process has held the lock on {self} for a minute.") from error
+        except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+            raise PermanentError(
+                f"Cannot use {error.filename or self}: {error.strerror}. Correct the path or its permissions."
+            ) from error
+
+
+def _entry(path: Path) -> Entry:
+    status = path.stat()
+    # Copying tools can preserve the modification time of a corrected file, but not its change time.
+    return Entry(LocalLocation(str(path)), status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")

@@ -1,0 +1,88 @@
+"""What Daybreak asks of a store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
+
+from daybreak.errors import TransientError
+
+
+class ConflictError(TransientError):
+    """A conditional write found the object changed. The change may be our own write, if its reply was lost."""
+
+
+class Entry(NamedTuple):
+    location: "Location"
+    size: int
+    stamp: str
+    """Changes whenever the content may have."""
+
+
+@dataclass(frozen=True, order=True)
+class Location(ABC):
+    """A file or folder, on disk or in S3. Reading a file that is absent raises FileNotFoundError."""
+
+    uri: str
+
+    def __truediv__(self, relative: str) -> Self:
+        return replace(self, uri=f"{self.uri.rstrip('/')}/{relative}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return replace(self, uri=self.uri.rpartition("/")[0] or "/")
+
+    def relative_to(self, folder: "Location") -> str:
+        return self.uri.removeprefix(folder.uri.rstrip("/") + "/")
+
+    def read(self) -> bytes:
+        return self.read_tagged()[0]
+
+    def write(self, data: bytes) -> None:
+        with self.create() as file:
+            file.write(data)
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """Whether this file exists."""
+
+    @abstractmethod
+    def open(self) -> BinaryIO:
+        """A seekable reader."""
+
+    @abstractmethod
+    def create(self) -> AbstractContextManager[BinaryIO]:
+        """A writer. The file appears, whole, when the block ends without an error."""
+
+    @abstractmethod
+    def read_tagged(self) -> tuple[bytes, str]:
+        """The content, and the tag that `write_if` takes."""
+
+    @abstractmethod
+    def write_if(self, data: bytes, tag: str | None) -> None:
+        """Write only if the file still has this tag, or, with None, is absent. Otherwise raise ConflictError."""
+
+    @abstractmethod
+    def walk(self) -> Iterator[Entry]:
+        """Every file below this folder."""
+
+    @abstractmethod
+    def glob(self, pattern: str) -> Iterator[Entry]:
+        """The files below this folder that match, and those inside folders that match."""
+
+    @abstractmethod
+    def delete(self) -> None:
+        """Remove this file, if it exists."""
+
+    @abstractmethod
+    def as_local_folder(self) -> AbstractContextManager[Path]:
+        """This folder's files on local disk, for reading."""

@@ -1,0 +1,64 @@
+"""Versioned JSON records. A stage writes its manifest last, so a manifest means finished work."""
+
+import json
+from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from daybreak.errors import PermanentError
+from daybreak.record import Record
+from daybreak.storage.location import ConflictError, Location
+
+
+class Manifest(Record):
+    format_version: int = 1
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+
+M = TypeVar("M", bound=Manifest)
+
+
+def parse_manifest(data: bytes, kind: type[M], location: Location) -> M:
+    known = kind.model_fields["format_version"].default
+    try:
+        document = json.loads(data)
+        if document["format_version"] > known:
+            raise PermanentError(
+                f"{location} has format version {document['format_version']}, and this Daybreak reads up to {known}. "
+                "Upgrade Daybreak."
+            )
+        return kind.model_validate(document)
+    except (ValueError, KeyError, TypeError) as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else repr(error)
+        raise PermanentError(f"{location} is damaged ({cause}). Restore it from a copy.") from error
+
+
+def read_manifest(location: Location, kind: type[M]) -> M | None:
+    """The manifest, or None where it is absent. A damaged or newer one is an error."""
+    try:
+        return parse_manifest(location.read(), kind, location)
+    except FileNotFoundError:
+        return None
+
+
+def require_manifest(location: Location, kind: type[M]) -> M:
+    if (manifest := read_manifest(location, kind)) is None:
+        raise PermanentError(f"{location} is missing. Restore it from a copy.")
+    return manifest
+
+
+def once(location: Location, kind: type[M], work: Callable[[], M]) -> M:
+    """The manifest at this location, after doing the work if there is none. Of two racing runs, the first stands."""
+    if (finished := read_manifest(location, kind)) is not None:
+        return finished
+    manifest = work()
+    try:
+        location.write_if(manifest.to_bytes(), None)
+    except ConflictError:
+        if (winner := read_manifest(location, kind)) is None:
+            raise
+        return winner
+    return manifest

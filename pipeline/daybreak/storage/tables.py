@@ -1,0 +1,39 @@
+"""Whole Parquet files, to and from Arrow tables."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daybreak.errors import PermanentError
+from daybreak.storage.location import Location
+
+
+def write_table(location: Location, table: pa.Table, **options: Any) -> None:
+    with location.create() as file:
+        pq.write_table(table, file, **({"compression": "lz4", "write_statistics": False} | options))
+
+
+@contextmanager
+def open_table(location: Location) -> Iterator[pq.ParquetFile]:
+    """A file that Daybreak wrote earlier."""
+    try:
+        with location.open() as file:
+            yield pq.ParquetFile(file)
+    except (FileNotFoundError, pa.ArrowInvalid) as error:
+        raise PermanentError(
+            f"{location} is missing or damaged ({error}). In the workdir, delete the folder that holds its manifest "
+            "and it is made again; in the registry, restore it from a copy."
+        ) from error
+
+
+def read_table(location: Location, columns: list[str] | None = None) -> pa.Table:
+    with open_table(location) as file:
+        return read_columns(file, columns)
+
+
+def read_columns(file: pq.ParquetFile, columns: list[str] | None) -> pa.Table:
+    # Reading from a Python file in Arrow's own threads can abort the interpreter when it exits.
+    return file.read(columns=columns, use_threads=False)

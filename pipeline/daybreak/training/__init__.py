@@ -1,0 +1,1 @@
+"""The horovodrun launcher, the rank loop, checkpoints and export."""

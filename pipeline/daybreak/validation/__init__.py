@@ -1,0 +1,1 @@
+"""Scoring, metrics, the gate and the report."""

@@ -1,0 +1,45 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from daybreak.cluster import Cluster
+from daybreak.config.root import SparkConfig
+from daybreak.demo.server import s3_server
+from daybreak.storage.s3 import S3Location
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+os.environ.update(SPARK_LOCAL_IP="127.0.0.1", TF_CPP_MIN_LOG_LEVEL="3")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def s3_endpoint():
+    """Started before anything else, so that Spark's workers inherit its address and no test can reach another."""
+    with s3_server() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket():
+    location = S3Location(f"s3://test-{uuid.uuid4().hex}")
+    location.create_bucket()
+    return location
+
+
+@pytest.fixture(scope="session")
+def cluster(s3_endpoint):
+    with Cluster(SparkConfig(master="local[2]")) as shared:
+        assert shared.slots == 2
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if "DAYBREAK_DATA" not in os.environ:
+        pytest.skip("DAYBREAK_DATA does not name a copy of the public data sets")
+    return Path(os.environ["DAYBREAK_DATA"])
