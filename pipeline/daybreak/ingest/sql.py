@@ -36,7 +36,9 @@ def shape_and_write(
         for join, reads in zip(recipe.joins, side_tasks, strict=True):
             side = _parsed(session, partial(_side_batches, join.parser, reads), len(reads), join.parser, cluster.slots)
             rows = _joined(rows, side, join)
-        tallies = _shaped(rows, recipe).mapInArrow(partial(_write, writer), "tally string").collect()
+        rows = _shaped(rows, recipe)
+        numbered = rows.toDF(*map(str, range(len(rows.columns))))  # mapInArrow trips on a name with a dot
+        tallies = numbered.mapInArrow(partial(_write, writer, rows.columns), "tally string").collect()
     return [Tally.model_validate_json(row.tally) for row in tallies]
 
 
@@ -115,10 +117,11 @@ def _column(name: str) -> Column:
     return sql.col(quoted(name))
 
 
-def _write(writer: Writer, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _write(writer: Writer, names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     with carried():
         for block in _regrouped(batches):
-            yield pa.record_batch({"tally": [tally.model_dump_json() for tally in writer.write(block)]})
+            tallies = writer.write(block.rename_columns(names))
+            yield pa.record_batch({"tally": [tally.model_dump_json() for tally in tallies]})
 
 
 def _regrouped(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:

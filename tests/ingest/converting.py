@@ -1,0 +1,71 @@
+"""Convert a few rows, and read back what was stored."""
+
+from datetime import date
+
+from daybreak.ingest.bookkeeping import LINE, RESERVED
+from daybreak.ingest.convert import Converter
+from daybreak.storage.tables import read_table
+from tests.support import InlineCluster, write_config
+
+DAY = date(2026, 3, 1)
+FEATURES = {"numeric": ["price"], "categorical": ["user"]}
+CSV = "user,price,click\nann,1.5,1\nbob,2,0\n"
+ROWS = [{"user": "ann", "price": 1.5, "click": 1}, {"user": "bob", "price": 2.0, "click": 0}]
+
+
+class NoCluster(InlineCluster):
+    """For refusals and reuse, which must not need Spark."""
+
+    @property
+    def session(self):
+        raise AssertionError("Spark was started")
+
+    def map(self, task, items):
+        raise AssertionError("Spark was started")
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def convert(folder, content=None, *, cluster=None, day=DAY, strict=True, source=None, **keys):
+    """Convert `content` as the file `log`, or else the files that `source` names."""
+    if content is not None:
+        put(folder / "log", content)
+    keys = {"label": "click", "features": FEATURES, "source": {"path": "log"} | (source or {})} | keys
+    clean = Converter(write_config(folder, **keys), cluster or InlineCluster()).convert(day, strict)
+    rows = clean.manifest.rows
+    assert rows.read == rows.kept + rows.rejected + rows.filtered
+    assert rows.kept == sum(read_table(file, [LINE]).num_rows for file in clean.files)
+    assert rows.rejected == len(rejected(clean))
+    return clean
+
+
+def stored(clean):
+    """The clean rows with their bookkeeping, in the order of their files."""
+    return [
+        row
+        for source in clean.manifest.sources
+        for row in sorted(
+            (row for part in source.parts for row in read_table(clean.folder / part.path).to_pylist()),
+            key=lambda row: row[LINE],
+        )
+    ]
+
+
+def kept(clean):
+    return [{name: value for name, value in row.items() if name not in RESERVED} for row in stored(clean)]
+
+
+def column(clean, name):
+    return [row[name] for row in stored(clean)]
+
+
+def rejected(clean):
+    return [row for path in clean.manifest.rejected_files for row in read_table(clean.folder / path).to_pylist()]
+
+
+def reasons(clean):
+    return {row["line"]: row["reason"] for row in rejected(clean)}
