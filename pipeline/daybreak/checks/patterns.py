@@ -1,0 +1,58 @@
+"""Checks for what the totals hide: hours without logs, and a flipped label where the classes are balanced."""
+
+from collections.abc import Sequence
+from math import sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daybreak.checks.manifest import Finding, finding
+from daybreak.checks.noise import Z
+from daybreak.checks.samples import Sample
+
+BUSY_HOURS = 20
+"""Logs that run for fewer hours a day may well keep other hours tomorrow."""
+PRIOR_ROWS = 20
+"""Shrinks the effect of a rare value towards none."""
+
+
+def check_hours(today: Sample, baseline: Sequence[Sample], limit: float) -> Finding | None:
+    """None where the logs have no times, or do not run around the clock."""
+    by_hour = np.array([day.rows_by_hour for day in baseline])
+    if np.count_nonzero(by_hour, axis=1).min() < BUSY_HOURS:
+        return None
+    usual = (by_hour / by_hour.sum(axis=1, keepdims=True)).min(axis=0)
+    silent = np.flatnonzero((today.rows_by_hour == 0) & (usual * len(today.labels) > Z**2 / 2))
+    share = float(usual[silent].sum())
+    hours = ", ".join(f"{hour:02}" for hour in silent)
+    facts = f"The hours {hours} have no rows, and usually hold {share:.0%} of a day's" if hours else "No hour is silent"
+    return finding("hours", share <= limit, facts, "max_silent_share", limit)
+
+
+def check_label_direction(today: Sample, baseline: Sequence[Sample], limit: float) -> Finding | None:
+    """Correlate the labels with what the earlier days predict. None where either is constant."""
+    predicted = sum((_effects(name, today, baseline) for name in today.columns), np.zeros(len(today.labels)))
+    if not np.ptp(predicted) or not np.ptp(today.labels):
+        return None
+    correlation = float(np.corrcoef(predicted, today.labels)[0, 1])
+    passed = -correlation <= limit + Z / sqrt(len(today.labels))
+    facts = f"The label's correlation with what earlier days predict is {correlation:.2f}"
+    return finding(
+        "label_direction", passed, facts + ("" if passed else ": it looks flipped"), "max_label_reversal", limit
+    )
+
+
+def _effects(name: str, today: Sample, baseline: Sequence[Sample]) -> NDArray[np.float64]:
+    """For each of the day's rows, how much more often than others its value was positive on the earlier days."""
+    column, known = today.columns[name], [day for day in baseline if day.column(name).filled]
+    if not known or not column.filled:
+        return np.zeros(column.size)
+    surprises = np.concatenate([day.labels[day.columns[name].rows] - day.labels.mean() for day in known])
+    values = np.concatenate([*(day.columns[name].values for day in known), column.values])
+    if column.is_numeric:
+        values = np.searchsorted(np.quantile(values, np.linspace(0.1, 0.9, 9)), values)
+    distinct, codes = np.unique(values, return_inverse=True)
+    earlier, ours = np.split(codes, [len(surprises)])
+    effects = np.bincount(earlier, surprises, len(distinct)) / (np.bincount(earlier, None, len(distinct)) + PRIOR_ROWS)
+    items = np.maximum(np.bincount(column.rows, minlength=column.size), 1)
+    return np.asarray(np.bincount(column.rows, effects[ours], column.size) / items, dtype=np.float64)

@@ -1,0 +1,74 @@
+"""A day's sample of clean rows, as arrays."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from daybreak.hashing import hash_text
+from daybreak.ingest.bookkeeping import LABEL, TIME
+from daybreak.ingest.names import resolve
+from daybreak.ingest.rows import column_as
+from daybreak.ingest.values import ColumnType
+
+LIST_ITEMS = 32
+"""Only the start of each list is compared, which bounds time and memory."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """One feature on one day, in order of time. Ids are hashed, lists flattened and missing values left out."""
+
+    day: date
+    values: NDArray[Any]
+    rows: NDArray[np.int64]
+    """The row that each value came from."""
+    size: int
+    """Rows, with a value or without."""
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.values.dtype.kind == "f"
+
+    @property
+    def filled(self) -> int:
+        """Rows with a value."""
+        return int(np.count_nonzero(np.diff(self.rows, prepend=-1)))
+
+    def where(self, mask: NDArray[np.bool_]) -> "Column":
+        return Column(self.day, self.values[mask], self.rows[mask], self.size)
+
+
+@dataclass(frozen=True)
+class Sample:
+    day: date
+    labels: NDArray[np.float64]
+    rows_by_hour: NDArray[np.int64]
+    columns: dict[str, Column]
+    """Without the features that the day's logs did not have."""
+
+    @classmethod
+    def of(cls, day: date, rows: pa.Table, types: dict[str, ColumnType], absent: Collection[str], zone: str) -> Self:
+        rows = rows.sort_by(TIME)
+        hours = pc.hour(rows[TIME].cast(pa.timestamp("us", zone)))
+        present = [name for name in rows.column_names if name not in absent]
+        columns = {name: _column(day, column_as(rows, name, types[name])) for name in types if resolve(name, present)}
+        return cls(day, np.asarray(rows[LABEL], dtype=np.float64), np.bincount(hours, minlength=24), columns)
+
+    def column(self, name: str) -> Column:
+        """An absent feature is missing in every row."""
+        return self.columns.get(name) or Column(self.day, np.zeros(0), np.zeros(0, np.int64), len(self.labels))
+
+
+def _column(day: date, cells: pa.Array) -> Column:
+    items, rows = cells, np.arange(len(cells))
+    if pa.types.is_list(cells.type):
+        lists = pc.list_slice(cells, 0, LIST_ITEMS)
+        items, rows = lists.flatten(), np.repeat(rows, pc.list_value_length(lists).fill_null(0))
+    rows, items = rows[np.asarray(items.is_valid())], items.drop_null()
+    return Column(day, np.asarray(items) if pa.types.is_floating(items.type) else hash_text(items), rows, len(cells))
