@@ -21,6 +21,11 @@ class ModelConfig(Section):
     def bottom_widths(self) -> tuple[int, ...]:
         return self.bottom_mlp or (64, self.embedding_dim)
 
+    def differences(self, other: "ModelConfig") -> list[str]:
+        """The keys in which the two describe different models."""
+        ours, theirs = (dict(model) | {"bottom_mlp": model.bottom_widths} for model in (self, other))
+        return [key for key in ours if ours[key] != theirs[key]]
+
     @model_validator(mode="after")
     def _widths_fit(self) -> Self:
         if self.bottom_widths[-1] != self.embedding_dim:

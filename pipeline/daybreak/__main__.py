@@ -1,0 +1,3 @@
+from daybreak.cli.main import main
+
+main()

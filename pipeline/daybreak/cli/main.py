@@ -1,0 +1,41 @@
+"""The `daybreak` command. Commands import their work when they run, so `--help` and a bad config answer at once."""
+
+import signal
+import sys
+
+import typer
+
+from daybreak.cli import manage, stages, tools
+from daybreak.cli.output import keep_stdout_for_results
+from daybreak.errors import DaybreakError
+
+app = typer.Typer(
+    help="Turn yesterday's raw logs into a validated model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for panel, commands in (
+    ("Start", (tools.demo, tools.init, tools.setup, tools.doctor)),
+    ("Run", (stages.run, tools.predict)),
+    ("One stage", (*stages.STAGES, stages.promote)),
+    ("Registry", (manage.models, manage.rollback, manage.pin, manage.unpin, manage.exclude)),
+):
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+@app.callback()
+def _prepare() -> None:
+    # An exception, unlike the default action, lets Spark and the ranks be stopped on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if "--help" not in sys.argv:
+        keep_stdout_for_results()
+
+
+def main() -> None:
+    try:
+        app(prog_name="daybreak")
+    except (DaybreakError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status if isinstance(error, DaybreakError) else 1)

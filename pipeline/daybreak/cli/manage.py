@@ -1,0 +1,125 @@
+"""Commands that show the registry, and record a person's decisions in it."""
+
+from datetime import date
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from daybreak.cli.options import AsJson, ConfigPath, Overrides, Reason, day_of, load
+from daybreak.cli.output import print_json, print_lines, print_result, print_table
+from daybreak.errors import PermanentError
+
+if TYPE_CHECKING:
+    from daybreak.config.root import Config
+    from daybreak.registry.pointer import Pointer
+    from daybreak.registry.store import Registry
+
+
+def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """List the versions."""
+    registry = _registry(load(config_path, overrides))
+    pointer = registry.pointer()
+    registry.champion(pointer)
+    versions = [
+        {
+            "version": outcome.version,
+            "day": str(outcome.day),
+            "status": "promoted" if pointer.was_promoted(outcome.version) else outcome.status,
+            "saved_model": (registry.folder(outcome.version) / "saved_model").uri,
+            "metrics": outcome.evaluation.candidate.model_dump(),
+            "report": (registry.root / outcome.report).uri,
+        }
+        for outcome in registry.outcomes()
+    ]
+    if as_json:
+        history = [event.model_dump(mode="json") for event in pointer.history]
+        print_json(_state(pointer) | {"versions": versions, "history": history})
+    elif versions:
+        rows = (
+            ["*" * (each["version"] == pointer.champion), each["version"], each["status"], *each["metrics"].values()]  # type: ignore[attr-defined]
+            for each in versions
+        )
+        print_table(["", "version", "status", "AUC", "logloss", "NE", "calibration"], rows)
+        print_result(_state(pointer), as_json=False)
+    else:
+        print_lines(f"{registry.root} has no versions yet. `daybreak run` makes one.")
+
+
+def rollback(
+    config_path: ConfigPath,
+    to: Annotated[str | None, typer.Option("--to", "--version", help="By default the champion before this.")] = None,
+    keep_days: Annotated[bool, typer.Option("--keep-days", help="Let later runs learn the undone days.")] = False,
+    reason: Reason = "",
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Go back to an earlier champion, and exclude the days learnt since."""
+    from daybreak.registry import decisions
+
+    print_result(_state(decisions.rollback(_registry(load(config_path, overrides)), to, keep_days, reason)), as_json)
+
+
+def pin(config_path: ConfigPath, reason: Reason = "", overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Keep the champion: models that pass are held."""
+    from daybreak.registry import decisions
+
+    print_result(_state(decisions.pin(_registry(load(config_path, overrides)), reason)), as_json)
+
+
+def unpin(config_path: ConfigPath, reason: Reason = "", overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Let models be promoted again."""
+    from daybreak.registry import decisions
+
+    print_result(_state(decisions.unpin(_registry(load(config_path, overrides)), reason)), as_json)
+
+
+def exclude(
+    config_path: ConfigPath,
+    day: Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="The data's day.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Take the day back, even if it failed its check.")] = False,
+    reason: Reason = "",
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Leave a day out of later runs."""
+    from daybreak.checks.stage import recorded_check
+    from daybreak.registry import decisions
+
+    config = load(config_path, overrides)
+    registry, chosen = _registry(config), day_of(day, config)
+    if undo:
+        check = recorded_check(config, chosen)
+        fails_check = not check.passed if check else chosen not in registry.pointer().exclusions
+        print_result(_state(decisions.include(registry, chosen, fails_check, reason)), as_json)
+    else:
+        print_result(_state(decisions.exclude(registry, chosen, reason)), as_json)
+
+
+def force(config: "Config", version: str | None, day: date, reason: str, as_json: bool) -> None:
+    from daybreak.flow.summaries import ended
+    from daybreak.registry import decisions
+
+    if not reason.strip():
+        raise PermanentError("--force needs --reason, which is kept in the registry's history.")
+    registry = _registry(config)
+    choices = [registry.find(version)] if version else [registry.version(name) for name in registry.names(str(day))]
+    if not choices:
+        raise PermanentError(f"{day} has no version. Run that day first, or name one with --version.")
+    chosen = max(choices, key=lambda each: each.created)
+    pointer = decisions.force(registry, chosen, reason)
+    print_result(ended(registry, registry.outcome(chosen.version), pointer).model_dump(mode="json"), as_json)
+
+
+def _registry(config: "Config") -> "Registry":
+    from daybreak.registry.store import Registry
+
+    return Registry(config.registry_location)
+
+
+def _state(pointer: "Pointer") -> dict[str, object]:
+    return {
+        "champion": pointer.champion,
+        "pinned": pointer.pin is not None,
+        "excluded_days": sorted(map(str, pointer.exclusions)),
+        "accepted_days": sorted(map(str, pointer.accepted_days)),
+    }

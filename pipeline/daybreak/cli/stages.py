@@ -1,0 +1,116 @@
+"""`run`, and each of its stages alone."""
+
+from collections.abc import Callable
+from datetime import date, timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from daybreak.cli import manage
+from daybreak.cli.options import AsJson, ConfigPath, Day, Overrides, Reason, VersionName, day_of, load
+from daybreak.cli.output import print_json, print_result, print_table
+from daybreak.errors import PermanentError
+
+if TYPE_CHECKING:
+    from daybreak.config.root import Config
+    from daybreak.flow.results import Stage
+
+
+def run(
+    config_path: ConfigPath,
+    day: Day = None,
+    first: Annotated[
+        str | None, typer.Option("--from", metavar="YYYY-MM-DD", help="Replay days from this one.")
+    ] = None,
+    last: Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day to replay.")] = None,
+    no_promote: Annotated[bool, typer.Option("--no-promote", help="Judge, and leave the champion alone.")] = False,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run all stages: from a day's raw logs to a verdict, and a new champion if it passes."""
+    config = load(config_path, overrides)
+    if first is None and last is None:
+        _run_until("promote", config, day_of(day, config), as_json, not no_promote)
+    elif day is not None or first is None or day_of(first, config) > day_of(last, config):
+        raise PermanentError("Give --day; or --from and --to, the earlier day first.")
+    else:
+        _replay(config, day_of(first, config), day_of(last, config), as_json, not no_promote)
+
+
+def promote(
+    config_path: ConfigPath,
+    day: Day = None,
+    force: Annotated[bool, typer.Option("--force", help="Promote a stored version whatever the gate said.")] = False,
+    version: VersionName = None,
+    reason: Reason = "",
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store the day's model as a version, and make it champion if it has passed."""
+    config = load(config_path, overrides)
+    if force:
+        manage.force(config, version, day_of(day, config), reason, as_json)
+    elif version:
+        raise PermanentError("--version goes with --force and --reason. Without them, give --day.")
+    else:
+        _run_until("promote", config, day_of(day, config), as_json)
+
+
+def _command(stage: "Stage", description: str) -> Callable[..., None]:
+    def command(config_path: ConfigPath, day: Day = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
+        config = load(config_path, overrides)
+        _run_until(stage, config, day_of(day, config), as_json)
+
+    command.__name__, command.__doc__ = stage, description
+    return command
+
+
+STAGES = (
+    _command("convert", "Convert a day's raw logs to clean Parquet."),
+    _command("check", "Compare the day's data with recent good days."),
+    _command("encode", "Extend the vocabularies, and write shuffled examples."),
+    _command("shard", "Plan which rows each rank reads."),
+    _command("train", "Train under horovodrun, and export a SavedModel."),
+    _command("validate", "Score the candidate and the champion on the holdout, and judge."),
+)
+
+
+def _run_until(stage: "Stage", config: "Config", day: date, as_json: bool, may_promote: bool = True) -> None:
+    from daybreak.cluster import Cluster
+    from daybreak.flow.run import run_day
+
+    with Cluster(config.spark) as cluster:
+        result = run_day(config, cluster, day, stage, may_promote).model_dump(mode="json")
+    print_result(result, as_json)
+    _fail_on_bad_data([result])
+
+
+def _replay(config: "Config", first: date, last: date, as_json: bool, may_promote: bool) -> None:
+    """A day that is absent or bad does not stop those after it."""
+    from daybreak import progress
+    from daybreak.cluster import Cluster
+    from daybreak.flow.run import run_day
+    from daybreak.ingest.convert import Converter, NoRowsError
+
+    runs = []
+    with Cluster(config.spark) as cluster:
+        converter = Converter(config, cluster)
+        for day in (first + timedelta(offset) for offset in range((last - first).days + 1)):
+            try:
+                runs.append(run_day(config, cluster, day, "promote", may_promote, converter).model_dump(mode="json"))
+                progress.say(f"{day}: {runs[-1]['status']}")
+            except NoRowsError as error:
+                progress.say(f"{day} is passed over: {error}")
+    if not runs:
+        raise PermanentError(f"There are no logs from {first} to {last}. Check the days, and source.path.")
+    if as_json:
+        print_json(runs[-1] | {"runs": runs})
+    else:
+        rows = ([each["day"], each["status"], (each["metrics"] or {}).get("auc"), each["version"]] for each in runs)
+        print_table(["day", "status", "AUC", "version"], rows)
+    _fail_on_bad_data(runs)
+
+
+def _fail_on_bad_data(runs: list[dict[str, Any]]) -> None:
+    if bad := [each for each in runs if each.get("status") == "bad_data"]:
+        raise PermanentError("\n".join(f"{each['day']} failed its check. {' '.join(each['reasons'])}" for each in bad))

@@ -1,0 +1,81 @@
+"""The encode stage: training rows become shuffled examples, under vocabularies that extend the parent's."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from daybreak.cluster import Cluster
+from daybreak.config.features import FeaturesConfig
+from daybreak.features.examples import ExampleFile, ExampleFormat, write_examples
+from daybreak.features.fitting import fit_schema
+from daybreak.features.schema import Schema
+from daybreak.features.training_rows import VALUES_PER_TASK, TrainingRows
+from daybreak.features.transforms import encode_columns
+from daybreak.hashing import to_unit
+from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT
+from daybreak.storage.artifacts import unique_name
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import Manifest
+
+
+class Encoding(Manifest):
+    folder: str
+    """Within the run's folder. It holds `features` and `examples`."""
+    file_format: ExampleFormat
+    files: list[ExampleFile]
+    """In the shuffled order."""
+    positive_weight: float
+    negative_weight: float
+
+    @property
+    def rows(self) -> int:
+        return sum(sum(file.group_rows) for file in self.files)
+
+
+def encode(
+    cluster: Cluster,
+    features: FeaturesConfig,
+    rows: TrainingRows,
+    parent_features: Location | None,
+    run_folder: Location,
+    file_format: ExampleFormat,
+) -> Encoding:
+    name = f"encoded/{unique_name()}"
+    schema = fit_schema(cluster, features, rows, parent_features, run_folder / name / "features")
+    tasks = rows.tasks(cluster.slots, len(schema.columns))
+    file_count = max(len(tasks), rows.count * len(schema.columns) // VALUES_PER_TASK)
+    encoder = _Encoder(schema, run_folder / name, file_count, file_format)
+    written = cluster.shuffle(encoder.scatter, encoder.write, tasks, file_count)
+    return Encoding(
+        folder=name,
+        file_format=file_format,
+        files=[file for file, _, _ in written],
+        positive_weight=sum(positive for _, positive, _ in written),
+        negative_weight=sum(negative for _, _, negative in written),
+    )
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    schema: Schema
+    folder: Location
+    file_count: int
+    file_format: ExampleFormat
+
+    def scatter(self, task: TrainingRows) -> Iterator[tuple[int, pa.Table]]:
+        columns = self.schema.columns
+        clean = pa.concat_tables(task.read(portion, columns) for portion in task.portions)
+        targets = {LABEL: clean[LABEL], WEIGHT: clean[WEIGHT].cast(pa.float32()), KEY: clean[KEY]}
+        examples = pa.table(encode_columns(self.schema, self.folder / "features", clean) | targets).combine_chunks()
+        files = (to_unit(np.asarray(examples[KEY])) * self.file_count).astype(np.int32)
+        order = np.argsort(files, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(order) else ():
+            yield int(files[rows[0]]), examples.take(rows)
+
+    def write(self, _: int, pieces: Iterable[pa.Table]) -> tuple[ExampleFile, float, float]:
+        examples = pa.concat_tables(pieces).combine_chunks()
+        examples = examples.drop_columns(KEY).take(np.argsort(np.asarray(examples[KEY])))
+        negative, positive = np.bincount(np.asarray(examples[LABEL]), np.asarray(examples[WEIGHT]), minlength=2)
+        return write_examples(self.folder / "examples", examples, self.file_format), float(positive), float(negative)

@@ -1,0 +1,89 @@
+"""Fit vocabularies and transforms to the training rows. One task finishes each feature; the driver sees no values."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.cluster import Cluster
+from daybreak.config.features import CategoricalFeature, FeaturesConfig, NumericFeature
+from daybreak.features.schema import SCHEMA_FILE, Input, Schema, unfitted
+from daybreak.features.training_rows import TrainingRows
+from daybreak.features.transforms import as_floats, fit_numeric
+from daybreak.features.vocabulary import COUNTS, add_counts, count_values, extend_vocabulary
+from daybreak.hashing import to_unit
+from daybreak.ingest.bookkeeping import KEY
+from daybreak.ingest.inputs import column_types
+from daybreak.ingest.values import ColumnType
+from daybreak.storage.artifacts import unique_name
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import require_manifest
+from daybreak.storage.tables import read_table, write_table
+
+SAMPLE_ROWS = 1_000_000
+"""For means, deviations and quantiles."""
+
+
+def fit_schema(
+    cluster: Cluster, features: FeaturesConfig, rows: TrainingRows, parent: Location | None, folder: Location
+) -> Schema:
+    """Writes the schema and its vocabularies into `folder`. `parent` is the folder of those that they extend."""
+    before = {each.name: each for each in require_manifest(parent / SCHEMA_FILE, Schema).inputs} if parent else {}
+    inputs, unfinished = {}, []
+    for feature in (*features.numeric, *features.categorical, *features.multi_hot):
+        each = inputs[feature.name] = _inheriting(unfitted(feature), before.get(feature.name))
+        has_vocabulary = each.kind != "numeric" and not each.hash_buckets
+        if has_vocabulary or (each.transform in ("standardise", "buckets") and not each.is_inherited):
+            unfinished.append((feature, each))
+    columns = {
+        name: kind for name, kind in column_types(features).items() if any(name == f.name for f, _ in unfinished)
+    }
+    fitter = _Fitter(unfinished, columns, parent, folder, max(portion.day for portion in rows.portions))
+    fitted = cluster.shuffle(fitter.observe, fitter.finish, rows.tasks(cluster.slots, len(columns)), len(unfinished))
+    schema = Schema(inputs=tuple((inputs | {each.name: each for each in fitted}).values()))
+    (folder / SCHEMA_FILE).write(schema.to_bytes())
+    return schema
+
+
+def _inheriting(each: Input, before: Input | None) -> Input:
+    if before is None or not each.encodes_like(before):
+        return each
+    fitted = {key: getattr(before, key) for key in ("mean", "scale", "edges", "rows", "vocabulary")}
+    return each.model_copy(update=fitted | {"is_inherited": True})
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    unfinished: list[tuple[NumericFeature | CategoricalFeature, Input]]
+    columns: dict[str, ColumnType]
+    parent: Location | None
+    folder: Location
+    today: date
+
+    def observe(self, task: TrainingRows) -> Iterator[tuple[int, pa.Table]]:
+        for day, portions in groupby(task.portions, lambda portion: portion.day):
+            rows = pa.concat_tables(task.read(portion, self.columns) for portion in portions)
+            is_sampled = to_unit(np.asarray(rows[KEY])) < SAMPLE_ROWS / task.count
+            for index, (_, each) in enumerate(self.unfinished):
+                values = rows[each.name]
+                if each.kind == "numeric":
+                    yield index, pa.table({"value": values.filter(is_sampled).drop_null()})
+                else:
+                    yield index, count_values(pc.list_flatten(values) if each.kind == "multi_hot" else values, day)
+
+    def finish(self, index: int, pieces: Iterable[pa.Table]) -> Input:
+        feature, each = self.unfinished[index]
+        if isinstance(feature, NumericFeature):
+            return fit_numeric(each, as_floats(pa.concat_tables(pieces)["value"]))
+        inherited = (
+            read_table(self.parent / each.vocabulary) if self.parent and each.vocabulary else COUNTS.empty_table()
+        )
+        vocabulary = extend_vocabulary(inherited, add_counts(pieces), feature, self.today)
+        name = unique_name(".parquet")
+        write_table(self.folder / name, vocabulary, use_dictionary=False)
+        rows = max(each.rows, (pc.max(vocabulary["row"]).as_py() or 0) + 1)
+        return each.model_copy(update={"vocabulary": name, "rows": rows})

@@ -1,0 +1,98 @@
+"""A model's inputs, with all that was fitted to encode them. It belongs to a version, and is inherited."""
+
+from typing import Literal
+
+from daybreak.config.features import CategoricalFeature, FeaturesConfig, MultiHotFeature, NumericFeature, Transform
+from daybreak.ingest.inputs import column_types
+from daybreak.ingest.values import ColumnType
+from daybreak.record import Record
+from daybreak.storage.manifests import Manifest
+
+SCHEMA_FILE = "schema.json"
+MISSING_ROW, UNSEEN_ROW, FIRST_ROW = 0, 1, 2
+"""The first rows of every embedding table."""
+
+
+class Input(Record):
+    name: str
+    kind: Literal["numeric", "categorical", "multi_hot"]
+    transform: Transform | None = None
+    mean: float = 0.0
+    scale: float = 1.0
+    buckets: int | None = None
+    edges: tuple[float, ...] = ()
+    hash_buckets: int | None = None
+    vocabulary: str | None = None
+    """A file beside the schema."""
+    rows: int = 0
+    """Of its embedding table; 0 for a number that goes to the bottom MLP."""
+    separator: str | None = None
+    weights: str | None = None
+    combiner: Literal["mean", "sum"] | None = None
+    is_inherited: bool = False
+    """Its encoded values mean what they meant to the parent, whose weights therefore carry over."""
+
+    @property
+    def weights_column(self) -> str:
+        """In encoded examples."""
+        return f"__weights_{self.name}"
+
+    def encodes_like(self, other: "Input") -> bool:
+        return all(
+            getattr(self, key) == getattr(other, key) for key in ("kind", "transform", "buckets", "hash_buckets")
+        )
+
+
+class Schema(Manifest):
+    inputs: tuple[Input, ...]
+
+    @property
+    def dense(self) -> list[Input]:
+        return [each for each in self.inputs if not each.rows]
+
+    @property
+    def single(self) -> list[Input]:
+        """Those with one id for each row."""
+        return [each for each in self.inputs if each.rows and each.kind != "multi_hot"]
+
+    @property
+    def bags(self) -> list[Input]:
+        return [each for each in self.inputs if each.kind == "multi_hot"]
+
+    @property
+    def tables(self) -> list[Input]:
+        return self.single + self.bags
+
+    @property
+    def features(self) -> FeaturesConfig:
+        """As far as they decide how logs are parsed."""
+        return FeaturesConfig(
+            numeric=tuple(NumericFeature(name=each.name) for each in self.inputs if each.kind == "numeric"),
+            categorical=tuple(CategoricalFeature(name=each.name) for each in self.inputs if each.kind == "categorical"),
+            multi_hot=tuple(
+                MultiHotFeature(name=each.name, separator=each.separator, weights=each.weights) for each in self.bags
+            ),
+        )
+
+    @property
+    def columns(self) -> dict[str, ColumnType]:
+        """The clean columns that the model takes."""
+        return column_types(self.features)
+
+
+def unfitted(feature: NumericFeature | CategoricalFeature) -> Input:
+    if isinstance(feature, NumericFeature):
+        buckets = feature.buckets if feature.transform == "buckets" else None
+        return Input(name=feature.name, kind="numeric", transform=feature.transform, buckets=buckets)
+    rows = FIRST_ROW + (feature.hash_buckets or 0)
+    if not isinstance(feature, MultiHotFeature):
+        return Input(name=feature.name, kind="categorical", hash_buckets=feature.hash_buckets, rows=rows)
+    return Input(
+        name=feature.name,
+        kind="multi_hot",
+        hash_buckets=feature.hash_buckets,
+        rows=rows,
+        separator=feature.separator,
+        weights=feature.weights,
+        combiner=feature.combiner or ("sum" if feature.weights else "mean"),
+    )

@@ -1,0 +1,48 @@
+"""The rows that a run trains on, as Spark's tasks read them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from daybreak.hashing import mix, seeded, to_unit
+from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT, keys_of
+from daybreak.ingest.rows import column_as
+from daybreak.ingest.values import ColumnType
+from daybreak.storage.location import Location
+from daybreak.timeline.portions import Portion, in_groups
+
+VALUES_PER_TASK = 20_000_000
+
+
+def typed_rows(work: Location, portion: Portion, columns: dict[str, ColumnType]) -> pa.Table:
+    """The columns in the given types, with label, weight and key."""
+    rows = portion.read(work, list(columns))
+    weights = rows[WEIGHT] if WEIGHT in rows.column_names else np.ones(len(rows))
+    typed = {name: column_as(rows, name, kind) for name, kind in columns.items()}
+    return pa.table(typed | {LABEL: rows[LABEL], WEIGHT: weights, KEY: rows[KEY]})
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    work: Location
+    portions: Sequence[Portion]
+    count: int
+    """Before negatives are sampled."""
+    seed: int
+    negative_rate: float
+
+    def tasks(self, slots: int, column_count: int) -> list["TrainingRows"]:
+        most_rows = min(VALUES_PER_TASK // (column_count + 2), max(100_000, self.count // slots))
+        groups = in_groups(self.portions, most_rows)
+        return [TrainingRows(self.work, group, self.count, self.seed, self.negative_rate) for group in groups]
+
+    def read(self, portion: Portion, columns: dict[str, ColumnType]) -> pa.Table:
+        """The key becomes the row's place in the shuffled order, which no partitioning affects."""
+        rows = typed_rows(self.work, portion, columns)
+        places = seeded(mix(keys_of(rows)) + np.uint64(portion.day.toordinal()), self.seed, "shuffle")
+        rows = rows.drop_columns(KEY).append_column(KEY, pa.array(places))
+        if self.negative_rate == 1:
+            return rows
+        return rows.filter((np.asarray(rows[LABEL]) == 1) | (to_unit(mix(places)) < self.negative_rate))

@@ -1,0 +1,87 @@
+"""Clean values become what the model takes. `daybreak.training.serving` does the same in TensorFlow."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from daybreak.features.schema import FIRST_ROW, MISSING_ROW, UNSEEN_ROW, Input, Schema
+from daybreak.features.vocabulary import read_admitted
+from daybreak.hashing import hash_text
+from daybreak.ingest.bookkeeping import to_mask
+from daybreak.ingest.lists import count_by_row, from_lengths, list_lengths
+from daybreak.storage.location import Location
+
+LARGEST = float(np.finfo(np.float32).max)
+MAX_DEVIATIONS = 10.0
+"""Standardised values are clipped here, so that one outlier cannot wreck a step."""
+
+Floats = NDArray[np.float32]
+
+
+def as_floats(values: pa.Array | pa.ChunkedArray) -> Floats:
+    """NaN where missing. Numbers too small for the processor's fast path are zero, as they are to TensorFlow."""
+    floats = np.clip(np.asarray(values.fill_null(np.nan)), -LARGEST, LARGEST).astype(np.float32)
+    floats[np.abs(floats) < np.finfo(np.float32).tiny] = 0
+    return floats
+
+
+def fit_numeric(each: Input, sample: Floats) -> Input:
+    """`sample` has no missing values."""
+    values = np.sort(sample).astype(np.float64) if len(sample) else np.zeros(1)
+    if each.buckets:
+        edges = np.unique(np.quantile(values, np.arange(1, each.buckets) / each.buckets, method="higher"))
+        return each.model_copy(update={"edges": tuple(edges.tolist()), "rows": FIRST_ROW + len(edges) + 1})
+    return each.model_copy(update={"mean": float(values.mean()), "scale": float(values.std()) or 1.0})
+
+
+def encode_columns(schema: Schema, folder: Location, clean: pa.Table) -> dict[str, pa.Array]:
+    """`clean` has the schema's columns in their types; `folder` has its vocabularies."""
+    encoded = {}
+    for each in schema.inputs:
+        if each.kind == "numeric":
+            encoded[each.name] = pa.array(_numeric(each, as_floats(clean[each.name])))
+        elif each.kind == "categorical":
+            encoded[each.name] = pa.array(_rows(each, folder, clean[each.name]))
+        else:
+            encoded |= _bag(each, folder, clean)
+    return encoded
+
+
+def _numeric(each: Input, values: Floats) -> Floats | NDArray[np.int32]:
+    if each.transform == "buckets":
+        rows = FIRST_ROW + np.searchsorted(np.array(each.edges, np.float32), values, side="right")
+        return np.where(np.isnan(values), MISSING_ROW, rows).astype(np.int32)
+    if each.transform == "standardise":
+        deviations = (values.astype(np.float64) - each.mean) / each.scale
+        return np.clip(deviations, -MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
+    return np.copysign(np.log1p(np.abs(values)), values) if each.transform == "log" else values
+
+
+def _rows(each: Input, folder: Location, values: pa.Array | pa.ChunkedArray) -> NDArray[np.int32]:
+    if each.hash_buckets:
+        rows = FIRST_ROW + ((hash_text(values) >> np.uint64(1)) % np.uint64(each.hash_buckets)).astype(np.int32)
+    else:
+        admitted = read_admitted(folder / str(each.vocabulary))
+        places = pc.index_in(values.cast(pa.large_string()), admitted["value"])
+        rows = np.asarray(admitted["row"].take(places).fill_null(UNSEEN_ROW))
+    return np.where(to_mask(values.is_valid()), rows, MISSING_ROW).astype(np.int32) if values.null_count else rows
+
+
+def _bag(each: Input, folder: Location, clean: pa.Table) -> dict[str, pa.Array]:
+    """An item that is missing, or whose weight is, is left out."""
+    lengths, items = list_lengths(clean[each.name]), pc.list_flatten(clean[each.name])
+    weights = item_weights(clean[each.weights], lengths) if each.weights else np.ones(len(items), np.float32)
+    kept = to_mask(items.is_valid()) & ~np.isnan(weights)
+    lengths = count_by_row(lengths, kept)
+    ids = {each.name: from_lengths(lengths, pa.array(_rows(each, folder, items.filter(kept))))}
+    return ids | ({each.weights_column: from_lengths(lengths, pa.array(weights[kept]))} if each.weights else {})
+
+
+def item_weights(lists: pa.Array | pa.ChunkedArray, lengths: NDArray[np.int64]) -> Floats:
+    """One for each item of lists of the given lengths. They are missing in a row that has another number of them."""
+    own_lengths = list_lengths(lists)
+    fits = own_lengths == lengths
+    weights = np.full(lengths.sum(), np.nan, np.float32)
+    weights[np.repeat(fits, lengths)] = as_floats(pc.list_flatten(lists))[np.repeat(fits, own_lengths)]
+    return weights

@@ -1,0 +1,70 @@
+"""A vocabulary: each value's row in its embedding table, how often it has been seen, and when last.
+
+A value with no row yet is waiting to reach `min_count`.
+"""
+
+from collections.abc import Iterable
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.config.features import CategoricalFeature
+from daybreak.features.schema import FIRST_ROW
+from daybreak.storage.location import Location
+from daybreak.storage.tables import read_table
+
+MAX_WAITING = 20_000_000
+COUNTS = pa.schema({"value": pa.large_string(), "count": pa.int64(), "last_day": pa.int32(), "row": pa.int32()})
+"""Days are ordinals. A stored vocabulary also has `is_new`: the row was given out in this run, and starts afresh."""
+_BY_MERIT = [("count", "descending"), ("last_day", "descending"), ("value", "ascending")]
+
+
+def count_values(values: pa.Array | pa.ChunkedArray, day: date) -> pa.Table:
+    counted = pc.value_counts(values.drop_null())
+    days = np.full(len(counted), day.toordinal(), np.int32)
+    return pa.table(
+        [counted.field("values"), counted.field("counts"), days, pa.nulls(len(counted))], COUNTS.names
+    ).cast(COUNTS)
+
+
+def add_counts(counts: Iterable[pa.Table]) -> pa.Table:
+    """Adds as it goes, so that memory follows the number of distinct values and not that of the pieces."""
+    pending, merged_rows = [COUNTS.empty_table()], 0
+    for piece in counts:
+        pending.append(piece)
+        if sum(map(len, pending)) > 2 * merged_rows + 4_000_000:
+            pending = [_merged(pending)]
+            merged_rows = len(pending[0])
+    return _merged(pending)
+
+
+def extend_vocabulary(inherited: pa.Table, counts: pa.Table, feature: CategoricalFeature, today: date) -> pa.Table:
+    """Values that have a row keep it until they are too old. The most frequent of the others take the free rows."""
+    known = _merged([inherited.select(COUNTS.names), counts]) if len(inherited) else counts
+    known = known.filter(pc.field("last_day") >= today.toordinal() - feature.max_age_days)
+    holders, waiting = known.filter(pc.field("row").is_valid()), known.filter(pc.field("row").is_null())
+    if len(holders) > feature.max_size:
+        holders = holders.sort_by(_BY_MERIT)[: feature.max_size]
+    is_due = pc.field("count") >= feature.min_count
+    due, room = waiting.filter(is_due).sort_by(_BY_MERIT), feature.max_size - len(holders)
+    admitted, waiting = due[:room], pa.concat_tables([due[room:], waiting.filter(~is_due)])
+    if len(waiting) > MAX_WAITING:
+        waiting = waiting.sort_by(_BY_MERIT)[:MAX_WAITING]
+    candidates = np.arange(FIRST_ROW, FIRST_ROW + len(holders) + len(admitted), dtype=np.int32)
+    free = candidates[~np.isin(candidates, np.asarray(holders["row"]))][: len(admitted)]
+    admitted = admitted.set_column(COUNTS.get_field_index("row"), "row", pa.array(free))
+    parts = ((holders, False), (admitted, True), (waiting, False))
+    return pa.concat_tables(part.append_column("is_new", pa.repeat(is_new, len(part))) for part, is_new in parts)
+
+
+def read_admitted(location: Location) -> pa.Table:
+    """The values that have a row."""
+    return read_table(location, ["value", "row", "is_new"]).filter(pc.field("row").is_valid())
+
+
+def _merged(tables: list[pa.Table]) -> pa.Table:
+    groups = pa.concat_tables(tables).group_by("value", use_threads=False)
+    totals = groups.aggregate([("count", "sum"), ("last_day", "max"), ("row", "max")])
+    return totals.select(["value", "count_sum", "last_day_max", "row_max"]).rename_columns(COUNTS.names)

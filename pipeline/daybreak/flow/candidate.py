@@ -1,0 +1,108 @@
+"""One run's model in the making. Each step is done once; its manifest in the run's folder stands for it after that."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from daybreak import progress
+from daybreak.cluster import Cluster
+from daybreak.config.root import Config
+from daybreak.errors import PermanentError
+from daybreak.features.encode import Encoding, encode
+from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.features.training_rows import TrainingRows
+from daybreak.flow.planning import Plan
+from daybreak.ingest.manifest import CleanDay
+from daybreak.loading.shards import ShardPlan, plan_shards
+from daybreak.record import fingerprint
+from daybreak.registry.store import Registry
+from daybreak.storage.artifacts import unique_name
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import once, require_manifest
+from daybreak.storage.uris import locate
+from daybreak.training.job import Job, Training
+from daybreak.training.train import train
+from daybreak.validation.changes import Meaning
+
+
+def run_folder(config: Config, name: str) -> Location:
+    return config.work_location / f"runs/{name}"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    config: Config
+    cluster: Cluster
+    registry: Registry
+    today: CleanDay
+    name: str
+    plan: Plan
+
+    @property
+    def folder(self) -> Location:
+        return run_folder(self.config, self.name)
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return once(self.folder / "encoding.json", Encoding, self._encode)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return require_manifest(self.folder / self.encoding.folder / "features" / SCHEMA_FILE, Schema)
+
+    @cached_property
+    def shards(self) -> ShardPlan:
+        group_rows = [rows for file in self.encoding.files for rows in file.group_rows]
+        return plan_shards(group_rows, self.config.train.lanes, self.config.train.batch_size)
+
+    @cached_property
+    def training(self) -> Training:
+        return once(self.folder / "training.json", Training, self._train)
+
+    @property
+    def model_folder(self) -> Location:
+        return self.folder / self.training.folder
+
+    @property
+    def version(self) -> str:
+        """Two workdirs may train the same run, to different bytes. Their versions must not share a folder."""
+        return self.name + fingerprint(self.training.files)[:4]
+
+    @property
+    def meaning(self) -> Meaning:
+        return Meaning.of(self.config, self.schema.columns)
+
+    def _parent_folder(self, part: str) -> Location | None:
+        return self.registry.verified(self.registry.version(self.plan.parent), part) if self.plan.parent else None
+
+    def _encode(self) -> Encoding:
+        config, plan, parent = self.config, self.plan, self._parent_folder("features")
+        rows = TrainingRows(
+            config.work_location, plan.split.training, plan.training_rows, config.train.seed, config.train.negative_rate
+        )
+        with progress.timed(f"encode {plan.training_rows:,} rows"):
+            inherited = parent / "features" if parent else None
+            return encode(self.cluster, plan.features, rows, inherited, self.folder, config.train.format)
+
+    def _train(self) -> Training:
+        config, parent = self.config, self._parent_folder("checkpoint")
+        if config.train.cache and "://" in config.train.cache:
+            raise PermanentError(f"train.cache is {config.train.cache}; it must be a folder on the local disk.")
+        origins = dict.fromkeys(getattr(self.today.conversion, "joined", ()), "joined") | dict.fromkeys(
+            config.source.derive, "derived"
+        )
+        job = Job(
+            model=config.model,
+            train=config.train,
+            encoding=self.encoding,
+            shards=self.shards,
+            run_uri=self.folder.uri,
+            parent_uri=parent.uri if parent else None,
+            output_uri=(self.folder / f"models/{unique_name()}").uri,
+            origins=origins,
+            cache=config.train.cache and _local_path(config.train.cache, config.folder),
+        )
+        return train(job)
+
+
+def _local_path(path: str, base: Location) -> str:
+    return locate(path, None if "://" in base.uri else base).uri

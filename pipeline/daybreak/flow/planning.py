@@ -1,0 +1,88 @@
+"""Decide what a run learns and from which parent. The plan is stored, so all stages and retries follow the same."""
+
+from datetime import date
+
+from daybreak.cluster import Cluster
+from daybreak.config.features import FeaturesConfig
+from daybreak.config.root import Config
+from daybreak.flow.window import Window
+from daybreak.ingest.inputs import resolve_features
+from daybreak.record import fingerprint
+from daybreak.registry.store import Registry
+from daybreak.registry.versions import LogFile, Version
+from daybreak.storage.manifests import Manifest
+from daybreak.timeline.boundary import count_rows, newest_fraction, with_enough_positives
+from daybreak.timeline.lineage import untouched
+from daybreak.timeline.portions import FIXED, Portion, portions_of
+from daybreak.timeline.split import Boundary, Split, first_holdout_day, split_rows
+
+
+class Plan(Manifest):
+    parent: str | None
+    features: FeaturesConfig
+    split: Split
+    training_rows: int
+    holdout_rows: int
+    logs: list[LogFile]
+    notes: list[str]
+
+
+def run_name(config: Config, window: Window) -> str:
+    """It names what is learnt: the day, the settings and the rows. The champion and the gate are no part of it."""
+    settings = (config.features, config.model, config.train.learning_settings(), config.holdout)
+    rows = [(clean.day, clean.manifest.data_id) for clean in window.days]
+    return f"{window.days[-1].day}-{fingerprint(settings, rows)[:8]}"
+
+
+def make_plan(config: Config, cluster: Cluster, registry: Registry, champion: Version | None, window: Window) -> Plan:
+    today, work, notes = window.days[-1], config.work_location, []
+    portions = [portion for clean in window.days for portion in portions_of(clean, work, config.source.is_fixed)]
+    parent, why_fresh = _parent(config, registry, champion, today.day)
+    champion_lineage = champion.lineage if champion else []
+    boundary = _boundary(config, cluster, portions, FIXED if config.source.is_fixed else today.day)
+    if wanted := config.holdout.min_positives:
+        usable = untouched(portions, champion_lineage)
+        if not (moved := with_enough_positives(cluster, work, usable, boundary, config.holdout)):
+            notes.append(f"The rows that the champion has not learnt have fewer than {wanted:,} positives.")
+        boundary = moved or boundary
+    split = split_rows(portions, boundary, parent.lineage if parent else [])
+    learnt = {portion.source for portion in split.training}
+    return Plan(
+        parent=parent.version if parent else None,
+        features=resolve_features(config, today.conversion.columns),
+        split=split,
+        training_rows=count_rows(cluster, work, split.training),
+        holdout_rows=count_rows(cluster, work, split.holdout(champion_lineage)),
+        logs=[
+            LogFile(day=clean.day, uri=source.uri, digest=source.digest)
+            for clean in window.days
+            for source in clean.manifest.sources
+            if source.digest in learnt
+        ],
+        notes=[*notes, f"Continues from {parent.version}." if parent else f"Starts fresh: {why_fresh}."],
+    )
+
+
+def _boundary(config: Config, cluster: Cluster, portions: list[Portion], day: date) -> Boundary:
+    if config.holdout.days:
+        return Boundary(day=first_holdout_day(config, day))
+    own = [portion for portion in portions if portion.day == day]
+    return newest_fraction(cluster, config.work_location, own, config.holdout) if own else Boundary(day=day)
+
+
+def _parent(config: Config, registry: Registry, champion: Version | None, day: date) -> tuple[Version | None, str]:
+    """The champion's newest ancestor from an earlier day, or why there is none."""
+    if config.source.is_fixed:
+        return None, "the data set is fixed"
+    if not config.train.warm_start:
+        return None, "train.warm_start is off"
+    parent = champion
+    while parent and parent.day >= day:
+        parent = registry.version(parent.parent) if parent.parent else None
+    if parent is None:
+        return None, "the champion has no ancestor from an earlier day" if champion else "there is no champion"
+    if changed := config.model.differences(parent.model):
+        return None, f"model.{changed[0]} has changed"
+    if config.train.optimizer != parent.optimizer:
+        return None, "train.optimizer has changed"
+    return parent, ""

@@ -1,0 +1,115 @@
+"""Read through Petastorm, which needs three things put right to work here.
+
+It imports parts of pyarrow and NumPy that are gone: they get stand-ins. It reads whole files: each named row group is
+shown to it as a file of its own. It stacks lists into matrices: each list travels as bytes.
+"""
+
+import io
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType, SimpleNamespace
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.fs
+
+from daybreak.features.schema import Schema
+from daybreak.ingest.lists import from_lengths, is_list, list_lengths
+from daybreak.loading.readers import RowGroup
+from daybreak.storage.tables import open_table
+
+_ITEM_BYTES = 4
+"""Ids and weights alike."""
+
+
+def read_with_petastorm(groups: Sequence[RowGroup], _: Schema) -> Iterator[pa.Table]:
+    if not groups:
+        return
+    store = _Store(groups)
+    # One worker keeps the order, and a short queue bounds memory.
+    options = {"workers_count": 1, "results_queue_size": 1, "shuffle_row_groups": False}
+    reader = _make_batch_reader()("file:///examples", filesystem=store, **options)
+    try:
+        for result in reader:
+            columns = (_unpacked(getattr(result, f"c{at}"), field.type) for at, field in enumerate(store.fields))
+            yield pa.table(list(columns), store.fields.names)
+    finally:
+        reader.stop()
+        reader.join()
+
+
+class _Store:
+    """In the place of a file system. A path is a group's position in the list."""
+
+    def __init__(self, groups: Sequence[RowGroup]) -> None:
+        self.groups = groups
+        with open_table(groups[0].fetch()) as file:
+            self.fields = file.schema_arrow
+            footer = io.BytesIO()
+            file.metadata.write_metadata_file(footer)
+        self._footer = footer.getvalue()
+
+    def open(self, _: str) -> BinaryIO:
+        """Petastorm opens each file and then leaves the reading to the piece, so any footer will do."""
+        return io.BytesIO(self._footer)
+
+
+@dataclass(frozen=True)
+class _Piece:
+    path: str
+    open_file_func: Any
+    row_group: int = 0
+    partition_keys: tuple[()] = ()
+
+    def get_metadata(self) -> SimpleNamespace:
+        kinds = [pa.binary() if is_list(field.type) else field.type for field in self.open_file_func.__self__.fields]
+        shown = pa.schema([(f"c{at}", kind) for at, kind in enumerate(kinds)])
+        return SimpleNamespace(num_row_groups=1, schema=SimpleNamespace(to_arrow_schema=lambda: shown))
+
+    def read(self, **_: object) -> pa.Table:
+        group = self.open_file_func.__self__.groups[int(self.path)]
+        with open_table(group.fetch()) as file:
+            table = file.read_row_group(group.index, use_threads=False)
+        return pa.table({f"c{at}": _packed(column.combine_chunks()) for at, column in enumerate(table.columns)})
+
+
+def _dataset(paths: str, filesystem: _Store, **_: object) -> SimpleNamespace:
+    pieces = [_Piece(str(index), filesystem.open) for index in range(len(filesystem.groups))]
+    return SimpleNamespace(
+        pieces=pieces, fs=filesystem, paths=paths, partitions=None, metadata=None, common_metadata=None
+    )
+
+
+def _packed(column: pa.Array) -> pa.Array:
+    if not is_list(column.type):
+        return column
+    offsets = (np.concatenate([[0], np.cumsum(list_lengths(column))]) * _ITEM_BYTES).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.asarray(column.flatten()).tobytes())]
+    return pa.Array.from_buffers(pa.binary(), len(column), buffers)
+
+
+def _unpacked(values: Any, kind: pa.DataType) -> pa.Array:
+    if not is_list(kind):
+        return pa.array(values)
+    items = np.frombuffer(b"".join(values), kind.value_type.to_pandas_dtype())
+    return from_lengths(np.fromiter(map(len, values), np.int64) // _ITEM_BYTES, pa.array(items))
+
+
+@cache
+def _make_batch_reader() -> Callable[..., Any]:
+    for name, kind in (("filesystem", "LocalFileSystem"), ("hdfs", "HadoopFileSystem")):
+        module = sys.modules.setdefault(f"pyarrow.{name}", ModuleType(f"pyarrow.{name}"))
+        vars(module).setdefault(kind, getattr(pyarrow.fs, kind))
+        setattr(pa, name, module)
+    vars(np).update(unicode_=np.str_, string_=np.bytes_)
+
+    from petastorm import arrow_reader_worker, reader
+    from petastorm.etl import dataset_metadata
+
+    for user in (reader, arrow_reader_worker, dataset_metadata):
+        user.pq = SimpleNamespace(ParquetDataset=_dataset, ParquetDatasetPiece=_Piece)
+    make: Callable[..., Any] = reader.make_batch_reader
+    return make

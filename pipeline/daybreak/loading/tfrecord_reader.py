@@ -1,0 +1,53 @@
+"""Read groups of TFRecord examples by their byte ranges."""
+
+import io
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from daybreak.errors import PermanentError
+from daybreak.features.schema import Schema
+from daybreak.ingest.bookkeeping import LABEL, WEIGHT
+from daybreak.ingest.lists import from_lengths
+from daybreak.loading.readers import RowGroup
+from daybreak.storage.tfrecords import FramingError, unframe
+
+
+def feature_description(schema: Schema) -> dict[str, tf.io.FixedLenFeature | tf.io.RaggedFeature]:
+    """What `tf.io.parse_example` needs."""
+    number, whole = tf.io.FixedLenFeature([], tf.float32), tf.io.FixedLenFeature([], tf.int64)
+    described = {LABEL: whole, WEIGHT: number}
+    described |= {each.name: number for each in schema.dense} | {each.name: whole for each in schema.single}
+    described |= {each.name: tf.io.RaggedFeature(tf.int64) for each in schema.bags}
+    return described | {each.weights_column: tf.io.RaggedFeature(tf.float32) for each in schema.bags if each.weights}
+
+
+def read_tfrecords(groups: Sequence[RowGroup], schema: Schema) -> Iterator[pa.Table]:
+    described = feature_description(schema)
+    for group in groups:
+        parsed = tf.io.parse_example(_records(group), described)
+        yield pa.table({name: _column(values) for name, values in parsed.items()})
+
+
+def _records(group: RowGroup) -> list[bytes]:
+    start, end = group.file.group_offsets[group.index : group.index + 2]
+    try:
+        with group.fetch().open() as file:
+            file.seek(start)
+            records = list(unframe(io.BytesIO(file.read(end - start)), end - start))
+        if len(records) != group.file.group_rows[group.index]:
+            raise FramingError("it is cut short")
+    except (FileNotFoundError, FramingError) as error:
+        raise PermanentError(
+            f"{group.folder / group.file.path} is missing or damaged ({error}). Delete the run's folder in the "
+            "workdir, and it is made again."
+        ) from error
+    return records
+
+
+def _column(values: tf.Tensor | tf.RaggedTensor) -> pa.Array:
+    if isinstance(values, tf.RaggedTensor):
+        return from_lengths(np.diff(values.row_splits.numpy()), pa.array(values.values.numpy()))
+    return pa.array(values.numpy())

@@ -1,0 +1,80 @@
+"""`champion.json`: the champion, and every decision that led to it. One conditional write changes both."""
+
+import getpass
+import os
+from datetime import UTC, date, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from daybreak.record import Record
+from daybreak.storage.artifacts import unique_name
+from daybreak.storage.manifests import Manifest
+
+GATE = "gate"
+
+
+def current_user() -> str:
+    try:
+        return os.environ.get("DAYBREAK_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+class Event(Record):
+    action: Literal["promote", "force", "rollback", "pin", "unpin", "exclude", "include"]
+    reason: str = ""
+    version: str | None = None
+    """The champion that it makes."""
+    days: tuple[date, ...] = ()
+    """Those that it excludes; or, for `include` and `force`, takes back."""
+    data_id: str | None = None
+    """The gate excludes a day only while its rows stay as they were."""
+    overrides_check: bool = False
+    by: str = Field(default_factory=current_user)
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    id: str = Field(default_factory=unique_name)
+
+
+class Pointer(Manifest):
+    champion: str | None = None
+    saved_model: str | None = None
+    """The champion's, relative to this file."""
+    history: tuple[Event, ...] = ()
+
+    def after(self, event: Event) -> "Pointer":
+        champion = event.version or self.champion
+        saved_model = champion and f"versions/{champion}/saved_model"
+        return Pointer(champion=champion, saved_model=saved_model, history=(*self.history, event))
+
+    def was_promoted(self, version: str) -> bool:
+        return any(event.version == version for event in self.history)
+
+    @property
+    def succession(self) -> list[str]:
+        """The champions that have not been undone, oldest first."""
+        line: list[str] = []
+        for event in self.history:
+            if event.version in line:
+                del line[line.index(event.version) + 1 :]
+            elif event.version:
+                line.append(event.version)
+        return line
+
+    @property
+    def pin(self) -> Event | None:
+        latest = next((event for event in reversed(self.history) if event.action in ("pin", "unpin")), None)
+        return latest if latest and latest.action == "pin" else None
+
+    @property
+    def exclusions(self) -> dict[date, Event]:
+        return {day: event for day, event in self._latest_by_day().items() if event.action in ("exclude", "rollback")}
+
+    @property
+    def accepted_days(self) -> set[date]:
+        """Those on which a person has overridden the data check."""
+        overrides = {day for event in self.history if event.overrides_check for day in event.days}
+        return overrides - self.exclusions.keys()
+
+    def _latest_by_day(self) -> dict[date, Event]:
+        return {day: event for event in self.history for day in event.days}

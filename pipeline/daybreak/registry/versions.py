@@ -1,0 +1,66 @@
+"""What the registry records about a model."""
+
+from datetime import date, datetime
+from typing import Any, Literal
+
+from daybreak.config.training import ModelConfig, OptimizerName
+from daybreak.ingest.manifest import RowCounts
+from daybreak.record import Record
+from daybreak.storage.manifests import Manifest
+from daybreak.timeline.lineage import Learnt
+from daybreak.validation.changes import Meaning
+from daybreak.validation.gate import Verdict
+from daybreak.validation.metrics import Evaluation
+
+Status = Literal["promoted", "rejected", "held", "skipped", "bad_data"]
+
+
+class RunRows(RowCounts):
+    trained: int = 0
+    holdout: int = 0
+
+
+class LogFile(Record):
+    day: date
+    uri: str
+    digest: str
+
+
+class Version(Manifest):
+    """It never changes. It is written after its files, so a version that has one is whole."""
+
+    version: str
+    day: date
+    created: datetime
+    package_version: str
+    parent: str | None
+    config: dict[str, Any]
+    model: ModelConfig
+    optimizer: OptimizerName
+    meaning: Meaning
+    lineage: list[Learnt]
+    logs: list[LogFile]
+    """Those that this run trained on."""
+    evaluation: Evaluation
+    """On its own holdout, when it was first judged."""
+    files: dict[str, str]
+    """SHA-256 by path."""
+
+
+class Outcome(Manifest):
+    """The latest judgement of a version. Whether it was promoted is in the pointer's history."""
+
+    version: str
+    day: date
+    status: Status
+    """Unless it was promoted."""
+    reasons: list[str]
+    champion: str | None
+    """The one that it was compared with."""
+    gate_id: str
+    verdict: Verdict
+    evaluation: Evaluation
+    rows: RunRows
+    notes: list[str]
+    report: str
+    """Within the registry."""

@@ -1,0 +1,92 @@
+"""`signature.json`: how to call a SavedModel. It needs no TensorFlow to read."""
+
+import keyword
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.features.schema import Schema
+from daybreak.features.transforms import as_floats, item_weights
+from daybreak.hashing import positions_in_row
+from daybreak.ingest.lists import list_lengths
+from daybreak.record import Record
+from daybreak.storage.manifests import Manifest
+
+SIGNATURE_FILE = "signature.json"
+
+Request = dict[str, np.ndarray]
+
+
+class Tensor(Record):
+    input: str
+    """The column's name, unless TensorFlow would refuse it."""
+    column: str
+    dtype: Literal["float32", "string"]
+    shape: tuple[int | None, ...]
+    missing: str
+    origin: str
+    """`logs`, `joined` or `derived`."""
+    weighs: str | None = None
+    """The list column, for whose items these are the weights."""
+
+
+class Signature(Manifest):
+    signature: str = "serving_default"
+    output: str = "score"
+    inputs: list[Tensor]
+    sample_request: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
+    sample_scores: list[float] = []  # noqa: RUF012
+
+
+def describe_inputs(schema: Schema, origins: Mapping[str, str]) -> list[Tensor]:
+    weighed = {bag.weights: bag.name for bag in schema.bags}
+    taken, tensors = set(schema.columns), []
+    for column, kind in schema.columns.items():
+        is_list, is_text = kind.storage.endswith("list"), kind.storage in ("text", "list")
+        missing = '""' if is_text else "NaN"
+        tensors.append(
+            Tensor(
+                input=_input_name(column, taken),
+                column=column,
+                dtype="string" if is_text else "float32",
+                shape=(None, None) if is_list else (None,),
+                missing=f"pad shorter lists with {missing}" if is_list else missing,
+                origin=origins.get(column, "logs"),
+                weighs=weighed.get(column),
+            )
+        )
+    return tensors
+
+
+def request_for(tensors: list[Tensor], clean: pa.Table) -> Request:
+    """`clean` has the columns in the schema's types."""
+    return {tensor.input: _values(tensor, clean) for tensor in tensors}
+
+
+def _values(tensor: Tensor, clean: pa.Table) -> np.ndarray:
+    column = clean[tensor.column]
+    if len(tensor.shape) == 1:
+        return np.asarray(column.fill_null("")) if tensor.dtype == "string" else as_floats(column)
+    lengths = list_lengths(clean[tensor.weighs or tensor.column])
+    shape = (len(lengths), lengths.max(initial=0))
+    places = (np.repeat(np.arange(len(lengths)), lengths), positions_in_row(lengths))
+    padded = np.full(shape, np.nan, np.float32) if tensor.weighs else np.full(shape, "", object)
+    padded[places] = (
+        item_weights(column, lengths) if tensor.weighs else np.asarray(pc.list_flatten(column).fill_null(""))
+    )
+    return padded
+
+
+def _input_name(column: str, taken: set[str]) -> str:
+    if re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]*", column) and not keyword.iskeyword(column) and column != "self":
+        return column
+    name = re.sub(r"[^A-Za-z0-9_]", "_", column)
+    name = name if name[0].isalpha() else f"input_{name}"
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

@@ -1,0 +1,59 @@
+"""What a model's label and inputs mean, and which changes to them callers must know of."""
+
+from collections.abc import Collection
+
+from daybreak.config.root import Config
+from daybreak.ingest.expressions import Expression
+from daybreak.ingest.formats.layout import Storage
+from daybreak.ingest.names import resolve
+from daybreak.ingest.values import ColumnType
+from daybreak.record import Record
+
+
+class Meaning(Record):
+    label: str
+    weight: str | None
+    filter: str | None
+    derive: dict[str, str]
+    inputs: dict[str, Storage]
+
+    @classmethod
+    def of(cls, config: Config, columns: dict[str, ColumnType]) -> "Meaning":
+        inputs = {name: kind.storage for name, kind in columns.items()}
+        source = config.source
+        return cls(label=config.label, weight=config.weight, filter=source.filter, derive=source.derive, inputs=inputs)
+
+    def derivations(self, names: Collection[str]) -> dict[str, str]:
+        """The steps of `derive` that these columns depend on, in order."""
+        needed, steps = list(names), {}
+        for name, sql in reversed(self.derive.items()):
+            if resolve(name, needed):
+                steps[name] = sql
+                needed += [found.name for found in Expression(f"source.derive.{name}", sql).references(needed)]
+        return dict(reversed(steps.items()))
+
+    @property
+    def label_definition(self) -> tuple[str, dict[str, str]]:
+        names = [found.name for found in Expression("label", self.label).references(list(self.derive))]
+        return "".join(self.label.split()), self.derivations(names) if self.derive else {}
+
+
+def changes(before: Meaning, now: Meaning) -> list[str]:
+    found = []
+    if before.label_definition != now.label_definition:
+        found.append(f"The label is now {now.label!r}; the champion's is {before.label!r}, as it was derived then.")
+    if added := [name for name, storage in now.inputs.items() if before.inputs.get(name) != storage]:
+        found.append(f"Callers must now supply {', '.join(added)}, which the champion does not take in that form.")
+    shared = [name for name in now.inputs if name in before.inputs]
+    if redefined := [name for name in shared if before.derivations([name]) != now.derivations([name])]:
+        found.append(f"Callers must now derive {', '.join(redefined)} in another way.")
+    return found
+
+
+def is_same_task(before: Meaning, now: Meaning, columns: Collection[str]) -> bool:
+    """Whether today's rows put to the champion the question that it was made for."""
+    return (
+        (before.label_definition, before.weight, before.filter) == (now.label_definition, now.weight, now.filter)
+        and before.derivations(before.inputs) == now.derivations(before.inputs)
+        and all(resolve(name, columns) for name in before.inputs)
+    )
