@@ -71,6 +71,12 @@ def test_a_fault_fails_the_day_with_its_numbers_and_the_setting(settled, fault):
     assert all(reason.split("(check.")[1].split()[0] in CheckConfig.model_fields for reason in result.reasons)
 
 
+def test_a_label_stuck_at_zero_is_caught_with_few_positives_a_day(project):
+    project.add(0, ordinary_day(0) | {"click": (np.arange(ROWS) % 80 == 0).astype(int)})
+
+    assert failed(project.add(1, ordinary_day(1, rate=0))) == {"positive_rate"}
+
+
 def test_a_flipped_label_is_caught_where_the_classes_are_balanced(project):
     project.add(0, ordinary_day(0, rate=0.5))
     day = ordinary_day(1, rate=0.5)

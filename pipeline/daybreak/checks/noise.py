@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Z = 4.0
 """Standard errors allowed. One comparison in 30,000 strays further, and a day makes a few hundred."""
+NEVER_NONE = 10.4
+"""Where this many events are expected, none at all is as rare as that."""
 _SMALLEST_BURST = 5
 _FEWEST_HOURS = 8
 _MEDIAN_CHI_SQUARED = 0.455

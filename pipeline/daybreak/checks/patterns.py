@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daybreak.checks.manifest import Finding, finding
-from daybreak.checks.noise import Z
+from daybreak.checks.noise import NEVER_NONE, Z
 from daybreak.checks.samples import Sample
 
 BUSY_HOURS = 20
@@ -22,7 +22,7 @@ def check_hours(today: Sample, baseline: Sequence[Sample], limit: float) -> Find
     if np.count_nonzero(by_hour, axis=1).min() < BUSY_HOURS:
         return None
     usual = (by_hour / by_hour.sum(axis=1, keepdims=True)).min(axis=0)
-    silent = np.flatnonzero((today.rows_by_hour == 0) & (usual * len(today.labels) > Z**2 / 2))
+    silent = np.flatnonzero((today.rows_by_hour == 0) & (usual * len(today.labels) > NEVER_NONE))
     share = float(usual[silent].sum())
     hours = ", ".join(f"{hour:02}" for hour in silent)
     facts = f"The hours {hours} have no rows, and usually hold {share:.0%} of a day's" if hours else "No hour is silent"

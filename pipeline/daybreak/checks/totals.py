@@ -8,7 +8,7 @@ from statistics import median, variance
 import numpy as np
 
 from daybreak.checks.manifest import Finding, Totals, finding
-from daybreak.checks.noise import Z, share_bounds
+from daybreak.checks.noise import NEVER_NONE, Z, share_bounds
 from daybreak.ingest.manifest import DayManifest, RowCounts
 from daybreak.ingest.sampling import SAMPLE_ROWS
 
@@ -58,8 +58,9 @@ def check_positive_rate(today: Totals, baseline: Sequence[Totals], limit: float)
     usual_low, usual_high = share_bounds(usual, rows)
     rose = low * (1 - usual_high) > limit * usual_high * (1 - low)
     fell = usual_low * (1 - high) > limit * high * (1 - usual_low)
+    is_stuck = rate in (0, 1) and today.rows * (usual_low if rate == 0 else 1 - usual_high) > NEVER_NONE
     # A baseline with one class is itself at fault, and would fail every sound day after it.
-    passed = not (rose or fell) or usual in (0, 1)
+    passed = not (rose or fell or is_stuck) or usual in (0, 1)
     facts = f"{rate:.2%} of {today.rows:,} rows are positive, against {usual:.2%} on earlier days"
     return finding("positive_rate", passed, facts, "max_positive_rate_ratio", limit)
 
