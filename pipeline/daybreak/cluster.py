@@ -7,8 +7,9 @@ import re
 import shlex
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -26,6 +27,7 @@ Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
 _CARRIED = re.compile(r"daybreak-error:([0-9a-f]+)")
+_GREETINGS = (b"WARNING: Using incubator modules", b"Setting default log level", b"To adjust logging level")
 _QUIET_LOG = """
 rootLogger.level = off
 rootLogger.appenderRef.console.ref = console
@@ -57,7 +59,8 @@ class Cluster:
         if (active := SparkSession.getActiveSession()) is not None:
             return active
         prerequisites.require(prerequisites.JAVA)
-        with _launch_settings(_defaults(self._config.master) | self._config.conf), reported():
+        properties = _defaults(self._config.master) | self._config.conf | {"spark.master": self._config.master}
+        with reported(), _launched(properties):
             session = SparkSession.builder.master(self._config.master).getOrCreate()
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             logging.getLogger(name).disabled = True  # they print errors that we report ourselves
@@ -148,7 +151,7 @@ def _defaults(master: str) -> dict[str, str]:
 
 
 @contextmanager
-def _launch_settings(properties: dict[str, str]) -> Iterator[None]:
+def _launched(properties: dict[str, str]) -> Iterator[None]:
     """Hand properties to the JVM in a private file: PySpark would put them, secrets too, on its command line."""
     before = os.environ.get("PYSPARK_SUBMIT_ARGS")
     with tempfile.TemporaryDirectory(prefix="daybreak-spark-") as folder:
@@ -161,7 +164,30 @@ def _launch_settings(properties: dict[str, str]) -> Iterator[None]:
         arguments = shlex.join(["--properties-file", str(file), "--load-spark-defaults"])
         os.environ["PYSPARK_SUBMIT_ARGS"] = f"{arguments} {before or 'pyspark-shell'}"
         try:
+            _start_jvm()
             yield
         finally:
             del os.environ["PYSPARK_SUBMIT_ARGS"]
             os.environ.update({"PYSPARK_SUBMIT_ARGS": before} if before else {})
+
+
+def _start_jvm() -> None:
+    """No setting silences the JVM's greetings, so its stderr passes through a filter."""
+    from pyspark import SparkContext
+    from pyspark.java_gateway import launch_gateway
+
+    if SparkContext._gateway is None:
+        reader, writer = os.pipe()
+        threading.Thread(target=_pass_on, args=(reader,), daemon=True).start()
+        try:
+            SparkContext._ensure_initialized(gateway=launch_gateway(popen_kwargs={"stderr": writer}))  # type: ignore[no-untyped-call]
+        finally:
+            os.close(writer)
+
+
+def _pass_on(descriptor: int) -> None:
+    with open(descriptor, "rb", buffering=0) as lines:
+        for line in lines:
+            with suppress(OSError):  # the pipe must be drained, or the JVM would block
+                if not line.startswith(_GREETINGS):
+                    os.write(2, line)

@@ -1,10 +1,16 @@
 """Convert a few rows, and read back what was stored."""
 
+import json
+import struct
 from datetime import date
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from daybreak.ingest.bookkeeping import LINE, RESERVED
 from daybreak.ingest.convert import Converter
 from daybreak.storage.tables import read_table
+from daybreak.storage.tfrecords import frame
 from tests.support import InlineCluster, write_config
 
 DAY = date(2026, 3, 1)
@@ -69,3 +75,36 @@ def rejected(clean):
 
 def reasons(clean):
     return {row["line"]: row["reason"] for row in rejected(clean)}
+
+
+def parquet(table, **options):
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, **options)
+    return sink.getvalue().to_pybytes()
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def tfrecord(rows):
+    """Examples, encoded here from protobuf's wire format so that the reader's own declaration is put to the test."""
+    entries = ([_field(1, _field(1, name.encode()) + _field(2, _feature(row[name]))) for name in row] for row in rows)
+    return frame(_field(1, b"".join(features)) for features in entries)
+
+
+def _feature(value):
+    items = value if isinstance(value, list) else [value]
+    if all(isinstance(item, str) for item in items):
+        return _field(1, b"".join(_field(1, item.encode()) for item in items))
+    if isinstance(items[0], float):
+        return _field(2, _field(1, struct.pack(f"<{len(items)}f", *items)))
+    return _field(3, _field(1, b"".join(_varint(item % 2**64) for item in items)))
+
+
+def _field(number, data):
+    return bytes([number << 3 | 2]) + _varint(len(data)) + data
+
+
+def _varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)

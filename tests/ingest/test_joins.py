@@ -1,5 +1,7 @@
 """Side tables."""
 
+from datetime import date
+
 import pytest
 
 from daybreak.errors import PermanentError
@@ -56,13 +58,38 @@ def test_a_changed_side_table_does_not_reconvert_a_finished_day(tmp_path, cluste
     ("table", "message"),
     [
         (None, "No side table matches users.csv"),
+        ("", "users.csv is empty"),
         ("id,age\nann,1\n", "users.csv has no column 'user'"),
         ("user,age,price\nann,1,2\n", "second column of that name. Give that join a prefix"),
     ],
 )
 def test_a_join_that_cannot_work_is_refused_before_spark_starts(tmp_path, table, message):
-    if table:
+    if table is not None:
         put(tmp_path / "users.csv", table)
 
     with pytest.raises(PermanentError, match=message):
         convert(tmp_path, CSV, cluster=NoCluster(), source=USERS, features=WITH_AGE)
+
+
+@pytest.mark.slow
+def test_each_day_of_one_file_joins_its_own_table_even_on_the_timestamp(tmp_path, cluster):
+    put(tmp_path / "log", "date,click\n2026-03-01,1\n2026-03-02,0\n")
+    for day in (1, 2):
+        put(tmp_path / f"weather/{day}.csv", f"date,heat\n2026-03-01,{day}\n2026-03-02,{day}\n")
+    source = {"timestamp": "date", "joins": [{"path": "weather/{day:%-d}.csv", "key": "date"}]}
+
+    days = [
+        convert(tmp_path, cluster=cluster, day=date(2026, 3, day), source=source, features={"numeric": ["heat"]})
+        for day in (1, 2)
+    ]
+
+    assert [column(clean, "heat") for clean in days] == [[1], [2]]
+
+
+@pytest.mark.slow
+def test_a_join_that_matches_no_row_is_reported(tmp_path, cluster, capsys):
+    put(tmp_path / "users.csv", "user,age\nANN,30\n")
+
+    convert(tmp_path, CSV, cluster=cluster, source=USERS, features=WITH_AGE)
+
+    assert f"no row has a match in {tmp_path}/users.csv" in capsys.readouterr().err

@@ -14,9 +14,26 @@ from daybreak.config.root import Config
 from daybreak.errors import PermanentError
 from daybreak.storage.uris import locate
 
+_PLAIN_SPELLINGS = {
+    "int": r"0|-?[1-9]\d*",
+    "float": r"-?(0|[1-9]\d*)\.(0|\d*[1-9])",
+    "bool": "(?i)true|false|off",
+    "null": "null|~|",
+    "timestamp": "(?!)",
+    "value": "(?!)",
+}
+
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key given twice, of which YAML would silently keep the last."""
+    """Refuses a key given twice, of which YAML would silently keep the last, and keeps values as they are spelled.
+
+    YAML 1.1 reads 007 as 7, 1.10 as 1.1 and `no` as false. As text they still suit a key that wants a number or a flag.
+    """
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        spelling = _PLAIN_SPELLINGS.get(tag.rpartition(":")[2])
+        return self.DEFAULT_SCALAR_TAG if spelling and not re.fullmatch(spelling, value) else tag
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -40,20 +57,25 @@ def load_config(uri: str | Path, overrides: Sequence[str] = ()) -> Config:
         _apply(override, document)
     try:
         return Config.from_document(expand_variables(document), document, location.parent)
+    except RecursionError:
+        raise PermanentError(f"{location} has an anchor that contains itself. Write the value out.") from None
     except ValidationError as error:
         problems = "".join(f"\n  {_describe(problem)}" for problem in _first_causes(error))
         raise PermanentError(f"{location} needs correcting:{problems}") from None
 
 
 def expand_variables(value: Any) -> Any:
+    """$${NAME} stands for the text ${NAME}."""
     if isinstance(value, dict):
         return {key: expand_variables(item) for key, item in value.items()}
     if isinstance(value, list):
         return [expand_variables(item) for item in value]
-    return re.sub(r"\$\{(\w+)\}", _variable, value) if isinstance(value, str) else value
+    return re.sub(r"\$?\$\{(\w+)\}", _variable, value) if isinstance(value, str) else value
 
 
 def _variable(match: re.Match[str]) -> str:
+    if match[0].startswith("$$"):
+        return match[0][1:]
     if match[1] not in os.environ:
         raise PermanentError(f"The config uses {match[0]}, which is not set. Export {match[1]}.")
     return os.environ[match[1]]
@@ -65,10 +87,10 @@ def _parse(text: bytes | str, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise PermanentError(
-            f"{origin}{line} is not valid YAML: {error.problem}. Check the indentation, and put quotes around "
-            "values that hold { } * : or #."
+            f"{origin}{line} is not valid YAML: {error.problem}. Indent with plain spaces, and put quotes "
+            "around values that hold { } * : or #."
         ) from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise PermanentError(f"{origin} is not YAML in UTF-8: {error}") from None
 
 
@@ -94,7 +116,8 @@ def _override_value(text: str) -> Any:
         value = _parse(text, "--set")
     except PermanentError:
         return text
-    return text if value == "" and text not in ('""', "''") else value
+    is_lost = value in ("", None) and text not in ('""', "''", "", "null", "~")
+    return text if is_lost or (isinstance(value, dict) and re.fullmatch(r"\{day(:\S*)?\}", text)) else value
 
 
 def _first_causes(error: ValidationError) -> list[ErrorDetails]:
@@ -108,5 +131,7 @@ def _describe(problem: ErrorDetails) -> str:
         return f"{key} is required. Add it."
     if problem["type"] == "value_error":
         return f"{key}{': ' if key else ''}{problem['ctx']['error']}"
+    if key == "name" and problem["type"] == "string_pattern_mismatch":
+        return f"name: {problem['input']!r:.80} must suit a DAG and a folder. Use A to Z, digits, _ . and -."
     found = "" if key.startswith("spark") else f"; found {problem['input']!r:.80}"
     return f"{key}: {problem['msg']}{found}."

@@ -36,12 +36,25 @@ class ReaderConfig(Section):
     def _known_placeholders(cls, path: str) -> str:
         if unknown := re.search(r"\{[^}]*\}?", PLACEHOLDER.sub("", path)):
             raise ValueError(f"{unknown[0]} is not a placeholder. Use {{day}}, {{day:%Y%m%d}} or {{hour}}.")
+        if any(
+            match[1] == "day" and re.search(r"%-?[HIklMSTR]", match[2] or "") for match in PLACEHOLDER.finditer(path)
+        ):
+            raise ValueError("{day:...} takes only the parts of a date. Write {hour} for the hour, and * for minutes.")
         return path
 
     @field_validator("separator")
     @classmethod
     def _spelled_tab(cls, separator: str | None) -> str | None:
+        if separator and re.search(r'["\r\n\0]', separator):
+            raise ValueError(f"{separator!r} cannot separate fields. Give the text between two of them, such as ;.")
         return "\t" if separator in ("\\t", "tab") else separator
+
+    @field_validator("null_values", mode="before")
+    @classmethod
+    def _spelled_null(cls, values: object) -> object:
+        """YAML reads an unquoted null as nothing."""
+        values = [values] if isinstance(values, str | int | float) else values
+        return ["null" if value is None else value for value in values] if isinstance(values, list) else values
 
     @field_validator("columns")
     @classmethod
@@ -54,6 +67,7 @@ class ReaderConfig(Section):
     @classmethod
     def _known_encoding(cls, encoding: str | None) -> str | None:
         try:
+            "".encode(encoding or "utf-8")  # refuses codecs that are not for text, such as hex
             return encoding and codecs.lookup(encoding).name
         except LookupError:
             raise ValueError(f"{encoding!r} is not an encoding. Use a Python name such as latin-1.") from None
@@ -74,7 +88,7 @@ class JoinConfig(ReaderConfig):
 class SourceConfig(ReaderConfig):
     timestamp: Text | None = Field(default=None, description="Orders a day's rows; without {day}, assigns the days.")
     timestamp_format: Text | None = Field(
-        default=None, description="strptime codes. ISO 8601 and epoch seconds to nanoseconds need none."
+        default=None, description="strptime codes, or excel. ISO 8601 and epoch seconds to nanoseconds need none."
     )
     joins: tuple[JoinConfig, ...] = Field(default=(), description="Side tables, left-joined in order.")
     derive: dict[Text, Text] = Field(default={}, description="New or replaced columns, in Spark SQL, in order.")

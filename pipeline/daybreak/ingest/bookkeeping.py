@@ -84,4 +84,4 @@ def _keys(hashes: Hashes) -> Hashes:
     order = np.argsort(content, kind="stable")
     copies = np.empty(len(order), np.uint64)
     copies[order] = positions_in_row(np.unique(content, return_counts=True)[1])
-    return content << COPY_BITS | copies % (np.uint64(1) << COPY_BITS)
+    return np.asarray(content << COPY_BITS | copies % (np.uint64(1) << COPY_BITS), np.uint64)

@@ -4,9 +4,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any, Literal
 
 from daybreak.errors import PermanentError
 from daybreak.ingest.names import resolve
+
+Use = Literal["number", "order", "text", "other"]
+"""What the SQL around a column does with it."""
+
+_TEXT_FUNCTIONS = {"concat", "concatws", "dpipe", "like", "ilike", "length", "lower", "upper", "trim", "pad", "split"}
+_TEXT_FUNCTIONS |= {"substring", "left", "right", "replace", "startswith", "endswith", "contains", "md5", "sha", "sha2"}
 
 
 @dataclass(frozen=True)
@@ -14,8 +21,9 @@ class Reference:
     parts: tuple[str, ...]
     start: int
     end: int
-    as_number: bool
-    """It is used in arithmetic, or compared with a number."""
+    use: Use
+    rival: str | None = None
+    """The column that it is compared with by < or >."""
 
     @property
     def name(self) -> str:
@@ -34,7 +42,7 @@ class Expression:
 
     def references(self, columns: Sequence[str]) -> tuple[Reference, ...]:
         if self.column(columns):
-            return (Reference((self.text,), 0, len(self.text), as_number=False),)
+            return (Reference((self.text,), 0, len(self.text), use="other"),)
         return _references(self.text, self.key)
 
     def to_sql(self, columns: Sequence[str]) -> str:
@@ -62,16 +70,28 @@ def _references(text: str, key: str) -> tuple[Reference, ...]:
         tree = None
     if tree is None or isinstance(tree, exp.Alias):
         raise PermanentError(f"{key}: {text!r} is neither a column of the logs nor a Spark SQL expression. Correct it.")
-    arithmetic = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg)
     found = []
     for column in tree.find_all(exp.Column):
-        parent, parts = column.parent, column.parts
-        if parent is not None and not parent.find(exp.Interval):
-            compared = isinstance(parent, exp.Predicate) and any(side.is_number for side in parent.iter_expressions())
-            as_number = compared or isinstance(parent, arithmetic)
-        else:
-            as_number = False
+        parts = column.parts
         if "start" in parts[0].meta and "end" in parts[-1].meta:
             names = tuple(part.name for part in parts)
-            found.append(Reference(names, parts[0].meta["start"], parts[-1].meta["end"] + 1, as_number))
+            found.append(Reference(names, parts[0].meta["start"], parts[-1].meta["end"] + 1, *_use(column)))
     return tuple(found)
+
+
+def _use(column: Any) -> tuple[Use, str | None]:
+    parent = column.parent
+    if parent is None or any(node.key == "interval" for node in parent.walk()):
+        return "other", None
+    others = [side for side in parent.iter_expressions() if side is not column]
+    is_order = parent.key in ("gt", "gte", "lt", "lte", "between", "greatest", "least")
+    compares = is_order or parent.key in ("eq", "neq", "nullsafeeq", "in")
+    if parent.key in ("add", "sub", "mul", "div", "mod", "neg") or (
+        compares and any(side.is_number for side in others)
+    ):
+        return "number", None
+    if is_order:
+        rivals = (".".join(part.name for part in side.parts) for side in others if side.key == "column")
+        return "order", next(rivals, None)
+    is_text = parent.key in _TEXT_FUNCTIONS or parent.key.startswith("regexp")
+    return "text" if is_text or (compares and any(side.is_string for side in others)) else "other", None

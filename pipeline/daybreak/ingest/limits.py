@@ -4,3 +4,5 @@ MAX_RECORD_BYTES = 4 << 20
 MAX_COLUMNS = 10_000
 MAX_NESTING = 32
 MAX_LIST_ITEMS = 10_000
+MAX_BLOCK_CELLS = 8_000_000
+"""Rows times columns. Sparse records take far more room as a table than in their file, so their blocks end early."""

@@ -55,6 +55,8 @@ class Conversion(Manifest):
     is_exhaustive: bool
     """False for JSON and TFRecord, in which a field that was not asked for may have been overlooked."""
     empty_files: list[str]
+    local_numbers: tuple[str, ...] = ()
+    """Text columns that may hold numbers with a decimal comma, which only converting again can read."""
     days: dict[str, DayManifest]
     """By ISO date where a timestamp assigns the days; otherwise one entry, under ""."""
 

@@ -1,18 +1,20 @@
 """Column names match whatever their case and spacing: `User ID` is `user_id`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 
 from daybreak.config.section import suggestion
 
 
+@lru_cache(maxsize=1 << 16)
 def fold(name: str) -> str:
     return re.sub(r"(?<=[^\s_])[\s_]+", "_", name.strip()).casefold()
 
 
 def resolve(name: str, columns: Iterable[str]) -> str | None:
     """The column that a name stands for."""
-    columns = list(columns)
+    columns = columns if isinstance(columns, Collection) else list(columns)
     if name in columns:
         return name
     folded = fold(name)

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from daybreak.ingest.bookkeeping import KEY, LINE, REASON, SOURCE, TEXT, data_columns, reject, with_column
+from daybreak.ingest.bookkeeping import KEY, LINE, REASON, SOURCE, TEXT, data_columns, reject, to_mask, with_column
 from daybreak.ingest.formats.layout import Layout, Span
 from daybreak.ingest.names import respell
 from daybreak.ingest.numerals import find_decimal_mark
@@ -30,6 +31,8 @@ class Parser:
     types: dict[str, ColumnType]
     spelling: Spelling
     finds_decimal: bool
+    used: frozenset[str] = frozenset()
+    """The columns that the config reads."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -40,24 +43,40 @@ class Parser:
         for raw in read_raw(task.layout, task.span):
             named = self.named(raw)
             parser = parser.with_decimal_of(named, task.layout)
-            typed = with_types(named, parser.types, parser.spelling)
+            typed = with_types(self._without_objects(named, task.layout), parser.types, parser.spelling)
             yield with_column(typed, SOURCE, pa.array(np.full(len(typed), task.source))).select(self.schema.names)
 
     def named(self, raw: pa.Table) -> pa.Table:
         """With the config's spelling of names, and empty columns for those that the block lacks."""
         header = data_columns(raw)
         named = raw.rename_columns(dict(zip(header, respell(header, self.types), strict=True)))
-        for name in self.types.keys() - set(named.column_names):
-            named = named.append_column(name, pa.nulls(len(named), pa.string()))
-        return named
+        absent = dict.fromkeys(self.types, pa.nulls(len(named), pa.string()))
+        return pa.table(absent | dict(zip(named.column_names, named.columns, strict=True)))
 
     def with_decimal_of(self, block: pa.Table, layout: Layout) -> "Parser":
         if not self.finds_decimal:
             return self
-        numbers = (name for name, kind in self.types.items() if kind.storage == "number")
-        text = [(name, block[name]) for name in numbers if block[name].type == pa.string()]
-        mark = find_decimal_mark(text, str(layout.location), doubt_points=layout.separator == ";")
+        text = list(self._numerals(block))
+        if layout.format == "jsonl" and any(pc.any(pc.match_substring(values, ".")).as_py() for _, values in text):
+            mark: str | None = "."  # JSON's own numbers, which a stray "1,5" must not turn into thousands
+        else:
+            mark = find_decimal_mark(text, str(layout.location), doubt_points=layout.separator == ";")
         return replace(self, spelling=replace(self.spelling, decimal=mark), finds_decimal=False) if mark else self
+
+    def _numerals(self, block: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:
+        for name, kind in self.types.items():
+            if block[name].type == pa.string() and kind.storage == "number":
+                yield name, block[name]
+            elif block[name].type == pa.string() and kind.storage == "number_list" and kind.separator:
+                yield name, pc.list_flatten(pc.split_pattern(block[name], kind.separator))
+
+    def _without_objects(self, block: pa.Table, layout: Layout) -> pa.Table:
+        """An object in place of a value is flattened into other columns, and would read as missing."""
+        for field in data_columns(block) if layout.format == "jsonl" else ():
+            if (name := field.partition(".")[0]) != field and name in self.used:
+                is_object = to_mask(block[field].is_valid()) & to_mask(block[name].is_null())
+                block = reject(block, is_object, partial(_an_object, name))
+        return block
 
 
 def with_types(table: pa.Table, types: dict[str, ColumnType], spelling: Spelling) -> pa.Table:
@@ -67,6 +86,10 @@ def with_types(table: pa.Table, types: dict[str, ColumnType], spelling: Spelling
         table = reject(table, bad, partial(misfit, name, EXPECTED[types[name].storage]))
     columns = dict(zip(table.column_names, table.columns, strict=True))
     return pa.table(columns | {name: values for name, (values, _) in converted.items()})
+
+
+def _an_object(name: str, _: object) -> str:
+    return f"{name} is an object, not a value"
 
 
 def misfit(name: str, expected: str, row: dict[str, object]) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from daybreak.config.source import ReaderConfig
 from daybreak.errors import PermanentError
-from daybreak.ingest.formats import delimited, json_lines, text
+from daybreak.ingest.formats import decoding, delimited, json_lines
 from daybreak.ingest.formats.layout import Layout, Span
 from daybreak.ingest.limits import MAX_RECORD_BYTES
 from daybreak.ingest.streams import open_source
@@ -22,6 +22,8 @@ BLOCK_BYTES = 16 << 20
 SPAN_BYTES = 128 << 20
 SAMPLE_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 17
+_CONTROLS = re.compile("[\0\2-\b\x0e-\x19]")
+"""Those that no text uses; Hive separates fields with the first that is left out."""
 _MODULES = {"delimited": "delimited", "jsonl": "json_lines", "parquet": "parquet", "tfrecord": "tfrecord"}
 
 
@@ -68,23 +70,34 @@ def _format(layout: Layout) -> _Format:
 
 
 def _inspect_text(layout: Layout, head: bytes, config: ReaderConfig, expected: Collection[str]) -> Layout:
-    encoding = text.detect_encoding(head, config.encoding)
-    start = text.decode_head(head, encoding)
+    encoding = decoding.detect_encoding(head, config.encoding)
+    start = decoding.decode_head(head, encoding)
     if not start.strip():
         return Layout(layout.location, "empty")
-    recode = text.needs_recoding(start, encoding)
+    recode = decoding.needs_recoding(start, encoding)
     start = re.sub(r"\r\n?" if recode else r"\r+\n", "\n", start)
     _require_rows_of_text(layout.location, start, is_cut=len(head) > MAX_RECORD_BYTES)
     layout = replace(layout, encoding=encoding, recode=recode, splittable=layout.splittable and not recode)
-    if config.format == "jsonl" or (config.format is None and re.match(r'\s*\{\s*["}]', start)):
+    if config.format == "jsonl" or (config.format is None and _is_json_lines(start)):
         return json_lines.inspect(replace(layout, format="jsonl"))
     return delimited.inspect(layout, start, config, expected)
+
+
+def _is_json_lines(start: str) -> bool:
+    """Its first line may be a comment, or cut short."""
+    lines = start.strip().split("\n", 20)[:20]
+    objects = [bool(re.match(r'\s*\{\s*["}]', line)) for line in lines]
+    return (
+        objects[0]
+        or sum(opens and line.rstrip().endswith("}") for opens, line in zip(objects, lines, strict=True))
+        > len(lines) / 2
+    )
 
 
 def _require_rows_of_text(location: Location, start: str, is_cut: bool) -> None:
     if re.match(r"\s*(\[\s*\{|\{\s*\n)", start):
         raise PermanentError(f"{location} is one JSON document. Write one object on each line: JSON Lines.")
-    if start.count("\0") > len(start) / 1000 and "\0" in start[:1000]:
+    if len(_CONTROLS.findall(start[:_HEAD_BYTES])) > max(4, min(len(start), _HEAD_BYTES) / 100) and "\0" in start:
         raise PermanentError(
             f"{location} is not text, Parquet or TFRecord. If it is text, set encoding; if it is not a log, "
             "narrow the path so that it does not match."

@@ -1,17 +1,19 @@
 """From a config and a survey of its files to a recipe: how each column is parsed, and how rows are shaped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
+
+import pyarrow as pa
 
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.root import Config
 from daybreak.config.source import JoinConfig
 from daybreak.errors import PermanentError
-from daybreak.ingest.expressions import Expression
+from daybreak.ingest.expressions import Expression, Use
 from daybreak.ingest.files import find_files, pattern_for
 from daybreak.ingest.formats.delimited import UNNAMED
-from daybreak.ingest.inference import infer_storage
+from daybreak.ingest.inference import infer_type
 from daybreak.ingest.inputs import column_types, missing_column, resolve_features
 from daybreak.ingest.names import fold, resolve
 from daybreak.ingest.parsing import Parser
@@ -56,7 +58,7 @@ class Recipe:
     columns: list[str]
     """After joins and derive."""
     late_types: dict[str, ColumnType]
-    """For derived columns."""
+    """For derived columns, and for join keys, which are matched as text."""
     absent: list[str]
     """Columns that the config names and no file has. They read as missing."""
     optional: set[str]
@@ -67,6 +69,11 @@ class Recipe:
         targets = filter(None, (self.shaping.label, self.shaping.weight))
         computed = any(not target.column(self.columns) for target in targets)
         return bool(self.joins or self.shaping.derive or self.shaping.filter or computed)
+
+    def sample_text(self, name: str) -> pa.Array:
+        """A column's sampled values, from the logs or the side table that adds it."""
+        sides = [join.survey.sample_text(join.added[name]) for join in self.joins if name in join.added]
+        return sides[0] if sides else self.logs.sample_text(name)
 
     @property
     def types(self) -> dict[str, ColumnType]:
@@ -105,7 +112,7 @@ def make_recipe(
     """`features` replaces the config's, for scoring with a stored model."""
     sides = [(join, _survey_side(config, join, day)) for join in config.source.joins]
     columns = list(logs.columns)
-    added, clashes = [], {}
+    added, clashes = [], dict[str, str]()
     for join, side in sides:
         added.append(_joined_names(config, join, side, columns, clashes))
         columns += added[-1]
@@ -126,7 +133,7 @@ def make_recipe(
         shaping=shaping,
         features=features,
         columns=[*known, *absent],
-        late_types={name: kind for name, kind in roles.items() if name in shaping.derive},
+        late_types={name: kind for name, kind in roles.items() if name in shaping.derive or early[name] != kind},
         absent=absent,
         optional={feature.name for feature in features.entries} - set(names_in(config)),
     )
@@ -140,6 +147,8 @@ def _survey_side(config: Config, join: JoinConfig, day: date) -> Survey:
         )
     unprefixed = [name.removeprefix(join.prefix) for name in names_in(config)]
     side = survey_files(files, join, config.folder, [*join.keys.values(), *join.types, *unprefixed])
+    if not side.with_content:
+        raise PermanentError(f"The side table {files[0].location} is empty. Replace it with a whole file.")
     for key in join.keys.values():
         if key not in side.columns:
             raise missing_column(files[0].location, key, "source.joins", side.columns)
@@ -170,15 +179,15 @@ def _refuse_clashes(needed: Sequence[str], clashes: dict[str, str]) -> None:
             )
 
 
-def _read_by_sql(shaping: Shaping, columns: Sequence[str]) -> dict[str, bool]:
-    """The parsed columns that expressions read, and whether as numbers."""
-    visible, read = list(columns), dict[str, bool]()
+def _read_by_sql(shaping: Shaping, columns: Sequence[str]) -> dict[str, set[Use]]:
+    """The parsed columns that expressions read, and how."""
+    visible, read = list(columns), dict[str, set[Use]]()
     derived: list[str] = []
     for target, expression in zip([*shaping.derive, None, None, None], shaping.expressions, strict=False):
         for reference in expression.references(visible):
             name = resolve(reference.name, visible) or reference.name
             if name not in derived and not (len(reference.parts) > 1 and reference.parts[0] in derived):
-                read[name] = read.get(name, False) or reference.as_number
+                read.setdefault(name, set()).add(reference.use)
         if target:
             visible.append(target)
             derived.append(target)
@@ -191,15 +200,15 @@ def _join(
     side: Survey,
     added: dict[str, str],
     roles: dict[str, ColumnType],
-    in_sql: dict[str, bool],
+    in_sql: dict[str, set[Use]],
 ) -> Join:
     parser = _parser(config, side, {column: name for name, column in added.items()}, roles, in_sql)
-    keyed = Parser(parser.types | dict.fromkeys(join.keys.values(), TEXT), parser.spelling, parser.finds_decimal)
+    keyed = replace(parser, types=parser.types | dict.fromkeys(join.keys.values(), TEXT))
     return Join(side, keyed, join.keys, added)
 
 
 def _parser(
-    config: Config, survey: Survey, names: dict[str, str], roles: dict[str, ColumnType], in_sql: dict[str, bool]
+    config: Config, survey: Survey, names: dict[str, str], roles: dict[str, ColumnType], in_sql: dict[str, set[Use]]
 ) -> Parser:
     """`names` gives each column's name in the clean rows."""
     reader, types = survey.config, {}
@@ -211,10 +220,11 @@ def _parser(
         elif name == config.weight and column not in reader.types:
             types[column] = ColumnType(storage="number")
         elif name in in_sql and storage == "text" and column not in reader.types and name not in targets:
-            types[column] = ColumnType(storage=infer_storage(survey.sample_text(column), in_sql[name]))
-        elif name in targets and in_sql.get(name) and storage == "text":
+            types[column] = infer_type(survey.sample_text(column), in_sql[name])
+        elif name in targets and "number" in in_sql.get(name, ()) and storage == "text":
             types[column] = ColumnType(storage="number")
         else:
             types[column] = ColumnType(storage=storage)
     spelling = Spelling(config.timezone, config.source.timestamp_format, reader.decimal or ".", reader.null_values)
-    return Parser(types, spelling, finds_decimal=reader.decimal is None)
+    used = frozenset(column for column, name in names.items() if name in roles)
+    return Parser(types, spelling, finds_decimal=reader.decimal is None, used=used)

@@ -36,9 +36,13 @@ class Survey:
         samples = [(layout, read_sample(layout)) for layout in self.with_content[:FILES_SAMPLED]]
         return [(layout, rows) for layout, rows in samples if rows is not None]
 
+    @cached_property
+    def _sampled_columns(self) -> list[dict[str, pa.ChunkedArray]]:
+        return [dict(zip(rows.column_names, rows.columns, strict=True)) for _, rows in self.samples]
+
     def sample_text(self, name: str) -> pa.Array:
         """A column's sampled values, where the files hold it as text."""
-        columns = [rows[found] for _, rows in self.samples if (found := resolve(name, rows.column_names))]
+        columns = [columns[found] for columns in self._sampled_columns if (found := resolve(name, columns))]
         chunks = [chunk for column in columns if column.type == pa.string() for chunk in column.chunks]
         return pa.chunked_array(chunks, pa.string()).combine_chunks()
 

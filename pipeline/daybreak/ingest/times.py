@@ -8,6 +8,9 @@ from daybreak.errors import PermanentError
 from daybreak.ingest.numerals import NUMBER, cast_or_null
 
 INSTANT = pa.timestamp("us", "UTC")
+EPOCH, EXCEL = "epoch", "excel"
+"""The values of timestamp_format that are not strptime codes."""
+_EXCEL_DAYS_TO_1970 = 25_569
 _CLOCK = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?"
 _ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 _TIDYING = (
@@ -29,7 +32,11 @@ def parse_times(values: pa.Array, zone: str, time_format: str | None) -> pa.Arra
         if getattr(values.type, "tz", None):
             return values.cast(INSTANT, safe=False)
         return _localised(values.cast(pa.timestamp("us"), safe=False), zone)
-    if time_format:
+    if time_format == EXCEL:
+        return _from_day_counts(
+            cast_or_null(pc.replace_substring(values.cast(pa.string()), ",", "."), pa.float64(), NUMBER), zone
+        )
+    if time_format and time_format != EPOCH:
         return _formatted(values.cast(pa.string()), zone, time_format)
     if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         return _from_epoch(values.cast(pa.float64(), safe=False))
@@ -41,8 +48,10 @@ def parse_times(values: pa.Array, zone: str, time_format: str | None) -> pa.Arra
     return pc.coalesce(times, _from_iso(values, zone))
 
 
-def digit_date_format(text: pa.Array) -> str | None:
+def digit_time_format(text: pa.Array) -> str | None:
     """The format, where all values are digits that read as dates, such as 20260301, and so are hardly epoch times."""
+    if pc.all(pc.match_substring_regex(text, r"^[345]\d{4}([.,]\d+)?$")).as_py():
+        return EXCEL
     for time_format, clock in _DIGIT_DATES.items():
         if pc.all(pc.match_substring_regex(text, rf"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d{clock}$")).as_py():
             return time_format
@@ -66,9 +75,15 @@ def _from_epoch(numbers: pa.Array) -> pa.Array:
     return pa.array(np.where(valid, microseconds, 0).astype(np.int64), INSTANT, mask=~valid)
 
 
+def _from_day_counts(days: pa.Array, zone: str) -> pa.Array:
+    seconds = pc.round(pc.multiply(pc.subtract(days, _EXCEL_DAYS_TO_1970), 86_400))
+    return _localised(_from_epoch(pc.if_else(pc.less(seconds, 1e10), seconds, None)).cast(pa.timestamp("us")), zone)
+
+
 def _formatted(text: pa.Array, zone: str, time_format: str) -> pa.Array:
     import pandas as pd  # Arrow's strptime lacks %f, and takes 30 February for 2 March
 
+    text = pc.if_else(pc.is_in(text, pa.array(["now", "today"])), None, text)  # pandas would read the clock
     has_zone = "%z" in time_format.lower()
     try:
         parsed = pd.to_datetime(text.to_pandas(), format=time_format, errors="coerce", utc=has_zone)

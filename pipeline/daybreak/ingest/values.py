@@ -1,9 +1,7 @@
 """Convert a column, from whatever type it has, to the type that it is needed in. What does not fit is flagged."""
 
-import ast
-import json
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,29 +12,14 @@ from daybreak.ingest.formats.layout import Storage
 from daybreak.ingest.limits import MAX_LIST_ITEMS
 from daybreak.ingest.lists import count_by_row, from_lengths, is_list, list_lengths
 from daybreak.ingest.numerals import parse_integers, parse_numbers
+from daybreak.ingest.splitting import split_text
 from daybreak.ingest.times import INSTANT, parse_times
 from daybreak.record import Record
 
 TEXT_NULLS = ("NULL", "null", "\\N", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "(null)")
-OTHER_NULLS = (
-    *TEXT_NULLS,
-    "NA",
-    "na",
-    "None",
-    "none",
-    "Null",
-    "NAN",
-    "NaT",
-    "nil",
-    "-",
-    "--",
-    "?",
-    ".",
-    "\u2013",
-    "\u2014",
-)
+OTHER_NULLS = (*TEXT_NULLS, "NA", "na", "None", "none", "Null", "NAN", "NaT", "nil", "-", "--", "?", ".", "–", "—")
 """Where text is expected these may be real values: NA is Namibia."""
-TRUE, FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
+TRUE, FALSE = ("true", "t", "yes", "y", "1,0", "1,00"), ("false", "f", "no", "n", "0,0", "0,00")
 ARROW_TYPES: dict[Storage, pa.DataType] = {
     "text": pa.string(),
     "integer": pa.int64(),
@@ -60,6 +43,8 @@ EXPECTED: dict[Storage, str] = {
 class ColumnType(Record):
     storage: Storage
     separator: str | None = None
+    is_guess: bool = False
+    """Inferred from a sample, so a value that it would alter, such as the integer 007, does not fit."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +75,8 @@ def convert_column(column: pa.Array | pa.ChunkedArray, wanted: ColumnType, spell
         return Converted(converted.values, converted.bad | (lengths > 1))
     values = _without_null_spellings(values, wanted.storage, spelling)
     result = _to_scalars(values, wanted.storage, spelling)
+    if wanted.is_guess and wanted.storage == "integer":
+        result = pc.if_else(pc.equal(result.cast(pa.string()), _to_text(values)), result, None)
     if result.null_count == values.null_count:
         return Converted(result, np.zeros(len(values), np.bool_))
     return Converted(result, to_mask(pc.and_(result.is_null(), values.is_valid())))
@@ -100,6 +87,8 @@ def _without_null_spellings(values: pa.Array, storage: Storage, spelling: Spelli
         return pc.if_else(pc.is_finite(values), values, None)
     if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
         return values
+    if pa.types.is_decimal(values.type) and storage in ("number", "boolean"):  # as text, the file's mark would apply
+        return values.cast(pa.string()).cast(pa.float64())
     if storage == "timestamp" and pa.types.is_temporal(values.type):
         return values
     text = _decoded(values)
@@ -154,36 +143,14 @@ def _to_lists(values: pa.Array, wanted: ColumnType, spelling: Spelling) -> Conve
     bad = np.zeros(len(values), np.bool_)
     if not is_list(values.type):
         text, bad = convert_column(values, ColumnType(storage="text"), spelling)
-        values = _split(text, wanted.separator)
+        values = split_text(text, wanted.separator)
         bad = bad | to_mask(pc.and_(values.is_null(), text.is_valid()))
-    elif wanted.separator and list_lengths(values).max(initial=0) <= 1:  # TFRecord wraps every text in a list
-        return _to_lists(convert_column(values, ColumnType(storage="text"), spelling).values, wanted, spelling)
+    elif wanted.separator and any(kind in str(values.type.value_type) for kind in ("string", "binary")):
+        # TFRecord wraps every text in a list, as does JSON where other rows have arrays.
+        texts = from_lengths(list_lengths(values), _decoded(values.flatten()).fill_null(""), values.is_null())
+        return _to_lists(pc.binary_join(texts, wanted.separator), wanted, spelling)
     lengths = list_lengths(values)
     item_type = ColumnType(storage="text" if wanted.storage == "list" else "number")
     items = convert_column(values.flatten(), item_type, spelling)
     bad = bad | (count_by_row(lengths, items.bad) > 0) | (lengths > MAX_LIST_ITEMS)
     return Converted(from_lengths(lengths, items.values, values.is_null()), bad)
-
-
-def _split(text: pa.Array, separator: str | None) -> pa.Array:
-    if separator is None:
-        distinct = text.dictionary_encode()
-        lists = [_bracketed(value) for value in distinct.dictionary.to_pylist()]
-        return pa.array(lists, ARROW_TYPES["list"]).take(distinct.indices)
-    lists = pc.split_pattern(text, separator, max_splits=MAX_LIST_ITEMS)
-    return from_lengths(list_lengths(lists), pc.ascii_trim_whitespace(lists.flatten()), lists.is_null())
-
-
-def _bracketed(text: str) -> list[str | None] | None:
-    """A list as JSON or Python writes it; other text is a list of one."""
-    if not text.startswith("["):
-        return [text]
-    items: Any
-    try:
-        items = json.loads(text, parse_int=str, parse_float=str)
-    except (ValueError, RecursionError):
-        try:
-            items = ast.literal_eval(text) if text.count(",") <= MAX_LIST_ITEMS else None
-        except (ValueError, SyntaxError, MemoryError, RecursionError):
-            return None
-    return [item if item is None else str(item) for item in items] if isinstance(items, list) else None

@@ -68,7 +68,8 @@ class LocalLocation(Location):
     def glob(self, pattern: str) -> Iterator[Entry]:
         for match in glob.iglob(pattern, root_dir=self.path, recursive=True):  # noqa: PTH207 - matches files with **
             path = self.path / match
-            yield from LocalLocation(str(path)).walk() if path.is_dir() else [_entry(path)]
+            with suppress(FileNotFoundError):  # an unfinished file may just have been renamed
+                yield from LocalLocation(str(path)).walk() if path.is_dir() else [_entry(path)]
 
     def delete(self) -> None:
         with self._explained():
@@ -95,6 +96,8 @@ class LocalLocation(Location):
 
 
 def _entry(path: Path) -> Entry:
+    if path.is_symlink() and not path.exists():
+        raise PermanentError(f"{path} is a link to a file that does not exist. Restore or remove it.")
     status = path.stat()
     # Copying tools can preserve the modification time of a corrected file, but not its change time.
     return Entry(LocalLocation(str(path)), status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 CONFLICT_CODES = {"PreconditionFailed", "ConditionalRequestConflict"}
 RETRIED_CODES = {"RequestTimeout", "SlowDown", "ExpiredToken"}
+READ_AHEAD_BYTES = 8 << 20
 _client_lock = threading.Lock()
 
 
@@ -141,12 +142,13 @@ class S3Location(Location):
 
 
 class _RangeReader(io.RawIOBase):
-    """Reads one version of an object by ranges."""
+    """Reads one version of an object by ranges, which grow while reading goes straight on, as each request is slow."""
 
     def __init__(self, location: S3Location) -> None:
         with location.request() as s3:
             head = s3.head_object(Bucket=location.bucket, Key=location.key)
         self._location, self._size, self._tag, self._position = location, head["ContentLength"], head["ETag"], 0
+        self._ahead, self._straight_bytes = memoryview(b""), 0
 
     def readable(self) -> bool:
         return True
@@ -155,16 +157,24 @@ class _RangeReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+        position = offset + (0, self._position, self._size)[whence]
+        if position != self._position:
+            self._position, self._ahead, self._straight_bytes = position, memoryview(b""), 0
+        return position
 
     def readall(self) -> bytes:
-        return self._fetch(self._size)
+        data = self._fetch(self._size)
+        self.seek(len(data), os.SEEK_CUR)
+        return data
 
     def readinto(self, buffer: Any) -> int:
-        data = self._fetch(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+        if not self._ahead:
+            self._ahead = memoryview(self._fetch(max(len(buffer), min(self._straight_bytes, READ_AHEAD_BYTES))))
+        size = min(len(buffer), len(self._ahead))
+        buffer[:size], self._ahead = self._ahead[:size], self._ahead[size:]
+        self._position += size
+        self._straight_bytes += size
+        return size
 
     def _fetch(self, size: int) -> bytes:
         end = min(self._size, self._position + size)
@@ -172,9 +182,7 @@ class _RangeReader(io.RawIOBase):
             return b""
         location, span = self._location, f"bytes={self._position}-{end - 1}"
         with location.request() as s3:
-            data = s3.get_object(Bucket=location.bucket, Key=location.key, Range=span, IfMatch=self._tag)["Body"].read()
-        self._position += len(data)
-        return data
+            return s3.get_object(Bucket=location.bucket, Key=location.key, Range=span, IfMatch=self._tag)["Body"].read()
 
 
 @lru_cache(maxsize=4)

@@ -15,6 +15,7 @@ from daybreak.ingest.bookkeeping import raw_block, to_mask
 from daybreak.ingest.formats import text
 from daybreak.ingest.formats.header import STAND_IN, find_header
 from daybreak.ingest.formats.layout import Layout, Span, require_few_columns
+from daybreak.ingest.formats.quoting import without_spaces_before_quotes
 
 UNNAMED = "unnamed_"
 _RETURN_STAND_IN = "\x1e"
@@ -45,7 +46,7 @@ def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
 
 
 def _parse(block: text.Block, layout: Layout) -> pa.Table:
-    data, swaps = block.data, {}
+    data, swaps = without_spaces_before_quotes(block.data, layout), {}
     for original, stand_in in ((layout.separator, STAND_IN), ("\r", _RETURN_STAND_IN)):
         if (original == "\r" or len(original.encode()) > 1) and original.encode() in data:
             data, swaps[stand_in] = data.replace(original.encode(), stand_in.encode()), original
@@ -55,18 +56,19 @@ def _parse(block: text.Block, layout: Layout) -> pa.Table:
     for stand_in, original in swaps.items():
         columns = [pc.replace_substring(column, stand_in, original) for column in columns]
     if swaps or b" " in data or (layout.separator != "\t" and b"\t" in data):
-        columns = [pc.ascii_trim_whitespace(column) for column in columns]
-    joined = pc.binary_join_element_wise(*columns, STAND_IN, null_handling="replace")
+        columns = [pc.ascii_trim(column, " \t\r") for column in columns]
+    named = dict(zip(layout.columns, columns, strict=True))
+    joined = pc.binary_join_element_wise(*map(named.get, layout.hash_order), STAND_IN, null_handling="replace")
     filled = to_mask(pc.greater(pc.binary_length(joined), len(columns) - 1))
     if not filled.all():
-        columns = [column.filter(filled) for column in columns]
+        named = {name: column.filter(filled) for name, column in named.items()}
     unreadable = [
         (int(line), row.text, f"it has {row.actual_columns} fields where {row.expected_columns} are expected")
         for line, row in zip(misfit_lines, misfits, strict=True)
         if row.text.strip(f" \t{layout.separator}{STAND_IN}\x1a")
     ]
-    named = dict(zip(layout.columns, columns, strict=True))
-    return raw_block(named, lines[filled], hash_text(joined)[filled], block.unreadable + unreadable)
+    hashes = hash_text(joined)[filled] ^ layout.header_hash
+    return raw_block(named, lines[filled], hashes, block.unreadable + unreadable)
 
 
 def _fields(data: bytes, layout: Layout) -> tuple[pa.Table, list[csv.InvalidRow]]:

@@ -65,6 +65,7 @@ def _records(text: str, separator: str, quote: str) -> list[tuple[list[str], int
     reader = csv.reader(
         io.StringIO(text.replace("\r", " "), newline="\n"),
         delimiter=separator,
+        skipinitialspace=separator != " ",
         quotechar=None if quote == "none" else quote,
         quoting=csv.QUOTE_NONE if quote == "none" else csv.QUOTE_MINIMAL,
     )

@@ -1,20 +1,23 @@
 """JSON Lines. Nested fields get dotted names, and numbers keep their spelling, so that no id passes through a float."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from daybreak.hashing import hash_text
-from daybreak.ingest.bookkeeping import data_columns, raw_block
+from daybreak.ingest.bookkeeping import Unreadable, raw_block
 from daybreak.ingest.formats import text
 from daybreak.ingest.formats.layout import Layout, Span, Storage, require_few_columns
-from daybreak.ingest.limits import MAX_NESTING, MAX_RECORD_BYTES
+from daybreak.ingest.limits import MAX_BLOCK_CELLS, MAX_NESTING, MAX_RECORD_BYTES
 
 Value = str | list[str | None]
+_Parsed = tuple[int, str, dict[str, Value | None]]
+"""A line's number, text and fields."""
 
 _decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 split = text.split
@@ -22,36 +25,46 @@ split = text.split
 
 def inspect(layout: Layout) -> Layout:
     """The columns are the fields of the file's first megabytes."""
-    first = next(read(layout, Span(), MAX_RECORD_BYTES // 2), pa.table({}))
-    columns: dict[str, Storage] = {
-        name: "list" if pa.types.is_list(first[name].type) else "text" for name in data_columns(first)
-    }
+    columns: dict[str, Storage] = {}
+    for block in islice(text.read_blocks(layout, Span(), MAX_RECORD_BYTES // 2), 1):
+        for _, _, row in _rows(block, []):
+            columns |= {name: "text" for name in row if name not in columns}
+            columns |= {name: "list" for name, value in row.items() if isinstance(value, list)}
+            require_few_columns(layout.location, len(columns))
     return replace(layout, columns=columns)
 
 
 def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
     # As Python objects, rows take several times their size.
     for block in text.read_blocks(layout, span, min(block_bytes, 8 << 20)):
-        yield _parse(block, layout)
+        yield from _parse(block, layout)
 
 
-def _parse(block: text.Block, layout: Layout) -> pa.Table:
-    rows, lines, texts, unreadable = [], [], [], list(block.unreadable)
+def _parse(block: text.Block, layout: Layout) -> Iterator[pa.Table]:
+    rows, unreadable = [], list(block.unreadable)
     names: dict[str, Any] = {}
-    for number, line in enumerate(block.data.decode().split("\n"), block.first_line):
-        if not line.strip():
-            continue
-        try:
-            row = _row(line)
-        except ValueError as error:
-            unreadable.append((number, line, str(error)))
-            continue
-        names |= row
+    for parsed in _rows(block, unreadable):
+        rows.append(parsed)
+        names |= parsed[2]
         require_few_columns(layout.location, len(names))
-        rows.append(row)
-        lines.append(number)
-        texts.append(line)
-    columns = {name: _column([row.get(name) for row in rows]) for name in names}
+        if len(rows) * len(names) > MAX_BLOCK_CELLS:
+            yield _table(rows, names, [])
+            rows, names = [], {}
+    yield _table(rows, names, unreadable)
+
+
+def _rows(block: text.Block, unreadable: list[Unreadable]) -> Iterator[_Parsed]:
+    for number, raw in enumerate(block.data.decode().split("\n"), block.first_line):
+        if line := raw.strip("\ufeff\x1a \t\r"):  # files joined end to end keep their marks
+            try:
+                yield number, line, _row(line)
+            except ValueError as error:
+                unreadable.append((number, line, str(error)))
+
+
+def _table(rows: list[_Parsed], names: Iterable[str], unreadable: list[Unreadable]) -> pa.Table:
+    columns = {name: _column([row.get(name) for _, _, row in rows]) for name in names}
+    lines, texts = [number for number, _, _ in rows], [line for _, line, _ in rows]
     return raw_block(columns, np.array(lines, np.int64), hash_text(pa.array(texts, pa.string())), unreadable)
 
 

@@ -3,8 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+import pyarrow as pa
+
 from daybreak.errors import PermanentError
+from daybreak.hashing import hash_text
 from daybreak.ingest.limits import MAX_COLUMNS
+from daybreak.ingest.names import fold
 from daybreak.storage.location import Location
 
 Storage = Literal["text", "integer", "number", "boolean", "timestamp", "list", "number_list"]
@@ -31,6 +36,15 @@ class Layout:
 
     def __post_init__(self) -> None:
         require_few_columns(self.location, len(self.columns))
+
+    @property
+    def hash_order(self) -> list[str]:
+        """Rows are hashed by name, not position: a corrected header changes them, and moved columns do not."""
+        return sorted(self.columns, key=fold)
+
+    @property
+    def header_hash(self) -> np.uint64:
+        return np.uint64(hash_text(pa.array(["\n".join(map(fold, self.hash_order))]))[0])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Parquet. Nested fields get dotted names, and a row's line is its number."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,14 +17,19 @@ from daybreak.ingest.formats.layout import Layout, Span, Storage, spans_between
 from daybreak.ingest.limits import MAX_NESTING
 from daybreak.ingest.lists import is_list, list_lengths
 from daybreak.ingest.streams import open_source
+from daybreak.ingest.times import INSTANT
 
 _TYPICAL_VALUE_BYTES = 8
 
 
 def inspect(layout: Layout) -> Layout:
     with _open(layout) as file:
-        columns = _columns(file.schema_arrow.empty_table(), layout)
-    return replace(layout, columns={name: storage_of(column.type) for name, column in columns.items()})
+        schema = file.schema_arrow
+    columns = _columns(pa.table([pa.nulls(0, field.type) for field in schema], schema.names), layout)
+    repeated = tuple(name for name, count in Counter(schema.names).items() if count > 1)
+    return replace(
+        layout, columns={name: storage_of(column.type) for name, column in columns.items()}, repeated=repeated
+    )
 
 
 def split(layout: Layout, span_bytes: int) -> list[Span]:
@@ -42,15 +48,17 @@ def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
     line = span.first_line
     with _open(layout) as file:
         groups = range(span.start, file.num_row_groups if span.end is None else span.end)
-        stored = sum(file.metadata.row_group(index).total_byte_size for index in groups) / max(
-            file.metadata.num_rows, 1
-        )
+        footers = [file.metadata.row_group(index) for index in groups]
+        stored = max((group.total_byte_size / max(group.num_rows, 1) for group in footers), default=0)
+        in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
         rows = int(block_bytes / max(stored, _TYPICAL_VALUE_BYTES * len(layout.columns), 1)) + 1
         for batch in file.iter_batches(rows, row_groups=groups, use_threads=False) if groups else ():
             columns = _columns(pa.table(batch), layout)
-            hashes = np.zeros(len(batch), np.uint64)
-            for column in columns.values():
-                hashes = mix(hashes) + _hash(column)
+            # Spark's default timestamps are instants, though their type names no zone.
+            columns |= {name: columns[name].cast(INSTANT) for name in in_utc & columns.keys()}
+            hashes = np.full(len(batch), layout.header_hash)
+            for name in layout.hash_order:
+                hashes = mix(hashes) + _hash(columns[name])
             yield raw_block(columns, line + np.arange(len(batch)), mix(hashes))
             line += len(batch)
 
@@ -75,7 +83,7 @@ def _open(layout: Layout) -> Iterator[pq.ParquetFile]:
                 f"{layout.location} is Parquet inside an archive. Unpack it: Parquet compresses itself."
             )
         try:
-            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
         except (pa.ArrowException, OSError) as error:
             raise PermanentError(f"{layout.location} is not a whole Parquet file: {error} Replace it.") from None
 

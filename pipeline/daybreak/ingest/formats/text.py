@@ -8,25 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
-import pyarrow as pa
-
 from daybreak.errors import PermanentError
 from daybreak.ingest.bookkeeping import Unreadable
+from daybreak.ingest.formats.decoding import recoded, to_utf8
 from daybreak.ingest.formats.layout import Layout, Span, spans_between
+from daybreak.ingest.formats.quoting import record_pattern
 from daybreak.ingest.limits import MAX_RECORD_BYTES
 from daybreak.ingest.streams import Chunks, open_source
-
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_WINDOWS_1252 = "".join(bytes([code]).decode("cp1252", "ignore") or chr(code) for code in range(256))
-"""Latin-1 as Windows writes it, with the five unassigned bytes kept."""
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_DECODED = re.compile("[\x80-\udc7f\udd00-\U0010ffff]")
 
 
 @dataclass(frozen=True)
@@ -39,31 +27,11 @@ class Block:
     unreadable: list[Unreadable]
 
 
-def detect_encoding(head: bytes, configured: str | None) -> str | None:
-    marked = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
-    if marked or configured:
-        return marked or ("utf-8" if configured == "utf-8-sig" else configured)
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 > 4 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def decode_head(head: bytes, encoding: str | None) -> str:
-    """The start of a file, for finding its layout; the last character may be cut."""
-    if encoding is None:
-        encoding = "utf-8" if _is_utf8(head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head) else "cp1252"
-    return head.decode(encoding, "replace").removeprefix("\ufeff")
-
-
-def needs_recoding(text: str, encoding: str | None) -> bool:
-    return encoding not in (None, "utf-8") or ("\r" in text and text.count("\r") > 2 * text.count("\n") + 1)
-
-
 def split(layout: Layout, span_bytes: int) -> list[Span]:
     """One pass finds where records end, which only the quotes before them can tell, and on which line."""
     starts = [(0, 1)]
-    with _open(layout, Span()) as (stream, offset, line):
+    with _open(layout, Span()) as (stream, start, line):
+        offset = start
         for block in _blocks(stream, layout, line, min(span_bytes, 1 << 24)):
             if offset - starts[-1][0] >= span_bytes:
                 starts.append((offset, block.first_line))
@@ -76,7 +44,7 @@ def read_blocks(layout: Layout, span: Span, block_bytes: int) -> Iterator[Block]
     with _open(layout, span) as (stream, _, line):
         for block in _blocks(stream, layout, line, block_bytes):
             data = re.sub(rb"\r+\n", b"\n", block.data) if b"\r" in block.data else block.data
-            data, undecodable = _to_utf8(data, layout.encoding, block.first_line)
+            data, undecodable = to_utf8(data, layout.encoding, block.first_line, re.compile(record_pattern(layout)))
             yield Block(data, block.size, block.first_line, block.unreadable + undecodable)
 
 
@@ -84,7 +52,7 @@ def read_blocks(layout: Layout, span: Span, block_bytes: int) -> Iterator[Block]
 def _open(layout: Layout, span: Span) -> Iterator[tuple[BinaryIO, int, int]]:
     """The span's records, and the offset and line at which they start."""
     with open_source(layout.location) as file:
-        stream = _recoded(file, layout) if layout.recode else file
+        stream = recoded(file, layout) if layout.recode else file
         offset, line = span.start, span.first_line
         if span.start:
             stream.seek(span.start)
@@ -96,22 +64,6 @@ def _open(layout: Layout, span: Span) -> Iterator[tuple[BinaryIO, int, int]]:
         if (end := span.end) is not None:
             stream = io.BufferedReader(Chunks(lambda size: file.read(min(size, end - file.tell()))))
         yield stream, offset, line
-
-
-def _recoded(file: BinaryIO, layout: Layout) -> BinaryIO:
-    # Where only the line ends need changing, Latin-1 passes the bytes through as they are.
-    through = layout.encoding in (None, "utf-8")
-    text = io.TextIOWrapper(file, "latin-1" if through else layout.encoding, newline=None)
-
-    def read(size: int) -> bytes:
-        try:
-            return text.read(size).encode("latin-1" if through else "utf-8")
-        except UnicodeError as error:
-            raise PermanentError(
-                f"{layout.location} is not valid {layout.encoding}: {error}. Correct source.encoding, or the file."
-            ) from None
-
-    return io.BufferedReader(Chunks(read))
 
 
 def _blocks(stream: BinaryIO, layout: Layout, line: int, block_bytes: int) -> Iterator[Block]:
@@ -146,9 +98,10 @@ def _whole_records(data: bytes, layout: Layout, line: int, is_last: bool) -> Blo
     end = data.rfind(b"\n") + 1
     if not layout.quote or layout.quote.encode() not in data:
         return Block(data[:end], end, line, [])
-    records = _well_formed_records(layout)
+    records = re.compile(rb"(?:%s|(?!))*+" % record_pattern(layout))
     pieces: list[bytes] = []
-    unreadable, position, number = [], 0, line
+    unreadable: list[Unreadable] = []
+    position, number = 0, line
     while True:
         stop = match.end() if (match := records.match(data, position, end)) else position
         pieces.append(data[position:stop])
@@ -159,36 +112,3 @@ def _whole_records(data: bytes, layout: Layout, line: int, is_last: bool) -> Blo
         reason = "a quote opens a field and does not close it; if quotes are plain text here, set quote: none"
         unreadable.append((number, data[stop:position].decode(errors="replace").rstrip("\r\n"), reason))
         number += 1
-
-
-def _well_formed_records(layout: Layout) -> re.Pattern[bytes]:
-    quote, separator = re.escape(layout.quote.encode()), re.escape(layout.separator.encode())
-    inside = rb"[^%s\n]" % re.escape(layout.separator.encode()[-1:])
-    # `|(?!)` never matches. It works around possessive repeats that lose their place before Python 3.11.5.
-    field = rb"(?<!%s)%s(?:[^%s]++|%s%s|(?!))*+%s(?= *(?:%s|\r*\n))" % (inside, *[quote] * 5, separator)
-    return re.compile(rb"(?:(?:[^%s\n]++|%s|(?<=%s)%s|(?!))*+\n|(?!))*+" % (quote, field, inside, quote))
-
-
-def _to_utf8(data: bytes, encoding: str | None, first_line: int) -> tuple[bytes, list[Unreadable]]:
-    if _is_utf8(data):
-        return data, []
-    text = data.decode(errors="surrogateescape")
-    if encoding is None and len(_DECODED.findall(text)) < len(_UNDECODED.findall(text)):
-        return codecs.charmap_decode(data, "strict", _WINDOWS_1252)[0].encode(), []  # type: ignore[arg-type]
-    lines, unreadable = text.split("\n"), []
-    for index, line in enumerate(lines):
-        if _UNDECODED.search(line):
-            shown = line.encode(errors="surrogateescape").decode(errors="backslashreplace")
-            unreadable.append((first_line + index, shown, "it is not valid UTF-8; check the encoding key"))
-            lines[index] = ""
-    return "\n".join(lines).encode(), unreadable
-
-
-def _is_utf8(data: bytes) -> bool:
-    if data.isascii():
-        return True
-    try:
-        pa.array([data], pa.large_binary()).cast(pa.large_string())
-    except pa.ArrowInvalid:
-        return False
-    return True

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from daybreak.errors import PermanentError
 from daybreak.hashing import hash_text
-from daybreak.ingest.bookkeeping import data_columns, raw_block
+from daybreak.ingest.bookkeeping import Unreadable, data_columns, raw_block
 from daybreak.ingest.formats.layout import (
     BAG_INDICES,
     BAG_VALUES,
@@ -24,7 +24,7 @@ from daybreak.ingest.formats.layout import (
 )
 from daybreak.ingest.formats.parquet import storage_of
 from daybreak.ingest.formats.tf_example import parse_example
-from daybreak.ingest.limits import MAX_RECORD_BYTES
+from daybreak.ingest.limits import MAX_BLOCK_CELLS, MAX_RECORD_BYTES
 from daybreak.ingest.lists import list_lengths
 from daybreak.ingest.streams import open_source
 from daybreak.storage.location import Location
@@ -50,15 +50,22 @@ def split(layout: Layout, span_bytes: int) -> list[Span]:
 
 
 def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
-    records, size = [], 0
+    rows, unreadable, size = [], [], 0
+    names: dict[str, Any] = {}
     for number, record in _records(layout, span):
-        records.append((number, record))
         size += len(record) + FRAME_BYTES
-        if size >= min(block_bytes, 8 << 20):  # as Python objects, rows take several times their size
-            yield _parse(records, layout)
-            records, size = [], 0
-    if records:
-        yield _parse(records, layout)
+        try:
+            rows.append((number, record, parse_example(record)))
+            names |= rows[-1][2]
+        except DecodeError:
+            unreadable.append((number, record.hex(), "it is not a tf.train.Example"))
+        require_few_columns(layout.location, len(names))
+        # As Python objects, rows take several times their size.
+        if size >= min(block_bytes, 8 << 20) or len(rows) * len(names) > MAX_BLOCK_CELLS:
+            yield _table(rows, sorted(names), unreadable)
+            rows, unreadable, size, names = [], [], 0, {}
+    if size:
+        yield _table(rows, sorted(names), unreadable)
 
 
 def _records(layout: Layout, span: Span) -> Iterator[tuple[int, bytes]]:
@@ -76,21 +83,10 @@ def _records(layout: Layout, span: Span) -> Iterator[tuple[int, bytes]]:
             raise PermanentError(f"{layout.location}, record {number:,}: {error}. Replace the file.") from None
 
 
-def _parse(records: list[tuple[int, bytes]], layout: Layout) -> pa.Table:
-    rows, readable, unreadable = [], [], []
-    names: dict[str, Any] = {}
-    for number, record in records:
-        try:
-            rows.append(parse_example(record))
-        except DecodeError:
-            unreadable.append((number, record.hex(), "it is not a tf.train.Example"))
-            continue
-        readable.append((number, record))
-        names |= rows[-1]
-        require_few_columns(layout.location, len(names))
-    columns = {name: _column([row.get(name) for row in rows]) for name in sorted(names)}
-    lines = np.array([number for number, _ in readable], np.int64)
-    return raw_block(columns, lines, hash_text(pa.array([record for _, record in readable], pa.binary())), unreadable)
+def _table(rows: list[tuple[int, bytes, dict[str, Any]]], names: list[str], unreadable: list[Unreadable]) -> pa.Table:
+    columns = {name: _column([features.get(name) for _, _, features in rows]) for name in names}
+    lines, records = [number for number, _, _ in rows], [record for _, record, _ in rows]
+    return raw_block(columns, np.array(lines, np.int64), hash_text(pa.array(records, pa.binary())), unreadable)
 
 
 def _column(values: list[list[Any] | None]) -> pa.Array:

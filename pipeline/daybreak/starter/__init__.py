@@ -1,0 +1,1 @@
+"""`daybreak init`: a commented config, inferred from the first rows of a log."""

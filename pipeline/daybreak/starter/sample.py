@@ -1,0 +1,104 @@
+"""The first rows of a log, and the reader's keys that it takes to get them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.config.source import ReaderConfig
+from daybreak.errors import PermanentError
+from daybreak.ingest.bookkeeping import REASON, RESERVED, data_columns
+from daybreak.ingest.formats.delimited import UNNAMED
+from daybreak.ingest.formats.layout import Layout, Span
+from daybreak.ingest.inference import is_mostly_numbers
+from daybreak.ingest.names import resolve
+from daybreak.ingest.numerals import find_decimal_mark
+from daybreak.ingest.reader import inspect_file, read_raw
+from daybreak.storage.location import Location
+
+SAMPLE_BYTES = 12 << 20
+SAMPLE_ROWS = 100_000
+_STARTS_AS_A_VALUE = r"^([+-]?[\d.,]*\d([eE][+-]?\d+)?$|\d+[-/.]\d+[-/.]\d+)"
+
+
+@dataclass(frozen=True)
+class Sample:
+    layout: Layout
+    rows: pa.Table
+    """The readable ones."""
+    is_whole: bool
+    unreadable: int
+    has_header: bool = True
+
+    @property
+    def columns(self) -> dict[str, pa.Array]:
+        """A JSON or TFRecord field that first appears later than convert looks for it is passed over."""
+        names = [name for name in data_columns(self.rows) if name in self.layout.columns]
+        return {name: self.rows[name].combine_chunks() for name in names}
+
+
+def take_sample(file: Location, label: str | None) -> Sample:
+    """A file without a header gets the names c1, c2 and so on."""
+    sample = _read(file, label)
+    if sample.layout.quote and sample.unreadable > len(sample.rows) / 100:
+        unquoted = _read(file, label, quote="none")
+        sample = unquoted if unquoted.unreadable < sample.unreadable / 2 else sample
+    layout = sample.layout
+    if layout.format == "delimited" and not _has_header(sample, label):
+        names = [f"c{number}" for number in range(1, len(layout.columns) + 1)]
+        keys = {"columns": names, "separator": layout.separator, "quote": layout.quote or "none"}
+        sample = replace(_read(file, None, **keys), has_header=False)
+    if not len(sample.rows):
+        raise PermanentError(f"{file} has no readable rows. Give a log file that has some.")
+    for name in set(RESERVED) & sample.layout.columns.keys():
+        raise PermanentError(f"{file} has a column {name}, a name that Daybreak uses. Rename it.")
+    return sample
+
+
+def decimal_mark(sample: Sample) -> tuple[str, bool]:
+    """The mark, and whether the rows prove it. Where they do not, the separator suggests one."""
+    semicolons = sample.layout.separator == ";"
+    if sample.layout.format != "delimited":
+        return ".", True
+    numerals = [(name, text) for name, text in sample.columns.items() if is_mostly_numbers(text) and not _is_list(text)]
+    try:
+        return find_decimal_mark(numerals, "", doubt_points=semicolons) or ".", True
+    except PermanentError:
+        return "," if semicolons else ".", False
+
+
+def _is_list(text: pa.Array) -> bool:
+    """Such as 3,14,15, which is no number with either mark."""
+    return bool(pc.match_substring_regex(text, r",(\d{1,2}|\d{4,}),").true_count > len(text) / 100)
+
+
+def _read(file: Location, label: str | None, **keys: Any) -> Sample:
+    layout = inspect_file(file, ReaderConfig(path="-", **keys), file.parent, [label] if label else [])
+    blocks: Iterator[pa.Table] = (block for block in read_raw(layout, Span(), SAMPLE_BYTES) if len(block))
+    if (block := next(blocks, None)) is None:
+        return Sample(layout, pa.table({}), is_whole=True, unreadable=0)
+    is_whole, block = len(block) <= SAMPLE_ROWS and next(blocks, None) is None, block[:SAMPLE_ROWS]
+    rows = block.filter(block[REASON].is_null())
+    return Sample(layout, rows, is_whole, unreadable=len(block) - len(rows))
+
+
+def _has_header(sample: Sample, label: str | None) -> bool:
+    """Each column votes: a name is a word above numbers, and does not come again among the values."""
+    layout, votes = sample.layout, 0
+    if list(layout.columns) == [str(number) for number in range(len(layout.columns))]:  # as pandas writes them
+        return True
+    if label and not label.isdigit() and resolve(label, layout.columns):
+        return True
+    for position, (name, text) in enumerate(sample.columns.items(), 1):
+        first, values = name.removesuffix(f"_{position}"), text.drop_null()
+        first = first if first in layout.repeated else name
+        if name == f"{UNNAMED}{position}":
+            continue
+        if pc.match_substring_regex(values, _STARTS_AS_A_VALUE).true_count > len(values) / 2:
+            votes += -1 if re.match(_STARTS_AS_A_VALUE, first) else 1
+        elif pc.equal(values, first).true_count > max(1, len(values) / 1000):
+            votes -= 1
+    return votes >= 0

@@ -1,0 +1,117 @@
+"""Finished work is reused; late and corrected files are noticed."""
+
+import gzip
+import os
+from datetime import date
+
+import pytest
+
+from daybreak.ingest.convert import NoRowsError
+from daybreak.storage.uris import locate
+from tests.ingest.converting import CSV, ROWS, NoCluster, column, convert, kept, put
+
+DAILY = {"path": "logs/{day}"}
+ONLY_USER = {"categorical": ["user"]}
+
+
+@pytest.fixture(params=["folder", "s3"])
+def root(request, tmp_path):
+    return request.getfixturevalue("bucket") if request.param == "s3" else locate(tmp_path / "store")
+
+
+def convert_in(root, folder, **keys):
+    return convert(folder, source={"path": f"{root}/logs/{{day}}"}, workdir=f"{root}/work", **keys)
+
+
+def test_a_repeat_does_no_work_and_changes_nothing(tmp_path, root):
+    (root / "logs/2026-03-01/a.csv").write(CSV.encode())
+    first, before = convert_in(root, tmp_path), sorted(root.walk())
+
+    assert convert_in(root, tmp_path, cluster=NoCluster()) == first
+    assert sorted(root.walk()) == before
+
+
+def test_a_late_part_converts_its_day_again_and_no_other(tmp_path, root):
+    for day in ("01", "02"):
+        (root / f"logs/2026-03-{day}/a.csv").write(CSV.encode())
+    first, other = convert_in(root, tmp_path), convert_in(root, tmp_path, day=date(2026, 3, 2))
+    (root / "logs/2026-03-01/b.csv").write(b"user,price,click\ncy,3,1\n")
+
+    again = convert_in(root, tmp_path)
+
+    assert column(again, "user") == ["ann", "bob", "cy"]
+    assert again.manifest.data_id != first.manifest.data_id
+    assert again.manifest.sources[0].digest == first.manifest.sources[0].digest
+    assert convert_in(root, tmp_path, day=date(2026, 3, 2), cluster=NoCluster()) == other
+    assert kept(first) == ROWS
+
+
+def test_a_correction_of_the_same_size_and_date_is_noticed(tmp_path):
+    first, status = convert(tmp_path, CSV), (tmp_path / "log").stat()
+    os.utime(put(tmp_path / "log", CSV.replace("1.5", "2.5")), ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    again = convert(tmp_path)
+
+    assert column(again, "price") == [2.5, 2]
+    assert again.manifest.data_id != first.manifest.data_id
+
+
+def test_a_corrected_header_is_new_data(tmp_path):
+    before, after = (convert(tmp_path, f"{header},click\n1,2,1\n") for header in ("user,price", "price,user"))
+
+    assert before.manifest.data_id != after.manifest.data_id
+
+
+@pytest.mark.parametrize("content", [gzip.compress(CSV.encode()), "CLICK,user,price\r\n0,bob,2\r\n1,ann,1.5\r\n"])
+def test_the_same_rows_saved_in_another_way_are_the_same_data(tmp_path, content):
+    assert convert(tmp_path, CSV).manifest.data_id == convert(tmp_path, content).manifest.data_id
+
+
+def test_appending_a_day_to_a_file_leaves_earlier_days_the_same_data(tmp_path):
+    log = "ts,user,price,click\n2026-03-01,a,1,1\n"
+    first = convert(tmp_path, log, source={"timestamp": "ts"})
+
+    again = convert(tmp_path, log + "2026-03-02,b,1,0\n", source={"timestamp": "ts"})
+
+    assert again.manifest.data_id == first.manifest.data_id
+    assert list(again.conversion.days) == ["2026-03-01", "2026-03-02"]
+
+
+def test_expired_logs_still_count_but_a_mistyped_path_does_not(tmp_path):
+    log = put(tmp_path / "logs/2026-03-01/a.csv", CSV)
+    first = convert(tmp_path, source=DAILY)
+    log.unlink()
+
+    assert convert(tmp_path, source=DAILY, cluster=NoCluster()) == first
+    with pytest.raises(NoRowsError, match="lgos"):
+        convert(tmp_path, source={"path": "lgos/{day}"})
+
+
+def test_clean_rows_serve_other_features_but_not_another_label(tmp_path):
+    log = "user,price,site,click,bought\nann,1.5,fr,1,0\n"
+    first = convert(tmp_path, log)
+
+    assert convert(tmp_path, features={"categorical": ["site"]}, cluster=NoCluster()) == first
+    assert column(convert(tmp_path, label="bought"), "__label") == [0]
+
+
+def test_a_number_that_becomes_an_id_gets_its_spelling_back(tmp_path):
+    convert(tmp_path, "user,price,click\na,007,1\n")
+
+    assert column(convert(tmp_path, features={"categorical": ["price"]}), "price") == ["007"]
+
+
+def test_a_new_numeric_feature_with_decimal_commas_is_read_anew_on_earlier_days(tmp_path):
+    convert(tmp_path, "user;price;click\na;1.234;1\nb;2,5;0\n", features=ONLY_USER)
+
+    assert column(convert(tmp_path, strict=False), "price") == [1234, 2.5]
+
+
+def test_a_conversion_that_was_killed_leaves_nothing_that_is_reused(tmp_path):
+    first = convert(tmp_path, CSV)
+    (first.folder / "manifest.json").delete()
+
+    again = convert(tmp_path)
+
+    assert kept(again) == ROWS
+    assert not set(again.files) & set(first.files)

@@ -1,0 +1,130 @@
+"""JSON Lines, Parquet and TFRecord, whose values have types and structure."""
+
+import uuid
+from datetime import date, time, timedelta
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from daybreak.errors import PermanentError
+from daybreak.storage.tfrecords import frame
+from tests.ingest.converting import ROWS, column, convert, json_lines, kept, parquet, reasons, tfrecord
+
+WRITERS = [json_lines, lambda rows: parquet(pa.Table.from_pylist(rows)), tfrecord]
+
+
+@pytest.mark.parametrize("write", WRITERS[:2], ids=["jsonl", "parquet"])
+def test_nested_fields_have_dotted_names(tmp_path, write):
+    rows = [{"device": {"os": {"name": "ios"}}, "click": True}, {"device": None, "click": False}]
+
+    clean = convert(tmp_path, write(rows), features={"categorical": ["device.os.name"]})
+
+    assert column(clean, "device.os.name") == ["ios", None]
+
+
+@pytest.mark.parametrize("write", WRITERS, ids=["jsonl", "parquet", "tfrecord"])
+def test_large_integer_ids_beside_nulls_keep_every_digit(tmp_path, write):
+    ids = [2**53 + 1, 2**63 - 1, -(2**63)]
+    rows = [{"user": user, "click": 1} for user in ids] + [{"click": 0}]
+
+    clean = convert(tmp_path, write(rows), features={"categorical": ["user"]})
+
+    assert column(clean, "user") == [*map(str, ids), None]
+
+
+def test_parquet_ids_that_have_passed_through_a_float_are_whole_or_rejected(tmp_path):
+    table = pa.table({"user": [7.0, 2.0**53, None], "big": pa.array([2**64 - 1] * 3, pa.uint64()), "click": [1, 1, 0]})
+
+    clean = convert(tmp_path, parquet(table), features={"categorical": ["user", "big"]})
+
+    assert [(row["user"], row["big"]) for row in kept(clean)] == [("7", str(2**64 - 1)), (None, str(2**64 - 1))]
+    assert list(reasons(clean)) == [2]
+
+
+def test_parquet_columns_of_any_type_can_lie_unused(tmp_path):
+    others = {
+        "day": [date(2026, 3, 1)],
+        "clock": [time(9, 30)],
+        "span": [timedelta(seconds=3)],
+        "bytes": [b"\xff"],
+        "nothing": [None],
+        "half": pa.array([1.5], pa.float32()).cast(pa.float16()),
+        "map": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
+        "records": [[{"a": 1}]],
+        "matrix": [[[1], [2]]],
+        "flags": [[True]],
+        "pair": pa.array([[1, 2]], pa.list_(pa.int8(), 2)),
+        "coded": pa.array(["a"]).dictionary_encode(),
+        "view": pa.array(["a"], pa.string_view()),
+        "large": pa.array([["a"]], pa.large_list(pa.large_string())),
+        "uuid": pa.array([uuid.UUID(int=2**127).bytes], pa.uuid()),
+        "wide": [Decimal(10**30)],
+    }
+
+    (row,) = kept(convert(tmp_path, parquet(pa.table({"user": ["a"], "price": [1], "click": [1]} | others))))
+
+    assert all(row[name] is not None for name in others.keys() - {"nothing"})
+    assert (row["day"], row["coded"], row["wide"]) == ("2026-03-01", "a", str(10**30))
+
+
+def test_a_decimal_mark_does_not_apply_to_parquets_own_numbers(tmp_path):
+    table = pa.table({"user": ["a"], "price": [Decimal("1.500")], "click": [1]})
+
+    assert column(convert(tmp_path, parquet(table), source={"decimal": ","}), "price") == [1.5]
+
+
+def test_a_stray_comma_does_not_turn_json_numbers_into_thousands(tmp_path):
+    clean = convert(tmp_path, json_lines([ROWS[0] | {"price": 1.234}, ROWS[0] | {"price": "1,5"}]))
+
+    assert column(clean, "price") == [1.234]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ('{"user": "a", "price": 1', "not valid JSON"),
+        ("[1, 2]", "not a JSON object"),
+        ('{"user": "\\ud800", "click": 1}', "surrogate"),
+        ('{"user": ["a", "b"], "click": 1}', "not one id"),
+        ('{"price": {"amount": 3}, "click": 1}', "price is an object"),
+        ('{"a":' * 40 + "1" + "}" * 40, "nested more than 32"),
+        ('{"a":' + "[" * 100_000, "nested more than 32"),
+    ],
+    ids=["cut", "array", "surrogate", "list", "object", "deep", "very deep"],
+)
+def test_a_faulty_json_line_costs_one_row(tmp_path, line, reason):
+    clean = convert(tmp_path, json_lines(ROWS) + f"\n{line}\n\ufeff" + json_lines(ROWS))
+
+    assert column(clean, "user") == ["ann", "bob"] * 2
+    assert reason in reasons(clean)[4]
+
+
+def test_json_lines_are_recognised_below_a_first_line_that_is_not_json(tmp_path):
+    clean = convert(tmp_path, "// exported today\n" + json_lines(ROWS))
+
+    assert kept(clean) == ROWS
+    assert list(reasons(clean)) == [1]
+
+
+def test_a_json_field_that_appears_late_is_read_once_it_is_declared(tmp_path):
+    content = json_lines([{"user": "a" * 1000, "click": 0}] * 2200 + ROWS)
+
+    with pytest.raises(PermanentError, match=r"no column 'price'.*source\.types"):
+        convert(tmp_path, content)
+    assert column(convert(tmp_path, source={"types": {"price": "number"}}), "price")[-3:] == [None, 1.5, 2]
+
+
+def test_a_record_that_is_no_example_costs_one_row(tmp_path):
+    clean = convert(tmp_path, tfrecord(ROWS[:1]) + frame([b"\xff\xff"]) + tfrecord(ROWS[1:]))
+
+    assert kept(clean) == ROWS
+    assert reasons(clean) == {2: "it is not a tf.train.Example"}
+
+
+def test_gdmix_metadata_declares_a_bag_that_the_first_records_lack(tmp_path):
+    (tmp_path / "meta.json").write_text('{"features": [{"name": "bag", "dtype": "float", "isSparse": true}]}')
+
+    clean = convert(tmp_path, tfrecord(ROWS), source={"metadata": "meta.json"}, features={"multi_hot": ["bag"]})
+
+    assert column(clean, "bag_indices") == column(clean, "bag_values") == [None, None]
