@@ -20,7 +20,11 @@ CONFIG = {
     "name": "test",
     "source": {"path": "logs/{day}/*.csv", "timestamp": "ts"},
     "label": "click",
-    "features": {"numeric": ["price"], "categorical": ["user", "item"], "multi_hot": [{"name": "tags", "separator": "|"}]},
+    "features": {
+        "numeric": ["price"],
+        "categorical": ["user", "item"],
+        "multi_hot": [{"name": "tags", "separator": "|"}],
+    },
     "model": {"embedding_dim": 8, "bottom_mlp": [8], "top_mlp": [16, 1]},
     "train": {"learning_rate": 0.02},
     # These holdouts are tiny. Tests of the comparison set their own limits.

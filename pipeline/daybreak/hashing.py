@@ -54,7 +54,7 @@ def sum_by_row(values: Hashes, counts: NDArray[np.int64]) -> Hashes:
     """Sums, modulo 2^64, of consecutive runs of the given lengths."""
     running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(values, dtype=np.uint64)])
     ends = np.cumsum(counts)
-    return running[ends] - running[ends - counts]
+    return np.asarray(running[ends] - running[ends - counts])
 
 
 def positions_in_row(counts: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """The encode stage: training rows become shuffled examples, under vocabularies that extend the parent's."""
 
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -28,6 +29,7 @@ class Encoding(Manifest):
     """In the shuffled order."""
     positive_weight: float
     negative_weight: float
+    seconds: float
 
     @property
     def rows(self) -> int:
@@ -42,7 +44,7 @@ def encode(
     run_folder: Location,
     file_format: ExampleFormat,
 ) -> Encoding:
-    name = f"encoded/{unique_name()}"
+    name, started = f"encoded/{unique_name()}", time.monotonic()
     schema = fit_schema(cluster, features, rows, parent_features, run_folder / name / "features")
     tasks = rows.tasks(cluster.slots, len(schema.columns))
     file_count = max(len(tasks), rows.count * len(schema.columns) // VALUES_PER_TASK)
@@ -54,6 +56,7 @@ def encode(
         files=[file for file, _, _ in written],
         positive_weight=sum(positive for _, positive, _ in written),
         negative_weight=sum(negative for _, _, negative in written),
+        seconds=time.monotonic() - started,
     )
 
 

@@ -34,7 +34,8 @@ def fit_schema(
     """Writes the schema and its vocabularies into `folder`. `parent` is the folder of those that they extend."""
     before = {each.name: each for each in require_manifest(parent / SCHEMA_FILE, Schema).inputs} if parent else {}
     inputs, unfinished = {}, []
-    for feature in (*features.numeric, *features.categorical, *features.multi_hot):
+    listed: list[NumericFeature | CategoricalFeature] = [*features.numeric, *features.categorical, *features.multi_hot]
+    for feature in listed:
         each = inputs[feature.name] = _inheriting(unfitted(feature), before.get(feature.name))
         has_vocabulary = each.kind != "numeric" and not each.hash_buckets
         if has_vocabulary or (each.transform in ("standardise", "buckets") and not each.is_inherited):

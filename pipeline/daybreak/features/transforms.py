@@ -21,7 +21,7 @@ Floats = NDArray[np.float32]
 
 def as_floats(values: pa.Array | pa.ChunkedArray) -> Floats:
     """NaN where missing. Numbers too small for the processor's fast path are zero, as they are to TensorFlow."""
-    floats = np.clip(np.asarray(values.fill_null(np.nan)), -LARGEST, LARGEST).astype(np.float32)
+    floats: Floats = np.clip(np.asarray(values.fill_null(np.nan)), -LARGEST, LARGEST).astype(np.float32)
     floats[np.abs(floats) < np.finfo(np.float32).tiny] = 0
     return floats
 

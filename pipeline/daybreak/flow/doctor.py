@@ -30,7 +30,8 @@ def diagnose(config: Config | None) -> Iterator[Diagnosis]:
         trials["logs"] = partial(_logs, config)
         trials["workdir"] = partial(_store, config.work_location)
         trials["registry"] = partial(_registry, Registry(config.registry_location))
-    for part, trial in (trials | {"spark": partial(_spark, config), "horovod": _horovod}).items():
+    trials |= {"spark": partial(_spark, config), "horovod": _horovod}
+    for part, trial in trials.items():
         try:
             yield Diagnosis(part=part, passed=True, detail=trial())
         except (DaybreakError, OSError) as error:

@@ -12,7 +12,7 @@ from daybreak.features.schema import FIRST_ROW, Input, Schema
 from daybreak.hashing import GOLDEN, Hashes, hash_text, mix, seeded, to_unit
 from daybreak.loading.batch import Bag
 
-INITIAL_RANGE = 0.05
+INITIAL_RANGE = 0.01
 
 
 class FusedTables:

@@ -49,7 +49,7 @@ class Adam(Rule):
     """Kingma and Ba, 2015. It is lazy: a row's moments move only when a batch has the row."""
 
     slots = ("mean", "squares")
-    default_rate = 0.005
+    default_rate = 0.008
     betas = (0.9, 0.999)
 
     def step(

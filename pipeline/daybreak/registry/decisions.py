@@ -27,12 +27,12 @@ def rollback(registry: Registry, to: str | None, keep_days: bool, reason: str) -
     """Go back to the champion before this one, or to an earlier one. The days learnt since then are excluded."""
 
     def decide(pointer: Pointer) -> Event | None:
-        *earlier, current = pointer.succession or [None]
-        if to is not None and to == current:
+        earlier = pointer.succession[:-1]
+        if to is not None and to == pointer.champion:
             return None
         name = to or next(reversed(earlier), None)
         if name is None or name not in earlier:
-            choices = f"choose from {', '.join(map(str, earlier[-5:]))}" if earlier else "there is none"
+            choices = f"choose from {', '.join(earlier[-5:])}" if earlier else "there is none"
             raise PermanentError(
                 f"A rollback needs an earlier champion; {choices}. `daybreak promote --force` takes any version."
             )

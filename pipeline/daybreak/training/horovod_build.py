@@ -101,7 +101,9 @@ def _fetch_source(folder: Path, log: Path) -> Path:
     archive = folder / f"horovod-{VERSION}.tar.gz"
     if (found := hashlib.sha256(archive.read_bytes()).hexdigest()) != SOURCE_SHA256:
         raise PermanentError(f"{archive.name} has SHA-256 {found}, not {SOURCE_SHA256}. Check pip's index settings.")
-    shutil.unpack_archive(archive, folder, **({"filter": "data"} if hasattr(tarfile, "data_filter") else {}))
+    with tarfile.open(archive) as files:
+        files.extraction_filter = getattr(tarfile, "data_filter", None)  # added in Python 3.11.4
+        files.extractall(folder)
     return folder / f"horovod-{VERSION}"
 
 

@@ -39,6 +39,7 @@ class Report(Record):
     rows: int = 0
     """That this rank has trained on."""
     loss: float | None = None
+    loss_curve: tuple[tuple[int, float], ...] = ()
     error: str = ""
     is_permanent: bool = False
     is_secondary: bool = False
@@ -57,3 +58,6 @@ class Training(Manifest):
     rows_by_rank: list[int]
     steps: int
     loss: float
+    loss_curve: list[tuple[int, float]]
+    """Steps, each with the mean loss since the one before."""
+    seconds: float

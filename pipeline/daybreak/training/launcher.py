@@ -3,7 +3,6 @@
 import json
 import os
 import queue
-import subprocess
 import sys
 import tempfile
 import threading
@@ -11,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 
 import psutil
 
@@ -71,8 +71,7 @@ def _follow(config: TrainConfig, lines: "queue.Queue[str | None]", watch: Watch,
 def _running(command: list[str], environment: dict[str, str]) -> Iterator["queue.Queue[str | None]"]:
     """The command's lines of output, and None at their end."""
     lines: queue.Queue[str | None] = queue.Queue()
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    process = psutil.Popen(command, env=environment, text=True, errors="replace", **pipes)
+    process = psutil.Popen(command, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, errors="replace")
 
     def forward() -> None:
         with process.stdout as output:

@@ -29,7 +29,7 @@ class Trainer:
     def train(self, ranks: Collectives, rank: int, size: int, tell: Callable[[Report], None]) -> Report:
         job, loader = self._job, self._loader()
         step = make_step(self.state, self._rule, ranks, job.train.negative_rate)
-        done, rows, mean_loss = 0, 0, 0.0
+        done, rows, mean_loss, losses = 0, 0, 0.0, []
         for epoch in range(job.train.epochs):
             for batch in loader.batches(rank, size, epoch):
                 tell(Report(rank=rank, state="step", step=done, rows=rows, loss=mean_loss if done else None))
@@ -39,8 +39,14 @@ class Trainer:
                         f"The loss is {loss}. Lower train.learning_rate, and give large numbers a transform."
                     )
                 done, rows = done + 1, rows + batch.size
+                losses.append(loss)
                 mean_loss += (loss - mean_loss) / min(done, job.shards.steps)
-        return Report(rank=rank, state="done", step=done, rows=rows, loss=mean_loss)
+        size = -(-done // 50)
+        curve = tuple(
+            (min(done, at + size), sum(losses[at : at + size]) / len(losses[at : at + size]))
+            for at in range(0, done, size)
+        )
+        return Report(rank=rank, state="done", step=done, rows=rows, loss=mean_loss, loss_curve=curve)
 
     def save(self) -> None:
         output = locate(self._job.output_uri)

@@ -1,6 +1,7 @@
 """The train stage: a job becomes a folder with a checkpoint, a SavedModel and its features."""
 
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from daybreak.training.launcher import launch
 
 
 def train(job: Job) -> Training:
+    started = time.monotonic()
     with ExitStack() as stack:
         if job.cache:
             Path(job.cache).mkdir(parents=True, exist_ok=True)
@@ -30,4 +32,6 @@ def train(job: Job) -> Training:
         rows_by_rank=rows,
         steps=job.steps,
         loss=reports[0].loss or 0.0,
+        loss_curve=list(reports[0].loss_curve),
+        seconds=time.monotonic() - started,
     )

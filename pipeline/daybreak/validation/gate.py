@@ -72,7 +72,7 @@ def _too_few(found: Evaluation, config: GateConfig) -> Finding | None:
 
 
 def _collapse(found: Evaluation, config: GateConfig, before: Evaluation | None) -> Finding | None:
-    now, then = found.champion and found.champion.auc, before and before.candidate.auc
+    now, then = found.champion.auc if found.champion else None, before.candidate.auc if before else None
     if now is None or then is None or before is None or config.collapse_share is None:
         return None
     limit = 0.5 + (1 - config.collapse_share) * (then - 0.5)

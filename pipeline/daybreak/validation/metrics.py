@@ -88,7 +88,7 @@ class _Summary:
 
 def evaluate(cluster: Cluster, files: Sequence[Location], rows: int, has_champion: bool) -> Evaluation:
     models = ["candidate", "champion"] if has_champion else ["candidate"]
-    edges = cluster.total(partial(_sample, models, -(-rows // SAMPLE_ROWS)), files, np.union1d)
+    edges: NDArray[np.float32] = cluster.total(partial(_sample, models, -(-rows // SAMPLE_ROWS)), files, np.union1d)
     summaries = cluster.total(partial(_summarise, models, edges), files, lambda a, b: list(map(add, a, b)))
     metrics = [summary.metrics() for summary in summaries]
     found = {"rows": rows, "positives": int(summaries[0].sums[2])} | dict(zip(models, metrics, strict=True))
@@ -122,6 +122,8 @@ def _variances(models: list[str], edges: NDArray[np.float32], summaries: list[_S
     on_auc, on_ne = [], []
     for model, summary in zip(models, summaries, strict=True):
         placements, metrics = summary.placements[labels, _bins(edges, np.asarray(table[model]))], summary.metrics()
+        assert metrics.auc is not None
+        assert metrics.logloss is not None
         on_auc.append(weights * (placements - metrics.auc) / first.totals[labels])
         on_ne.append(weights * (_losses(table, model) - metrics.logloss) / first.totals.sum() / first.entropy)
     on_rate = weights * (labels / first.totals[1] - 1 / first.totals.sum())

@@ -1,0 +1,62 @@
+from datetime import timedelta
+
+import pytest
+
+from daybreak.features.schema import MISSING_ROW, UNSEEN_ROW
+from daybreak.features.vocabulary import read_admitted
+from daybreak.storage.uris import locate
+from tests.encoded import DAY, encoded
+
+
+@pytest.fixture
+def days(tmp_path):
+    """Encodes each day's values after the day before, and gives each day's rows by value."""
+
+    def run(*values_by_day, apart=1, **settings):
+        parent, found = None, []
+        for number, values in enumerate(values_by_day):
+            features = {"categorical": [{"name": "id", **settings}]}
+            parent = encoded(locate(tmp_path), {"id": list(values)}, features, parent, DAY + timedelta(apart * number))
+            admitted = read_admitted(parent.features / parent.schema.inputs[0].vocabulary)
+            found.append(dict(zip(admitted["value"].to_pylist(), admitted["row"].to_pylist(), strict=True)))
+        return found
+
+    return run
+
+
+def test_ids_keep_their_rows_when_frequencies_change(days):
+    assert days("aab", "cccbba", min_count=1) == [{"a": 2, "b": 3}, {"a": 2, "b": 3, "c": 4}]
+
+
+def test_counts_accumulate_across_days(days):
+    assert days("aaab", "b", "b", min_count=3) == [{"a": 2}, {"a": 2}, {"a": 2, "b": 3}]
+
+
+def test_a_full_vocabulary_admits_the_most_frequent_and_then_keeps_them(days):
+    assert days("abbccc", "dddddd", min_count=1, max_size=2) == [{"c": 2, "b": 3}] * 2
+
+
+def test_an_old_value_gives_up_its_row_and_its_count(days):
+    found = days("aabb", "bb", "bbcc", "abbcc", apart=2, max_age_days=3)
+
+    assert found[1:] == [{"a": 2, "b": 3}, {"c": 2, "b": 3}, {"c": 2, "b": 3}]
+
+
+def test_ids_that_differ_only_as_text_stay_apart(days):
+    ids = ["007", "7", "9007199254740992", "9007199254740993", "é", "e\u0301"]
+
+    assert sorted(days(ids, min_count=1)[0]) == sorted(ids)
+
+
+def test_missing_and_unseen_are_distinct(tmp_path):
+    table = encoded(locate(tmp_path), {"id": ["a", "a", "rare", None]}, {"categorical": ["id"]}).table()
+
+    assert sorted(table["id"].to_pylist()) == [MISSING_ROW, UNSEEN_ROW, 2, 2]
+
+
+def test_hashing_needs_no_vocabulary(tmp_path):
+    columns = {"id": [*map(str, range(200)), None]}
+    result = encoded(locate(tmp_path), columns, {"categorical": [{"name": "id", "hash_buckets": 3}]})
+
+    assert set(result.table()["id"].to_pylist()) == {MISSING_ROW, 2, 3, 4}
+    assert [entry.location.name for entry in result.features.walk()] == ["schema.json"]

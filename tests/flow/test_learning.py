@@ -1,0 +1,36 @@
+"""Settings that change what is learnt, judged by what the exported model predicts."""
+
+import numpy as np
+import pytest
+
+from tests.runs import Project, logged
+
+pytestmark = pytest.mark.slow
+
+
+def test_scores_stay_calibrated_when_negatives_are_sampled(tmp_path):
+    project = Project(tmp_path)
+    project.write(1, logged(1, rows=30_000).rows)
+    result = project.run(1, "train.negative_rate=0.2")
+
+    assert result.rows.trained < 12_000
+    assert result.metrics.calibration == pytest.approx(1, abs=0.12)
+
+
+def test_rows_of_no_weight_teach_nothing_and_count_for_nothing(tmp_path):
+    rows, project = logged(1, rows=16_000).rows, Project(tmp_path, weight="w")
+    is_real = np.arange(len(rows)) % 2 == 0
+    clicks = np.where(is_real, rows["click"], 1)
+    project.write(1, rows.drop_columns("click").append_column("click", [clicks]).append_column("w", [is_real * 2.5]))
+    metrics = project.run(1).metrics
+
+    assert metrics.auc > 0.65
+    assert metrics.calibration == pytest.approx(1, abs=0.15)
+
+
+def test_each_reader_trains_the_same_model(two_days, tmp_path):
+    for name, setting in {"petastorm": "train.reader=petastorm", "tfrecord": "train.format=tfrecord"}.items():
+        result = Project(tmp_path / name, days=1).run(1, setting, "train.cache=cache")
+
+        assert result.metrics.logloss == pytest.approx(two_days.results[0].metrics.logloss, abs=1e-5)
+        assert not list((tmp_path / name / "cache").iterdir())
