@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from daybreak.checks.stage import recorded_check
 from tests.checks.logs import day_number, failed, ordinary_day
 
 
@@ -49,6 +50,13 @@ def test_an_accepted_day_keeps_its_verdict_and_starts_the_baseline_anew(project)
     result = project.check(2, accepted=[1])
     assert (result.passed, baseline(result)) == (True, [1])
     assert baseline(project.add(3, in_cents(3), accepted=[1])) == [1, 2]
+
+
+def test_the_latest_verdict_can_be_read_back(project):
+    result = project.add(0)
+
+    assert recorded_check(project.config, day_number(0)) == result
+    assert recorded_check(project.config, day_number(1)) is None
 
 
 def test_a_repeat_writes_nothing_even_after_an_earlier_day_arrives_late(project):

@@ -19,7 +19,7 @@ from daybreak.record import fingerprint
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import read_manifest, require_manifest
 
-__all__ = ["DayCheck", "Finding", "check_day"]
+__all__ = ["DayCheck", "Finding", "check_day", "recorded_check"]
 
 
 def check_day(config: Config, clean: CleanDay, excluded: Collection[date], accepted: Collection[date]) -> DayCheck:
@@ -31,13 +31,17 @@ def check_day(config: Config, clean: CleanDay, excluded: Collection[date], accep
     types = _checked_features(config, clean)
     reset_day = max((day for day in accepted if day < clean.day and day not in excluded), default=date.min)
     inputs_id = fingerprint(clean.manifest.data_id, config.check, list(types), list(types.values()), reset_day)
-    location = _record_location(config, clean.day)
-    if (recorded := read_manifest(location, DayCheck)) and recorded.inputs_id == inputs_id:
+    if (recorded := recorded_check(config, clean.day)) and recorded.inputs_id == inputs_id:
         return recorded
     baseline = list(islice(_good_days(config, clean, excluded, reset_day), config.check.baseline_days))[::-1]
     result = _judge(config, clean, baseline, types, inputs_id)
-    location.write(result.to_bytes())
+    _record_location(config, clean.day).write(result.to_bytes())
     return result
+
+
+def recorded_check(config: Config, day: date) -> DayCheck | None:
+    """The day's latest verdict, or None where it has never been checked."""
+    return read_manifest(_record_location(config, day), DayCheck)
 
 
 def _record_location(config: Config, day: date) -> Location:
