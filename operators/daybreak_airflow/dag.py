@@ -105,7 +105,7 @@ def _failing_dag(path: str, cause: str) -> DAG:
         f"broken_config_{stem}_{fingerprint(path)[:6]}",
         description=cause,
         doc_md="".join(f"    {line}\n" for line in cause.splitlines()),
-        schedule="@daily",
+        schedule=CronDataIntervalTimetable("0 0 * * *", timezone="UTC"),  # "@daily" would wait for midnight
         catchup=False,
         is_paused_upon_creation=False,
         tags=["daybreak"],
