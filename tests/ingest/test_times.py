@@ -98,10 +98,18 @@ def test_a_day_on_which_clocks_go_back_has_25_hours(tmp_path):
 
 
 def test_a_row_with_an_impossible_time_is_rejected_on_its_neighbours_day(tmp_path):
-    clean = convert(tmp_path, log("2026-03-01", "2026-02-30", "", "2026-03-02"), source=TIMED)
+    clean = convert(tmp_path, log("2026-03-01", "2026-02-29", "2026-04-31", "", "2026-03-02"), source=TIMED)
 
-    assert rows_by_day(clean) == {"2026-03-01": 3, "2026-03-02": 1}
-    assert set(reasons(clean)) == {3, 4}
+    assert rows_by_day(clean) == {"2026-03-01": 4, "2026-03-02": 1}
+    assert set(reasons(clean)) == {3, 4, 5}
+
+
+def test_every_day_of_a_leap_year_is_read(tmp_path):
+    days = [date(2028, 1, 1) + timedelta(days=number) for number in range(366)]
+
+    clean = convert(tmp_path, log(*days), source={"path": "log", "types": {"ts": "timestamp"}})
+
+    assert [instant.date() for instant in column(clean, "ts")] == days
 
 
 def test_a_file_with_no_readable_time_is_reported(tmp_path, capsys):

@@ -15,7 +15,12 @@ _SPACERS = "[ \u00a0\u202f'\u2019]"
 
 def cast_or_null(text: pa.Array, kind: pa.DataType, pattern: str) -> pa.Array:
     """Values that match and convert; null for the others."""
-    return _cast_by_halves(pc.if_else(pc.match_substring_regex(text, pattern), text, None), kind)
+    matching = pc.if_else(pc.match_substring_regex(text, pattern), text, None)
+    try:
+        return matching.cast(kind)
+    except pa.ArrowInvalid:
+        distinct = matching.dictionary_encode()
+        return _cast_by_halves(distinct.dictionary, kind).take(distinct.indices)
 
 
 def parse_numbers(text: pa.Array, decimal: str) -> pa.Array:
@@ -83,7 +88,7 @@ def _with_plain_point(text: pa.Array, decimal: str) -> pa.Array:
 
 
 def _cast_by_halves(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Arrow's cast fails as a whole on one value such as 30 February, so the culprits are found by halving."""
+    """Arrow's cast fails as a whole on one value such as 29 February 2026, so the culprits are found by halving."""
     try:
         return values.cast(kind)
     except pa.ArrowInvalid:

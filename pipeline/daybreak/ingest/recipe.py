@@ -9,15 +9,13 @@ import pyarrow as pa
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.root import Config
 from daybreak.config.source import JoinConfig
-from daybreak.errors import PermanentError
 from daybreak.ingest.expressions import Expression, Use
-from daybreak.ingest.files import find_files, pattern_for
-from daybreak.ingest.formats.delimited import UNNAMED
 from daybreak.ingest.inference import infer_type
-from daybreak.ingest.inputs import column_types, missing_column, resolve_features
-from daybreak.ingest.names import fold, resolve
+from daybreak.ingest.inputs import column_types, resolve_features
+from daybreak.ingest.names import resolve
 from daybreak.ingest.parsing import Parser
-from daybreak.ingest.survey import Survey, survey_files
+from daybreak.ingest.side_tables import joined_names, refuse_clashes, survey_side
+from daybreak.ingest.survey import Survey
 from daybreak.ingest.values import ColumnType, Spelling
 
 TEXT = ColumnType(storage="text")
@@ -110,11 +108,12 @@ def make_recipe(
     lenient: bool = False,
 ) -> Recipe:
     """`features` replaces the config's, for scoring with a stored model."""
-    sides = [(join, _survey_side(config, join, day)) for join in config.source.joins]
+    named = names_in(config)
+    sides = [(join, survey_side(join, config.folder, day, named)) for join in config.source.joins]
     columns = list(logs.columns)
     added, clashes = [], dict[str, str]()
     for join, side in sides:
-        added.append(_joined_names(config, join, side, columns, clashes))
+        added.append(joined_names(join, side, columns, named, clashes))
         columns += added[-1]
     known = [*columns, *(name for name in shaping.derive if name not in columns)]
     features = features or resolve_features(config, known, lenient)
@@ -122,7 +121,7 @@ def make_recipe(
     in_sql = _read_by_sql(shaping, columns)
     log_keys = [key for join, _ in sides for key in join.keys]
     needed = [*log_keys, *in_sql, *(name for name in roles if name not in shaping.derive)]
-    _refuse_clashes(needed, clashes)
+    refuse_clashes(needed, clashes)
     absent = list(dict.fromkeys(name for name in needed if not resolve(name, columns)))
     roles = {resolve(name, known) or name: kind for name, kind in roles.items()}
     early = {name: kind for name, kind in roles.items() if name not in shaping.derive} | dict.fromkeys(log_keys, TEXT)
@@ -135,48 +134,8 @@ def make_recipe(
         columns=[*known, *absent],
         late_types={name: kind for name, kind in roles.items() if name in shaping.derive or early[name] != kind},
         absent=absent,
-        optional={feature.name for feature in features.entries} - set(names_in(config)),
+        optional={feature.name for feature in features.entries} - set(named),
     )
-
-
-def _survey_side(config: Config, join: JoinConfig, day: date) -> Survey:
-    pattern = pattern_for(join.path, day)
-    if not (files := find_files(pattern, config.folder)):
-        raise PermanentError(
-            f"No side table matches {pattern} in {config.folder}. Correct the path under source.joins."
-        )
-    unprefixed = [name.removeprefix(join.prefix) for name in names_in(config)]
-    side = survey_files(files, join, config.folder, [*join.keys.values(), *join.types, *unprefixed])
-    if not side.with_content:
-        raise PermanentError(f"The side table {files[0].location} is empty. Replace it with a whole file.")
-    for key in join.keys.values():
-        if key not in side.columns:
-            raise missing_column(files[0].location, key, "source.joins", side.columns)
-    return side
-
-
-def _joined_names(
-    config: Config, join: JoinConfig, side: Survey, columns: list[str], clashes: dict[str, str]
-) -> dict[str, str]:
-    """Where a name is taken, the first column keeps it, and the clash is noted."""
-    added, taken = {}, {fold(name) for name in columns}
-    for column in side.columns:
-        name = join.prefix + column
-        if column in join.keys.values() or column.startswith(UNNAMED):
-            continue
-        if fold(name) in taken:
-            clashes[fold(name)] = join.path
-        else:
-            added[resolve(name, names_in(config)) or name] = column
-    return added
-
-
-def _refuse_clashes(needed: Sequence[str], clashes: dict[str, str]) -> None:
-    for name in needed:
-        if path := clashes.get(fold(name)):
-            raise PermanentError(
-                f"The config uses {name!r}, and {path} adds a second column of that name. Give that join a prefix."
-            )
 
 
 def _read_by_sql(shaping: Shaping, columns: Sequence[str]) -> dict[str, set[Use]]:

@@ -11,7 +11,9 @@ INSTANT = pa.timestamp("us", "UTC")
 EPOCH, EXCEL = "epoch", "excel"
 """The values of timestamp_format that are not strptime codes."""
 _EXCEL_DAYS_TO_1970 = 25_569
-_CLOCK = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?"
+_MONTH_AND_DAY = r"((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
+_CLOCK = r"^\d{4}-" + _MONTH_AND_DAY + r"([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?)?"
+"""Strict, as each value that matches and then fails to convert is slow to find."""
 _ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 _TIDYING = (
     (r"^(\d{4})[/.](\d\d)[/.](\d\d)", r"\1-\2-\3"),
