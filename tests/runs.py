@@ -40,27 +40,23 @@ def logged(number, rows=ROWS):
     return next(islice(generate_days(FIRST, rows, users=50, items=30), number - 1, None))
 
 
-class OneRank:
-    rank, size = 0, 1
-
-    def total(self, tensor, name):
-        return tensor
-
-    joined = total
-
-
 def launch_here(job):
+    from daybreak.models.peers import Peers
     from daybreak.training.loop import Trainer
 
-    trainer = Trainer(job)
-    report = trainer.train(OneRank(), 0, 1, lambda _: None)
-    trainer.save()
-    return [report]
+    alone = [each.model_copy(update={"kind": "replicated", "owners": (0,)}) for each in job.tables]
+    return [Trainer(job.model_copy(update={"tables": alone}), Peers(), lambda _: None).train()]
+
+
+def export_here(job):
+    from daybreak.training.export import export
+
+    export(job.output, job.origins)
 
 
 @contextmanager
 def training_in_this_process():
-    with mock.patch("daybreak.training.train.launch", launch_here):
+    with mock.patch.multiple("daybreak.training.train", launch=launch_here, launch_export=export_here):
         yield
 
 

@@ -42,7 +42,7 @@ def doctor(
 
 def init(
     file: Annotated[str, typer.Argument(help="A log file: a path or an s3:// address.")],
-    label: Annotated[str | None, typer.Option(help="The label's column, where it cannot be guessed.")] = None,
+    label: Annotated[str | None, typer.Option(help="The label's column; its number, without a header.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a commented config, inferred from a log file."""

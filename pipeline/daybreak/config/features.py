@@ -41,6 +41,14 @@ class CategoricalFeature(Feature):
     hash_buckets: int | None = Field(
         default=None, ge=1, le=2**30, description="Hash values into this many rows, and keep no vocabulary."
     )
+    table: Text | None = Field(default=None, description="Another feature, whose vocabulary and embeddings it shares.")
+
+    @model_validator(mode="after")
+    def _one_owner(self) -> Self:
+        own = self.model_dump(exclude_defaults=True).keys() & {"min_count", "max_size", "max_age_days", "hash_buckets"}
+        if self.table and own:
+            raise ValueError(f"{self.name} shares the table of {self.table}; set {min(own)} there.")
+        return self
 
 
 class MultiHotFeature(CategoricalFeature):
@@ -67,4 +75,9 @@ class FeaturesConfig(Section):
             raise ValueError("there are none. List columns under numeric, categorical or multi_hot.")
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{twice[0]!r} is listed twice. To use a column in two ways, copy it with source.derive.")
+        with_ids = (*self.categorical, *self.multi_hot)
+        owners = [feature.name for feature in with_ids if not feature.table and not feature.is_pattern]
+        for feature in with_ids:
+            if feature.table and feature.table not in owners:
+                raise ValueError(f"{feature.name} has table: {feature.table}. Name a feature of ids that has its own.")
         return self

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -98,3 +99,8 @@ class SourceConfig(ReaderConfig):
     def is_fixed(self) -> bool:
         """One data set, with no days."""
         return not self.is_daily and self.timestamp is None
+
+    @property
+    def longest_window(self) -> timedelta:
+        """How long after a day's end its labels may still change."""
+        return timedelta(0)

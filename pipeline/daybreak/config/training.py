@@ -1,40 +1,33 @@
-"""The model, and how it is trained."""
+"""How the model is trained."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, StringConstraints, model_validator
 
-from daybreak.config.section import Section
+from daybreak.config.model import ModelConfig
+from daybreak.config.section import OneOrMore, Section, Text
 
-OptimizerName = Literal["adagrad", "adam", "sgd"]
+__all__ = ["EarlyStopping", "ModelConfig", "OptimizerName", "PlacementKind", "TrainConfig"]
+
+OptimizerName = Literal["adam", "global_adam", "adagrad", "rowwise_adagrad", "momentum", "sgd"]
+PlacementKind = Literal["replicated", "whole", "columns", "rows"]
+Host = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*:[1-9][0-9]*$")]
+
+_SPEED_ONLY = {
+    *("workers", "reader", "prefetch_mb", "cache", "xla", "device", "checkpoint_every_steps"),
+    *("placement", "host_tables", "table_memory_mb"),
+    *("hosts", "hostfile", "ssh_port", "ssh_identity_file", "network_interface"),
+    *("start_timeout_seconds", "timeout_seconds", "save_timeout_seconds"),
+}
 
 
-class ModelConfig(Section):
-    kind: Literal["dlrm"] = Field(default="dlrm", description="The kind of model.")
-    embedding_dim: int = Field(default=16, ge=1, description="The width of every embedding.")
-    bottom_mlp: tuple[PositiveInt, ...] | None = Field(
-        default=None, min_length=1, description="Layer widths, ending in embedding_dim. By default 64, then that."
-    )
-    top_mlp: tuple[PositiveInt, ...] = Field(default=(256, 128, 1), min_length=1, description="Widths, ending in 1.")
+class EarlyStopping(Section):
+    fraction: float = Field(default=0.05, gt=0, lt=1, description="The share of training rows set aside to watch.")
+    patience: int = Field(default=1, ge=1, description="Stop after so many epochs without a lower loss on them.")
 
-    @property
-    def bottom_widths(self) -> tuple[int, ...]:
-        return self.bottom_mlp or (64, self.embedding_dim)
 
-    def differences(self, other: "ModelConfig") -> list[str]:
-        """The keys in which the two describe different models."""
-        ours, theirs = (dict(model) | {"bottom_mlp": model.bottom_widths} for model in (self, other))
-        return [key for key in ours if ours[key] != theirs[key]]
-
-    @model_validator(mode="after")
-    def _widths_fit(self) -> Self:
-        if self.bottom_widths[-1] != self.embedding_dim:
-            raise ValueError(
-                f"bottom_mlp ends in {self.bottom_widths[-1]}; end it in embedding_dim, {self.embedding_dim}."
-            )
-        if self.top_mlp[-1] != 1:
-            raise ValueError(f"top_mlp ends in {self.top_mlp[-1]}; end it in 1, the score.")
-        return self
+def _switch(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
 
 
 class TrainConfig(Section):
@@ -42,21 +35,60 @@ class TrainConfig(Section):
     batch_size: PositiveInt | None = Field(
         default=None, description="Rows per step, over all ranks. By default 64 to 4,096, by the number of rows."
     )
-    epochs: int = Field(default=1, ge=1, description="Passes over the training rows.")
+    epochs: PositiveInt | None = Field(default=None, description="Passes over the rows: 1, or 10 with early_stopping.")
+    early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switch)] = Field(
+        default=None, description="true, or its settings: keep the epoch that does best on rows set aside."
+    )
     seed: int = Field(default=0, ge=0, lt=2**31, description="Decides initial weights and the order of rows.")
-    optimizer: OptimizerName = Field(default="adam", description="Embedding rows move only when a batch has them.")
-    learning_rate: float | None = Field(default=None, gt=0, description="By default, one that suits the optimizer.")
     window_days: int = Field(default=14, ge=1, description="Learn from this many days before the holdout's first.")
     warm_start: bool = Field(default=True, description="Continue from the champion, on rows that it has not learnt.")
     negative_rate: float = Field(
         default=1.0, gt=0, le=1, description="The share of negative rows trained on. Scores stay calibrated."
     )
+
+    optimizer: OptimizerName = Field(default="adam", description="All but global_adam move only a batch's rows.")
+    accumulator_decay: float = Field(default=1.0, gt=0, le=1, description="Adagrad keeps this share at each update.")
+    learning_rate: float | None = Field(default=None, gt=0, description="By default, one that suits the optimizer.")
+    warmup_steps: int = Field(default=0, ge=0, description="The rate rises linearly over these.")
+    decay_start_step: int | None = Field(default=None, ge=0, description="By default, when the warm-up ends.")
+    decay_steps: PositiveInt | None = Field(default=None, description="By default, the rest of the run.")
+    decay_power: float = Field(default=1.0, gt=0, description="1 is linear, 2 quadratic.")
+    final_rate_share: float = Field(default=0.1, ge=0, le=1, description="Where the decay ends; 1 is no decay.")
+    clip_norm: float | None = Field(default=None, gt=0, description="The largest norm of all gradients together.")
+    mixed_precision: bool = Field(default=False, description="Dense layers compute in float16, with loss scaling.")
+    compression: Literal["none", "fp16"] = Field(default="none", description="Of dense gradients between ranks.")
+    xla: bool = Field(default=False, description="Compile the dense layers with XLA.")
+
     format: Literal["parquet", "tfrecord"] = Field(default="parquet", description="The format of encoded examples.")
     reader: Literal["arrow", "petastorm"] = Field(default="arrow", description="What reads Parquet examples.")
     lanes: int = Field(default=24, ge=1, description="Parts of each batch; ranks own whole lanes. At least workers.")
     prefetch_mb: int = Field(default=128, ge=1, description="The most that a rank reads ahead.")
     cache: str | None = Field(default=None, description="A local folder that keeps examples between epochs.")
-    timeout_seconds: float = Field(default=600, gt=0, description="A job with no progress for this long is ended.")
+
+    placement: dict[Text, PlacementKind] = Field(default={}, description="By table or pattern; overrides the planner.")
+    host_tables: Annotated[tuple[Text, ...], OneOrMore] = Field(default=(), description="Kept out of GPU memory.")
+    table_memory_mb: PositiveInt | None = Field(
+        default=None, description="What a rank's device has for tables. The largest of the rest go to host memory."
+    )
+    device: Literal["auto", "gpu", "cpu"] = Field(default="auto", description="auto takes GPUs where there are any.")
+    hosts: Annotated[tuple[Host, ...], OneOrMore] = Field(default=(), description="name:slots, reached over ssh.")
+    hostfile: Text | None = Field(default=None, description="Instead of hosts: a file of lines `name slots=N`.")
+    ssh_port: PositiveInt | None = Field(default=None, description="By default, ssh's own.")
+    ssh_identity_file: Text | None = Field(default=None, description="By default, ssh's own.")
+    network_interface: Text | None = Field(default=None, description="For traffic between hosts. Found if not given.")
+
+    checkpoint_every_steps: int = Field(default=10_000, ge=1, description="A killed job resumes from the last one.")
+    start_timeout_seconds: float = Field(default=600, gt=0, description="For ranks to start and take a first step.")
+    timeout_seconds: float = Field(default=600, gt=0, description="For each step.")
+    save_timeout_seconds: float = Field(default=3600, gt=0, description="For each checkpoint, and for the export.")
+
+    @property
+    def most_epochs(self) -> int:
+        return self.epochs or (10 if self.early_stopping else 1)
+
+    def learning_settings(self) -> dict[str, object]:
+        """The settings that decide what is learnt or stored; the others decide only how fast."""
+        return self.model_dump(mode="json", exclude=_SPEED_ONLY, exclude_defaults=True)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -64,9 +96,10 @@ class TrainConfig(Section):
             raise ValueError(f"{self.workers} workers need as many lanes; set lanes to a multiple of {self.workers}.")
         if self.format == "tfrecord" and self.reader == "petastorm":
             raise ValueError("Petastorm reads only Parquet; remove reader, or set format: parquet.")
+        if self.hosts and self.hostfile:
+            raise ValueError("give hosts or hostfile, not both.")
+        if self.accumulator_decay < 1 and not self.optimizer.endswith("adagrad"):
+            raise ValueError("accumulator_decay is Adagrad's. Remove it, or set optimizer: adagrad.")
+        if self.cache and "://" in self.cache:
+            raise ValueError("cache must be a folder on the local disk.")
         return self
-
-    def learning_settings(self) -> dict[str, object]:
-        """The settings that decide what is learnt or stored; the others decide only how fast."""
-        speed_only = {"workers", "reader", "prefetch_mb", "cache", "timeout_seconds"}
-        return self.model_dump(mode="json", exclude=speed_only, exclude_defaults=True)

@@ -37,29 +37,38 @@ def fit_schema(
     listed: list[NumericFeature | CategoricalFeature] = [*features.numeric, *features.categorical, *features.multi_hot]
     for feature in listed:
         each = inputs[feature.name] = _inheriting(unfitted(feature), before.get(feature.name))
-        has_vocabulary = each.kind != "numeric" and not each.hash_buckets
+        has_vocabulary = each.kind != "numeric" and not each.hash_buckets and not each.table
         if has_vocabulary or (each.transform in ("standardise", "buckets") and not each.is_inherited):
             unfinished.append((feature, each))
-    columns = {
-        name: kind for name, kind in column_types(features).items() if any(name == f.name for f, _ in unfinished)
-    }
-    fitter = _Fitter(unfinished, columns, parent, folder, max(portion.day for portion in rows.portions))
+    users = [[user for user in inputs.values() if each.name in (user.name, user.table)] for _, each in unfinished]
+    types = column_types(features)
+    columns = {user.name: types[user.name] for group in users for user in group}
+    fitter = _Fitter(unfinished, users, columns, parent, folder, max(portion.day for portion in rows.portions))
     fitted = cluster.shuffle(fitter.observe, fitter.finish, rows.tasks(cluster.slots, len(columns)), len(unfinished))
-    schema = Schema(inputs=tuple((inputs | {each.name: each for each in fitted}).values()))
+    inputs |= {each.name: each for each in fitted}
+    schema = Schema(
+        inputs=tuple(_sharing(each, inputs[each.table]) if each.table else each for each in inputs.values())
+    )
     (folder / SCHEMA_FILE).write(schema.to_bytes())
     return schema
 
 
 def _inheriting(each: Input, before: Input | None) -> Input:
-    if before is None or not each.encodes_like(before):
+    if before is None or each.identity != before.identity:
         return each
     fitted = {key: getattr(before, key) for key in ("mean", "scale", "edges", "rows", "vocabulary")}
     return each.model_copy(update=fitted | {"is_inherited": True})
 
 
+def _sharing(each: Input, owner: Input) -> Input:
+    return each.model_copy(update={key: getattr(owner, key) for key in ("rows", "vocabulary", "hash_buckets")})
+
+
 @dataclass(frozen=True)
 class _Fitter:
     unfinished: list[tuple[NumericFeature | CategoricalFeature, Input]]
+    users: list[list[Input]]
+    """For each, the inputs whose values count towards it."""
     columns: dict[str, ColumnType]
     parent: Location | None
     folder: Location
@@ -69,7 +78,7 @@ class _Fitter:
         for day, portions in groupby(task.portions, lambda portion: portion.day):
             rows = pa.concat_tables(task.read(portion, self.columns) for portion in portions)
             is_sampled = to_unit(np.asarray(rows[KEY])) < SAMPLE_ROWS / task.count
-            for index, (_, each) in enumerate(self.unfinished):
+            for index, each in ((index, user) for index, users in enumerate(self.users) for user in users):
                 values = rows[each.name]
                 if each.kind == "numeric":
                     yield index, pa.table({"value": values.filter(is_sampled).drop_null()})

@@ -26,6 +26,8 @@ class Input(Record):
     """A file beside the schema."""
     rows: int = 0
     """Of its embedding table; 0 for a number that goes to the bottom MLP."""
+    table: str | None = None
+    """The input whose vocabulary and table it shares."""
     separator: str | None = None
     weights: str | None = None
     combiner: Literal["mean", "sum"] | None = None
@@ -37,10 +39,10 @@ class Input(Record):
         """In encoded examples."""
         return f"__weights_{self.name}"
 
-    def encodes_like(self, other: "Input") -> bool:
-        return all(
-            getattr(self, key) == getattr(other, key) for key in ("kind", "transform", "buckets", "hash_buckets")
-        )
+    @property
+    def identity(self) -> str:
+        """Inputs of two models mean the same where this is the same."""
+        return f"{self.name}:{self.kind}:{self.transform}:{self.buckets}:{self.hash_buckets}:{self.table}"
 
 
 class Schema(Manifest):
@@ -60,8 +62,13 @@ class Schema(Manifest):
         return [each for each in self.inputs if each.kind == "multi_hot"]
 
     @property
-    def tables(self) -> list[Input]:
+    def embedded(self) -> list[Input]:
         return self.single + self.bags
+
+    @property
+    def tables(self) -> list[Input]:
+        """The inputs that own one."""
+        return [each for each in self.embedded if not each.table]
 
     @property
     def features(self) -> FeaturesConfig:
@@ -86,12 +93,15 @@ def unfitted(feature: NumericFeature | CategoricalFeature) -> Input:
         return Input(name=feature.name, kind="numeric", transform=feature.transform, buckets=buckets)
     rows = FIRST_ROW + (feature.hash_buckets or 0)
     if not isinstance(feature, MultiHotFeature):
-        return Input(name=feature.name, kind="categorical", hash_buckets=feature.hash_buckets, rows=rows)
+        return Input(
+            name=feature.name, kind="categorical", hash_buckets=feature.hash_buckets, rows=rows, table=feature.table
+        )
     return Input(
         name=feature.name,
         kind="multi_hot",
         hash_buckets=feature.hash_buckets,
         rows=rows,
+        table=feature.table,
         separator=feature.separator,
         weights=feature.weights,
         combiner=feature.combiner or ("sum" if feature.weights else "mean"),

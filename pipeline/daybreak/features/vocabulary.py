@@ -3,7 +3,7 @@
 A value with no row yet is waiting to reach `min_count`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from daybreak.config.features import CategoricalFeature
 from daybreak.features.schema import FIRST_ROW
 from daybreak.storage.location import Location
-from daybreak.storage.tables import read_table
+from daybreak.storage.tables import open_table, read_table
 
 MAX_WAITING = 20_000_000
 COUNTS = pa.schema({"value": pa.large_string(), "count": pa.int64(), "last_day": pa.int32(), "row": pa.int32()})
@@ -62,6 +62,13 @@ def extend_vocabulary(inherited: pa.Table, counts: pa.Table, feature: Categorica
 def read_admitted(location: Location) -> pa.Table:
     """The values that have a row."""
     return read_table(location, ["value", "row", "is_new"]).filter(pc.field("row").is_valid())
+
+
+def new_values(location: Location, most_rows: int) -> Iterator[pa.RecordBatch]:
+    """Those that got their row in this run, a part at a time."""
+    with open_table(location) as file:
+        for batch in file.iter_batches(most_rows, columns=["value", "row", "is_new"], use_threads=False):
+            yield batch.filter(batch["is_new"])
 
 
 def _merged(tables: list[pa.Table]) -> pa.Table:

@@ -1,12 +1,13 @@
 """One run's model in the making. Each step is done once; its manifest in the run's folder stands for it after that."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 from daybreak import progress
 from daybreak.cluster import Cluster
 from daybreak.config.root import Config
-from daybreak.errors import PermanentError
+from daybreak.config.training import TrainConfig
 from daybreak.features.encode import Encoding, encode
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.training_rows import TrainingRows
@@ -20,7 +21,7 @@ from daybreak.storage.location import Location
 from daybreak.storage.manifests import once, require_manifest
 from daybreak.storage.uris import locate
 from daybreak.training.job import Job, Training
-from daybreak.training.train import train
+from daybreak.training.train import discard_checkpoints, train
 from daybreak.validation.changes import Meaning
 
 
@@ -51,12 +52,15 @@ class Candidate:
 
     @cached_property
     def shards(self) -> ShardPlan:
-        group_rows = [rows for file in self.encoding.files for rows in file.group_rows]
-        return plan_shards(group_rows, self.config.train.lanes, self.config.train.batch_size)
+        return self._shard_plan(range(self.encoding.rows - self._watched_rows))
 
     @cached_property
     def training(self) -> Training:
-        return once(self.folder / "training.json", Training, self._train)
+        was_done = (self.folder / "training.json").exists()
+        training = once(self.folder / "training.json", Training, lambda: train(self.job()))
+        if not was_done:
+            discard_checkpoints(self.folder)
+        return training
 
     @property
     def model_folder(self) -> Location:
@@ -83,26 +87,37 @@ class Candidate:
             inherited = parent / "features" if parent else None
             return encode(self.cluster, plan.features, rows, inherited, self.folder, config.train.format)
 
-    def _train(self) -> Training:
+    @property
+    def _watched_rows(self) -> int:
+        """Early stopping takes the last of the shuffled rows."""
+        stopping, rows = self.config.train.early_stopping, self.encoding.rows
+        return min(rows - 1, math.ceil(stopping.fraction * rows)) if stopping else 0
+
+    def _shard_plan(self, span: range) -> ShardPlan:
+        group_rows = [rows for file in self.encoding.files for rows in file.group_rows]
+        return plan_shards(group_rows, self.config.train.lanes, self.config.train.batch_size, span)
+
+    def job(self) -> Job:
         config, parent = self.config, self._parent_folder("checkpoint")
-        if config.train.cache and "://" in config.train.cache:
-            raise PermanentError(f"train.cache is {config.train.cache}; it must be a folder on the local disk.")
-        origins = dict.fromkeys(getattr(self.today.conversion, "joined", ()), "joined") | dict.fromkeys(
+        origins = dict.fromkeys(self.today.conversion.joined, "joined") | dict.fromkeys(
             config.source.derive, "derived"
         )
-        job = Job(
+        return Job(
             model=config.model,
-            train=config.train,
+            train=with_absolute_paths(config),
             encoding=self.encoding,
             shards=self.shards,
+            watched=self._shard_plan(range(self.shards.rows, self.encoding.rows)) if self._watched_rows else None,
             run_uri=self.folder.uri,
+            attempt=unique_name(),
             parent_uri=parent.uri if parent else None,
-            output_uri=(self.folder / f"models/{unique_name()}").uri,
             origins=origins,
-            cache=config.train.cache and _local_path(config.train.cache, config.folder),
         )
-        return train(job)
 
 
-def _local_path(path: str, base: Location) -> str:
-    return locate(path, None if "://" in base.uri else base).uri
+def with_absolute_paths(config: Config) -> TrainConfig:
+    """Beside a config in S3, local files are found from the working directory."""
+    local = None if "://" in config.folder.uri else config.folder
+    bases = {"cache": local, "ssh_identity_file": local, "hostfile": config.folder}
+    paths = {key: locate(path, base).uri for key, base in bases.items() if (path := getattr(config.train, key))}
+    return config.train.model_copy(update=paths)

@@ -8,7 +8,9 @@ from daybreak import prerequisites
 from daybreak.cluster import Cluster
 from daybreak.config.root import Config, SparkConfig
 from daybreak.config.source import PLACEHOLDER
+from daybreak.config.training import TrainConfig
 from daybreak.errors import DaybreakError, PermanentError
+from daybreak.flow.candidate import with_absolute_paths
 from daybreak.ingest.files import find_files
 from daybreak.record import Record
 from daybreak.registry.store import Registry
@@ -30,7 +32,7 @@ def diagnose(config: Config | None) -> Iterator[Diagnosis]:
         trials["logs"] = partial(_logs, config)
         trials["workdir"] = partial(_store, config.work_location)
         trials["registry"] = partial(_registry, Registry(config.registry_location))
-    trials |= {"spark": partial(_spark, config), "horovod": _horovod}
+    trials |= {"spark": partial(_spark, config), "horovod": partial(_horovod, config)}
     for part, trial in trials.items():
         try:
             yield Diagnosis(part=part, passed=True, detail=trial())
@@ -78,5 +80,7 @@ def _spark(config: Config | None) -> str:
     return f"A task on {spark.master} wrote to the workdir."
 
 
-def _horovod() -> str:
-    return f"{try_ranks(2)} ranks agreed on a sum."
+def _horovod(config: Config | None) -> str:
+    """On the config's hosts, if it has any."""
+    has_hosts = config is not None and (config.train.hosts or config.train.hostfile)
+    return f"{try_ranks(with_absolute_paths(config) if config and has_hosts else TrainConfig())} ranks agreed on a sum."

@@ -1,5 +1,6 @@
 """The convert stage: raw logs become clean Parquet, once for each day."""
 
+import time
 from datetime import date
 
 from daybreak import progress
@@ -95,7 +96,7 @@ class Converter:
         return recipe
 
     def _run(self, recipe: Recipe, folder: Location) -> Conversion:
-        config, logs = self._config, recipe.logs
+        config, logs, started = self._config, recipe.logs, time.monotonic()
         writer = writer_for(recipe, folder, assigns_days=not config.source.is_daily and not config.source.is_fixed)
         side_tables = [sha256(file.location) for join in recipe.joins for file in join.survey.files]
         with progress.timed(f"convert {folder.parent.name}"):
@@ -112,6 +113,8 @@ class Converter:
             absent=recipe.absent,
             is_exhaustive=all(layout.format not in ("jsonl", "tfrecord") for layout in logs.layouts),
             empty_files=[uri for index, uri in enumerate(writer.source_uris) if index not in with_rows],
+            joined=tuple(name for join in recipe.joins for name in join.added),
+            seconds=time.monotonic() - started,
             local_numbers=reuse.local_numbers(recipe),
             days=days,
         )

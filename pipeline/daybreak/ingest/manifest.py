@@ -55,6 +55,9 @@ class Conversion(Manifest):
     is_exhaustive: bool
     """False for JSON and TFRecord, in which a field that was not asked for may have been overlooked."""
     empty_files: list[str]
+    joined: tuple[str, ...] = ()
+    """The columns that side tables added."""
+    seconds: float = 0.0
     local_numbers: tuple[str, ...] = ()
     """Text columns that may hold numbers with a decimal comma, which only converting again can read."""
     days: dict[str, DayManifest]

@@ -22,12 +22,14 @@ class Loader:
     seed: int
     prefetch_bytes: int
 
-    def batches(self, rank: int, ranks: int, epoch: int) -> Iterator[Batch]:
+    def batches(self, rank: int, ranks: int, epoch: int, first_step: int = 0) -> Iterator[Batch]:
         """One batch for each step; it is empty where this rank's lanes have nothing to give."""
         lanes, nothing = self.plan.lanes_of(rank, ranks), empty_batch(self.schema)
         current, used = dict.fromkeys(lanes, nothing), dict.fromkeys(lanes, 0)
-        with closing(prefetched(self._read(self._schedule(lanes, epoch), epoch), self.prefetch_bytes)) as arriving:
-            for step in range(self.plan.steps):
+        with closing(
+            prefetched(self._read(self._schedule(lanes, epoch, first_step), epoch), self.prefetch_bytes)
+        ) as arriving:
+            for step in range(first_step, self.plan.steps):
                 parts = [nothing]
                 for lane in lanes:
                     wanted = self.plan.taken(lane, step + 1) - self.plan.taken(lane, step)
@@ -39,20 +41,23 @@ class Loader:
                         wanted -= parts[-1].size
                 yield join_batches(parts)
 
-    def _schedule(self, lanes: range, epoch: int) -> list[Piece]:
-        """The lanes' pieces, in the order in which `batches` comes to need them."""
+    def _schedule(self, lanes: range, epoch: int, first_step: int) -> list[tuple[Piece, int]]:
+        """The lanes' pieces, in the order in which `batches` comes to need them, each with the rows already used."""
         needs = []
         for lane in lanes:
-            pieces, given = list(self.plan.pieces(lane)), 0
+            pieces, given, used = list(self.plan.pieces(lane)), 0, self.plan.taken(lane, first_step)
             for index in np.random.default_rng([self.seed, epoch, lane]).permutation(len(pieces)):
-                needs.append((self.plan.step_of(lane, given), lane, given, pieces[index]))
-                given += pieces[index].stop - pieces[index].start
-        return [piece for *_, piece in sorted(needs)]
+                piece, skipped = pieces[index], max(0, used - given)
+                if skipped < piece.stop - piece.start:
+                    needs.append((self.plan.step_of(lane, given + skipped), lane, given, piece, skipped))
+                given += piece.stop - piece.start
+        return [(piece, skipped) for *_, piece, skipped in sorted(needs)]
 
-    def _read(self, pieces: list[Piece], epoch: int) -> Iterator[Batch]:
+    def _read(self, pieces: list[tuple[Piece, int]], epoch: int) -> Iterator[Batch]:
         """Encode has shuffled the rows for the first epoch; later ones shuffle each piece again."""
-        tables = self.reader([self.groups[piece.group] for piece in pieces], self.schema)
-        for piece, table in zip(pieces, tables, strict=True):
+        tables = self.reader([self.groups[piece.group] for piece, _ in pieces], self.schema)
+        for (piece, skipped), table in zip(pieces, tables, strict=True):
             batch = batch_of(table[piece.start : piece.stop], self.schema)
-            random = np.random.default_rng([self.seed, epoch, *piece])
-            yield batch.reordered(random.permutation(batch.size)) if epoch else batch
+            if epoch:
+                batch = batch.reordered(np.random.default_rng([self.seed, epoch, *piece]).permutation(batch.size))
+            yield batch.rows(skipped, batch.size)

@@ -25,6 +25,7 @@ class Piece(NamedTuple):
 
 class ShardPlan(Record):
     group_rows: tuple[int, ...]
+    first_row: int = 0
     rows: int
     lanes: int
     batch_size: int
@@ -37,9 +38,13 @@ class ShardPlan(Record):
     def rows_of(self, rank: int, ranks: int) -> int:
         return sum(self.taken(lane, self.steps) for lane in self.lanes_of(rank, ranks))
 
+    def rows_after(self, steps: int) -> int:
+        """Over all ranks and epochs."""
+        return steps * self.rows // self.steps
+
     def taken(self, lane: int, steps: int) -> int:
         """How many rows a lane has given after so many steps."""
-        return (steps * self.rows // self.steps - lane + self.lanes - 1) // self.lanes
+        return (self.rows_after(steps) - lane + self.lanes - 1) // self.lanes
 
     def step_of(self, lane: int, row: int) -> int:
         """The step at which a lane gives its row of this number."""
@@ -47,7 +52,7 @@ class ShardPlan(Record):
 
     def pieces(self, lane: int) -> Iterator[Piece]:
         ends = list(accumulate(self.group_rows))
-        start = sum(self.taken(earlier, self.steps) for earlier in range(lane))
+        start = self.first_row + sum(self.taken(earlier, self.steps) for earlier in range(lane))
         stop = start + self.taken(lane, self.steps)
         while start < stop:
             group = bisect_right(ends, start)
@@ -56,11 +61,17 @@ class ShardPlan(Record):
             start = end
 
 
-def plan_shards(group_rows: Sequence[int], lanes: int, batch_size: int | None) -> ShardPlan:
-    rows = sum(group_rows)
-    batch_size = batch_size or default_batch_size(rows)
+def plan_shards(group_rows: Sequence[int], lanes: int, batch_size: int | None, span: range | None = None) -> ShardPlan:
+    """For all rows, or a span of them."""
+    span = span or range(sum(group_rows))
+    size = batch_size or default_batch_size(len(span))
     return ShardPlan(
-        group_rows=tuple(group_rows), rows=rows, lanes=lanes, batch_size=batch_size, steps=-(-rows // batch_size)
+        group_rows=tuple(group_rows),
+        first_row=span.start,
+        rows=len(span),
+        lanes=lanes,
+        batch_size=size,
+        steps=-(-len(span) // size),
     )
 
 

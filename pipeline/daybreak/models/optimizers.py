@@ -1,65 +1,112 @@
 """Update rules. One rule serves whole dense weights and the embedding rows that a batch has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
 from daybreak.config.training import OptimizerName
 
-EPSILON = 1e-8
+
+class Update(NamedTuple):
+    gradient: tf.Tensor
+    state: Sequence[tf.Tensor]
+    number: tf.Tensor
+    """1 at a model's first step."""
+    row_mean: Callable[[tf.Tensor], tf.Tensor] = tf.identity
+    """Over the whole width of each row, wherever its columns are."""
 
 
+Descent = tuple[tf.Tensor, Sequence[tf.Tensor]]
+"""At a learning rate of 1, with the new state."""
+
+
+@dataclass(frozen=True)
 class Rule(ABC):
-    slots: tuple[str, ...]
-    """The state that each weight has. It starts at zero."""
-    default_rate: float
+    slots: ClassVar[int]
+    """Arrays of state beside each weight. They start at zero."""
+    default_rate: ClassVar[float]
+    is_row_wise: ClassVar[bool] = False
+    """An embedding row has one number of state, and not one for each column."""
+    is_global: ClassVar[bool] = False
+    """Rows that a batch lacks move too."""
 
     @abstractmethod
-    def step(
-        self, gradient: tf.Tensor, state: Sequence[tf.Tensor], count: tf.Tensor
-    ) -> tuple[tf.Tensor, Sequence[tf.Tensor]]:
-        """The descent at a learning rate of 1, and the new state. `count` is 1 at a model's first step."""
+    def step(self, update: Update) -> Descent: ...
 
 
 class SGD(Rule):
-    slots = ()
-    default_rate = 0.3
+    slots, default_rate = 0, 0.3
 
-    def step(
-        self, gradient: tf.Tensor, state: Sequence[tf.Tensor], count: tf.Tensor
-    ) -> tuple[tf.Tensor, Sequence[tf.Tensor]]:
-        return gradient, ()
+    def step(self, update: Update) -> Descent:
+        return update.gradient, ()
 
 
+@dataclass(frozen=True)
+class Momentum(Rule):
+    slots, default_rate = 1, 0.1
+    momentum: float = 0.9
+
+    def step(self, update: Update) -> Descent:
+        velocity = self.momentum * update.state[0] + update.gradient
+        return velocity, (velocity,)
+
+
+@dataclass(frozen=True)
 class Adagrad(Rule):
-    """Duchi et al., 2011."""
+    """Duchi et al., 2011. With a decay below 1 the rate of an old row does not dwindle to nothing."""
 
-    slots = ("squares",)
-    default_rate = 0.03
+    slots, default_rate = 1, 0.03
+    decay: float = 1.0
+    epsilon: float = 1e-8
 
-    def step(
-        self, gradient: tf.Tensor, state: Sequence[tf.Tensor], count: tf.Tensor
-    ) -> tuple[tf.Tensor, Sequence[tf.Tensor]]:
-        squares = state[0] + tf.square(gradient)
-        return gradient * tf.math.rsqrt(squares + EPSILON), (squares,)
+    def step(self, update: Update) -> Descent:
+        squares = tf.square(update.gradient)
+        squares = self.decay * update.state[0] + (update.row_mean(squares) if self.is_row_wise else squares)
+        return update.gradient * tf.math.rsqrt(squares + self.epsilon), (squares,)
 
 
+class RowWiseAdagrad(Adagrad):
+    is_row_wise = True
+
+
+@dataclass(frozen=True)
 class Adam(Rule):
-    """Kingma and Ba, 2015. It is lazy: a row's moments move only when a batch has the row."""
+    """Kingma and Ba, 2015. It is lazy: a row and its moments move only when a batch has the row."""
 
-    slots = ("mean", "squares")
-    default_rate = 0.008
-    betas = (0.9, 0.999)
+    slots, default_rate = 2, 0.008
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
 
-    def step(
-        self, gradient: tf.Tensor, state: Sequence[tf.Tensor], count: tf.Tensor
-    ) -> tuple[tf.Tensor, Sequence[tf.Tensor]]:
-        first, second = self.betas
-        mean = first * state[0] + (1 - first) * gradient
-        squares = second * state[1] + (1 - second) * tf.square(gradient)
-        correction = tf.sqrt(1 - tf.pow(second, count)) / (1 - tf.pow(first, count))
-        return correction * mean / (tf.sqrt(squares) + EPSILON), (mean, squares)
+    def step(self, update: Update) -> Descent:
+        mean = self.beta_1 * update.state[0] + (1 - self.beta_1) * update.gradient
+        squares = self.beta_2 * update.state[1] + (1 - self.beta_2) * tf.square(update.gradient)
+        correction = tf.sqrt(1 - tf.pow(self.beta_2, update.number)) / (1 - tf.pow(self.beta_1, update.number))
+        return correction * mean / (tf.sqrt(squares) + self.epsilon), (mean, squares)
 
 
-RULES: dict[OptimizerName, Rule] = {"sgd": SGD(), "adagrad": Adagrad(), "adam": Adam()}
+class GlobalAdam(Adam):
+    """Dense Adam, as HugeCTR's global update: a step costs as much as the tables are large."""
+
+    is_global, default_rate = True, 0.003
+
+
+def rule_for(name: OptimizerName, accumulator_decay: float = 1.0) -> Rule:
+    if name.endswith("adagrad"):
+        return (Adagrad if name == "adagrad" else RowWiseAdagrad)(decay=accumulator_decay)
+    rules: dict[str, Rule] = {"sgd": SGD(), "momentum": Momentum(), "adam": Adam(), "global_adam": GlobalAdam()}
+    return rules[name]
+
+
+def apply_whole(
+    rule: Rule, variables: Sequence[tf.Variable], gradient: tf.Tensor, rate: tf.Tensor, number: tf.Tensor
+) -> None:
+    """`variables` are a weight and its state."""
+    weight, *slots = variables
+    descent, state = rule.step(Update(gradient, slots, number))
+    weight.assign_sub(rate * descent)
+    for slot, value in zip(slots, state, strict=True):
+        slot.assign(value)

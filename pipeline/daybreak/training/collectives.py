@@ -3,9 +3,11 @@
 import horovod.tensorflow as hvd
 import tensorflow as tf
 
+from daybreak.models.peers import Peers
 
-class Ranks:
-    """This process's place in a `horovodrun` job. Every rank must make the same calls."""
+
+class Ranks(Peers):
+    """This process's place in a `horovodrun` job."""
 
     def __init__(self) -> None:
         hvd.init()
@@ -15,8 +17,17 @@ class Ranks:
         return hvd.allreduce(tensor, op=hvd.Sum, name=name) if self.size > 1 else tensor
 
     def joined(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
-        """Every rank's rows, in the order of the ranks."""
-        return hvd.allgather(tensor, name=name) if self.size > 1 else tensor
+        return _shaped_like(tensor, hvd.allgather(tensor, name=name)) if self.size > 1 else tensor
+
+    def exchanged(self, tensor: tf.Tensor, counts: tf.Tensor, name: str) -> tuple[tf.Tensor, tf.Tensor]:
+        if self.size == 1:
+            return tensor, counts
+        received, received_counts = hvd.alltoall(tensor, splits=counts, name=name)
+        return _shaped_like(tensor, received), received_counts
 
     def close(self) -> None:
         hvd.shutdown()
+
+
+def _shaped_like(sent: tf.Tensor, received: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(received, [None, *sent.shape[1:]])

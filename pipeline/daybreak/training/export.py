@@ -13,23 +13,25 @@ from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
 from daybreak.training.serving import Encoder
 from daybreak.training.signature import SIGNATURE_FILE, Signature, Tensor, describe_inputs
-from daybreak.training.state import State
+from daybreak.training.start import restore
 
 
-def export(state: State, features: Location, origins: Mapping[str, str], folder: Location) -> None:
-    tensors, encoder = describe_inputs(state.schema, origins), Encoder(state.schema, features)
+def export(model: Location, origins: Mapping[str, str]) -> None:
+    """From the folder's `checkpoint` and `features` to its `saved_model`. Tables are variables, so no 2 GB limit holds."""
+    state, features, folder = restore(model / "checkpoint"), model / "features", model / "saved_model"
+    schema = state.embeddings.schema
+    tensors, encoder = describe_inputs(schema, origins), Encoder(schema, features)
 
     def serve(*values: tf.Tensor) -> dict[str, tf.Tensor]:
         dense, ids, bags = encoder({tensor.column: value for tensor, value in zip(tensors, values, strict=True)})
-        vectors = tf.gather(state.sparse[0], state.tables.rows_of(ids, bags))
-        return {"score": tf.sigmoid(state.network(dense, state.tables.pooled(vectors, ids, bags)))}
+        return {"score": tf.sigmoid(state.network(dense, state.embeddings(ids, bags)))}
 
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, name=tensor.input) for tensor in tensors]
     serving = tf.function(serve, autograph=False).get_concrete_function(*specs)
     module = tf.Module()
-    module.weights = [state.sparse[0], *(variables[0] for variables in state.dense.values())]
+    module.weights = [weight.value for weight in (*state.embeddings.weights, *state.network.weights)]
     module.lookups = list(encoder.lookups.values())
-    sample = _sample_request(state.schema, tensors, features)
+    sample = _sample_request(schema, tensors, features)
     scores = serving(*(tf.constant(sample[spec.name], spec.dtype) for spec in specs))["score"].numpy().tolist()
     with tempfile.TemporaryDirectory(prefix="daybreak-export-") as scratch:
         tf.saved_model.save(module, scratch, signatures={"serving_default": serving})
@@ -43,7 +45,7 @@ def _sample_request(schema: Schema, tensors: list[Tensor], features: Location) -
     """Two rows: one of known values, and one in which ids are missing."""
     known = {
         each.name: read_admitted(features / each.vocabulary)["value"][:1].to_pylist()
-        for each in schema.tables
+        for each in schema.embedded
         if each.vocabulary
     }
     request: dict[str, list[object]] = {}

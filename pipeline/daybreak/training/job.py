@@ -6,48 +6,105 @@ from typing import Literal
 from daybreak.config.training import ModelConfig, TrainConfig
 from daybreak.features.encode import Encoding
 from daybreak.loading.shards import ShardPlan
+from daybreak.models.placement import Placement
 from daybreak.record import Record
+from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest
+from daybreak.storage.uris import locate
 
 REPORT_MARK = "daybreak-rank:"
+_SLOTS = {"sgd": 0, "momentum": 1, "adagrad": 1, "adam": 2, "global_adam": 2}
 
 
 class Job(Record):
     model: ModelConfig
     train: TrainConfig
+    """Its paths are absolute."""
     encoding: Encoding
     shards: ShardPlan
+    watched: ShardPlan | None = None
+    """The rows set aside for early stopping."""
     run_uri: str
-    parent_uri: str | None
+    attempt: str
+    parent_uri: str | None = None
     """The version to continue from."""
-    output_uri: str
-    origins: dict[str, str]
+    origins: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
     """`joined` or `derived`, for the inputs that are not columns of the logs."""
-    cache: str | None = None
+    tables: list[Placement] = []  # noqa: RUF012
+    resume_from: str | None = None
+    """A checkpoint in the run's folder."""
 
     @property
     def steps(self) -> int:
-        return self.shards.steps * self.train.epochs
+        return self.shards.steps * self.train.most_epochs
+
+    @property
+    def run(self) -> Location:
+        return locate(self.run_uri)
+
+    @property
+    def encoded(self) -> Location:
+        return self.run / self.encoding.folder
+
+    @property
+    def output(self) -> Location:
+        return self.run / f"models/{self.attempt}"
+
+    @property
+    def row_bytes(self) -> int:
+        """Of an embedding, with its optimizer state."""
+        width, name = self.model.embedding_dim, self.train.optimizer
+        return 4 * (width + 1 if name == "rowwise_adagrad" else width * (1 + _SLOTS[name]))
+
+
+class Position(Record):
+    """How far a run has come. It does not depend on the number of ranks."""
+
+    step: int = 0
+    """Steps finished, over all epochs."""
+    loss_sums: tuple[float, ...] = ()
+    """For each stretch of the loss curve."""
+    watched_losses: tuple[float, ...] = ()
+    """After each epoch."""
+    best_checkpoint: str | None = None
+
+
+class Latest(Manifest):
+    checkpoint: str
 
 
 class Report(Record):
     rank: int
-    state: Literal["started", "step", "saving", "done", "failed"]
+    state: Literal["starting", "step", "saving", "done", "failed"]
     step: int = 0
-    """Steps finished, over all epochs."""
-    pid: int = 0
     rows: int = 0
-    """That this rank has trained on."""
+    """That this rank has trained on since it started."""
     loss: float | None = None
-    loss_curve: tuple[tuple[int, float], ...] = ()
+    seconds: float = 0.0
+    """Spent on those rows, the first step and saving aside."""
+    wait_seconds: float = 0.0
+    first_step: int = 0
+    first_rows: int = 0
+    peak_memory_mb: int = 0
+    position: Position | None = None
     error: str = ""
     is_permanent: bool = False
     is_secondary: bool = False
     """A collective failed, which means that another rank did first."""
 
+    @property
+    def rows_per_second(self) -> float:
+        return (self.rows - self.first_rows) / self.seconds if self.seconds else 0.0
+
     def send(self) -> None:
         sys.stdout.write(f"{REPORT_MARK}{self.model_dump_json(exclude_defaults=True)}\n")
         sys.stdout.flush()
+
+
+class RankFigures(Record):
+    rows_per_second: float
+    input_wait_share: float
+    peak_memory_mb: int
 
 
 class Training(Manifest):
@@ -56,8 +113,13 @@ class Training(Manifest):
     files: dict[str, str]
     """SHA-256 by path."""
     rows_by_rank: list[int]
+    """Since the job last started."""
+    ranks: list[RankFigures]
+    tables: list[Placement]
     steps: int
+    resumed_at_step: int
     loss: float
     loss_curve: list[tuple[int, float]]
     """Steps, each with the mean loss since the one before."""
+    watched_losses: list[float]
     seconds: float

@@ -4,73 +4,116 @@ import json
 import os
 import queue
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 from subprocess import DEVNULL, PIPE, STDOUT
 
 import psutil
 
 from daybreak import progress
 from daybreak.config.training import TrainConfig
+from daybreak.storage.artifacts import unique_name
 from daybreak.training.horovod_build import ensure_horovod
+from daybreak.training.hosts import address_of, is_local, keeper_on, ranks_by_host
 from daybreak.training.job import Job, Report
-from daybreak.training.rank import ENVIRONMENT_FILE, JOB_FILE
 from daybreak.training.watch import Watch
 
-START_SECONDS = 120
-"""The least time that ranks get to start and to save, however short the timeout."""
-_PUBLIC_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+_PUBLIC_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "SSH_AUTH_SOCK")
+"""These may stand on a command line."""
+_SENT_TO_OTHER_HOSTS = ("AWS_", "HOROVOD_", "NCCL_", "NO_GCE_CHECK", "TF_")
+Lines = queue.Queue[str | None]
 
 
 def launch(job: Job) -> list[Report]:
     """Each rank's last report."""
-    with progress.bar(f"train on {job.train.workers} ranks", job.steps) as advance:
-        return _run(job, job.train, advance)
+    with progress.bar(f"train on {job.train.workers} rank{'s' * (job.train.workers > 1)}", job.steps) as advance:
+        return _run("train", job, job.train, advance)
 
 
-def try_ranks(count: int) -> int:
+def launch_export(job: Job) -> None:
+    """In a process of its own, as it holds the whole model."""
+    with progress.timed("export"):
+        _run("export", job, job.train.model_copy(update={"workers": 1, "hosts": (), "hostfile": None}), lambda *_: None)
+
+
+def try_ranks(config: TrainConfig) -> int:
     """Start ranks that only add up a one from each. Returns the sum."""
-    return min(report.rows for report in _run(None, TrainConfig(workers=count, timeout_seconds=60), lambda *_: None))
+    return min(report.rows for report in _run("count", None, config, lambda *_: None))
 
 
-def _run(job: Job | None, config: TrainConfig, advance: progress.Advance) -> list[Report]:
-    horovodrun, watch = ensure_horovod(), Watch(config.workers)
-    with tempfile.TemporaryDirectory(prefix="daybreak-job-") as folder:
-        # horovodrun puts its whole environment on the ranks' command lines, so the rest goes by this private folder.
-        Path(folder, ENVIRONMENT_FILE).write_text(json.dumps(_rank_settings(config) | dict(os.environ)))
-        if job:
-            Path(folder, JOB_FILE).write_text(job.model_dump_json())
-        options = ["--gloo", "-np", str(config.workers), "--start-timeout", str(_patience(config))]
-        rank = [sys.executable, "-m", "daybreak.training.rank", folder, str(os.getpid())]
-        with _running([str(horovodrun), *options, *rank], _launcher_settings(config)) as lines:
-            _follow(config, lines, watch, advance)
+def _run(task: str, job: Job | None, config: TrainConfig, advance: progress.Advance) -> list[Report]:
+    hosts, name = ranks_by_host(config), unique_name()
+    watch = Watch(config, [host for host, count in hosts.items() for _ in range(count)], is_export=task == "export")
+    orders = {
+        "task": task,
+        "job": job and job.model_dump(mode="json"),
+        "cache": config.cache and f"{config.cache}/{name}",
+    }
+    command = [
+        *([] if task == "export" else _horovodrun(config, hosts)),
+        sys.executable,
+        "-m",
+        "daybreak.training.rank",
+        name,
+    ]
+    with ExitStack() as stack:
+        for host in dict.fromkeys("localhost" if is_local(host) else host for host in hosts):
+            sent = {
+                key: value
+                for key, value in os.environ.items()
+                if is_local(host) or key.startswith(_SENT_TO_OTHER_HOSTS)
+            }
+            stack.enter_context(keeper_on(host, config, name, json.dumps(orders | {"environment": sent})))
+        _follow(stack.enter_context(_running(command, _environment(config, hosts))), watch, advance)
     return watch.results()
 
 
-def _follow(config: TrainConfig, lines: "queue.Queue[str | None]", watch: Watch, advance: progress.Advance) -> None:
-    deadline = time.monotonic() + _patience(config)
-    while time.monotonic() < deadline:
+def _horovodrun(config: TrainConfig, hosts: dict[str, int]) -> list[str]:
+    options = {
+        "-np": config.workers,
+        "--hosts": ",".join(f"{host}:{count}" for host, count in hosts.items()),
+        "--start-timeout": round(config.start_timeout_seconds) + 30,
+        "--ssh-port": config.ssh_port,
+        "--ssh-identity-file": config.ssh_identity_file,
+        "--network-interface": config.network_interface,
+    }
+    given = [text for option, value in options.items() if value for text in (option, str(value))]
+    return [str(ensure_horovod()), "--gloo", "--disable-cache", *given]
+
+
+def _environment(config: TrainConfig, hosts: dict[str, int]) -> dict[str, str]:
+    """Our deadlines come before Horovod's, as only we can say which rank is late."""
+    longest = max(config.start_timeout_seconds, config.timeout_seconds, config.save_timeout_seconds)
+    address = address_of(config.network_interface) if config.network_interface else ""
+    return {name: os.environ[name] for name in _PUBLIC_VARIABLES if name in os.environ} | {
+        "HOROVOD_RENDEZVOUS_BIND": address or ("127.0.0.1" if all(map(is_local, hosts)) else ""),
+        "HOROVOD_GLOO_TIMEOUT_SECONDS": str(round(longest) + 30),
+        "HOROVOD_STALL_CHECK_DISABLE": "1",
+    }
+
+
+def _follow(lines: Lines, watch: Watch, advance: progress.Advance) -> None:
+    heard = time.monotonic()
+    while time.monotonic() < heard + watch.patience_seconds or not lines.empty():
         try:
-            line = lines.get(timeout=1)
+            line = lines.get(timeout=0.5)
         except queue.Empty:
             continue
         if line is None:
             return
         if report := watch.read(line):
-            deadline = time.monotonic() + (config.timeout_seconds if watch.are_all_stepping else _patience(config))
-            if report.rank == 0 and report.loss is not None and report.state in ("step", "saving"):
-                advance(report.step, f"loss {report.loss:.4f}")
-    raise watch.stalled(config.timeout_seconds)
+            heard = time.monotonic()
+            if report.rank == 0 and report.loss is not None and report.state in ("step", "done"):
+                advance(report.step, f"loss {report.loss:.4f}, {watch.rows_per_second:,.0f} rows/s")
+    raise watch.stalled()
 
 
 @contextmanager
-def _running(command: list[str], environment: dict[str, str]) -> Iterator["queue.Queue[str | None]"]:
+def _running(command: list[str], environment: dict[str, str]) -> Iterator[Lines]:
     """The command's lines of output, and None at their end."""
-    lines: queue.Queue[str | None] = queue.Queue()
+    lines = Lines()
     process = psutil.Popen(command, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, errors="replace")
 
     def forward() -> None:
@@ -88,24 +131,3 @@ def _running(command: list[str], environment: dict[str, str]) -> Iterator["queue
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
         process.wait()
-
-
-def _patience(config: TrainConfig) -> int:
-    return max(START_SECONDS, round(config.timeout_seconds))
-
-
-def _launcher_settings(config: TrainConfig) -> dict[str, str]:
-    return {name: os.environ[name] for name in _PUBLIC_VARIABLES if name in os.environ} | {
-        "HOROVOD_RENDEZVOUS_BIND": "127.0.0.1",
-        "HOROVOD_GLOO_TIMEOUT_SECONDS": str(2 * _patience(config)),
-    }
-
-
-def _rank_settings(config: TrainConfig) -> dict[str, str]:
-    threads = str(max(1, (os.cpu_count() or 1) // config.workers))
-    return {
-        "TF_NUM_INTRAOP_THREADS": threads,
-        "OMP_NUM_THREADS": threads,
-        "TF_CPP_MIN_LOG_LEVEL": "3",
-        "HOROVOD_STALL_CHECK_DISABLE": "1",
-    }

@@ -1,27 +1,28 @@
-"""The program that `horovodrun` starts for each rank. Its argument is a folder that the launcher has filled."""
+"""The program that each rank runs, and the export after them. Its orders come from the keeper on its host."""
 
 import json
 import os
+import resource
 import sys
-import threading
-import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-import psutil
-
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.training.job import Job, Report
+from daybreak.training.keeper import ORDERS_FILE, folder_for, sign_in
 
-JOB_FILE, ENVIRONMENT_FILE = "job.json", "environment.json"
+Tell = Callable[[Report], None]
 
 
-def main(folder: Path, launcher_pid: int) -> None:
-    threading.Thread(target=_exit_with, args=(psutil.Process(launcher_pid),), daemon=True).start()
-    for name, value in json.loads((folder / ENVIRONMENT_FILE).read_text()).items():
+def main(folder: Path) -> None:
+    sign_in(folder)
+    orders = json.loads((folder / ORDERS_FILE).read_text())
+    threads = str(max(1, (os.cpu_count() or 1) // int(os.environ.get("HOROVOD_LOCAL_SIZE", "1"))))
+    defaults = {"TF_NUM_INTRAOP_THREADS": threads, "OMP_NUM_THREADS": threads, "TF_CPP_MIN_LOG_LEVEL": "3"}
+    for name, value in (defaults | orders["environment"]).items():
         os.environ.setdefault(name, value)
-    latest = Report(rank=int(os.environ["HOROVOD_RANK"]), state="started", pid=os.getpid())
+    latest = Report(rank=int(os.environ.get("HOROVOD_RANK", "0")), state="starting")
 
     def tell(report: Report) -> None:
         nonlocal latest
@@ -30,31 +31,41 @@ def main(folder: Path, launcher_pid: int) -> None:
 
     tell(latest)
     try:
-        if (folder / JOB_FILE).exists():
-            _train(Job.model_validate_json((folder / JOB_FILE).read_text()), tell)
+        job = Job.model_validate(orders["job"]) if orders["job"] else None
+        if job is None:
+            result = _count_ranks()
         else:
-            _count_ranks(tell)
+            result = _export(job, tell) if orders["task"] == "export" else _train(job, tell, orders["cache"])
+        tell(result.model_copy(update={"peak_memory_mb": _peak_memory_mb()}))
     except Exception as error:
         tell(latest.model_copy(update=_failure(error)))
         os._exit(1)  # a normal exit would wait for the other ranks
     os._exit(0)  # unloading TensorFlow takes a second
 
 
-def _train(job: Job, tell: Callable[[Report], None]) -> None:
+def _train(job: Job, tell: Tell, cache: str | None) -> Report:
     from daybreak.training.collectives import Ranks
+    from daybreak.training.devices import pin_device
     from daybreak.training.loop import Trainer
 
+    pin_device(job.train.device, int(os.environ["HOROVOD_LOCAL_RANK"]), int(os.environ["HOROVOD_LOCAL_SIZE"]))
     ranks = Ranks()
-    trainer = Trainer(job)
-    result = trainer.train(ranks, ranks.rank, ranks.size, tell)
+    result = Trainer(job, ranks, tell, Path(cache) if cache else None).train()
     ranks.close()
-    if ranks.rank == 0:
-        tell(result.model_copy(update={"state": "saving"}))
-        trainer.save()
-    tell(result)
+    return result
 
 
-def _count_ranks(tell: Callable[[Report], None]) -> None:
+def _export(job: Job, tell: Tell) -> Report:
+    from daybreak.training.devices import pin_device
+    from daybreak.training.export import export
+
+    pin_device("cpu", 0, 1)
+    tell(Report(rank=0, state="saving"))
+    export(job.output, job.origins)
+    return Report(rank=0, state="done")
+
+
+def _count_ranks() -> Report:
     import tensorflow as tf
 
     from daybreak.training.collectives import Ranks
@@ -62,7 +73,11 @@ def _count_ranks(tell: Callable[[Report], None]) -> None:
     ranks = Ranks()
     count = int(ranks.total(tf.constant(1), "count"))
     ranks.close()
-    tell(Report(rank=ranks.rank, state="done", rows=count))
+    return Report(rank=ranks.rank, state="done", rows=count)
+
+
+def _peak_memory_mb() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
 
 def _failure(error: Exception) -> dict[str, object]:
@@ -75,14 +90,5 @@ def _failure(error: Exception) -> dict[str, object]:
     }
 
 
-def _exit_with(launcher: psutil.Process) -> None:
-    """Ranks are in process groups of their own, so no signal that ends the launcher reaches them."""
-    try:
-        while launcher.is_running() and launcher.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    finally:
-        os._exit(1)
-
-
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(folder_for(sys.argv[1]))

@@ -35,7 +35,7 @@ class Encoder:
         if each.hash_buckets:
             rows = FIRST_ROW + _shifted(hash_text(values), 1) % each.hash_buckets
         else:
-            rows = tf.ensure_shape(self.lookups[each.name].lookup(values), [None])
+            rows = tf.ensure_shape(self.lookups[each.table or each.name].lookup(values), [None])
         return tf.where(tf.equal(values, ""), np.int64(MISSING_ROW), rows)
 
     def _bag(self, each: Input, columns: dict[str, tf.Tensor]) -> Bag:

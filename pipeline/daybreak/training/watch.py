@@ -1,30 +1,36 @@
-"""What `horovodrun`'s output says about each rank."""
+"""What a job's output says about each rank."""
 
 import re
 from collections import deque
-from contextlib import suppress
+from collections.abc import Sequence
 
-import psutil
-
+from daybreak.config.training import TrainConfig
 from daybreak.errors import DaybreakError, PermanentError, TransientError
 from daybreak.training.job import REPORT_MARK, Report
 
 _EXIT = re.compile(r"Process (\d+) exit with status code (-?\d+)")
 _ENDED_BY_LAUNCHER = ("-15", "143")
+_DEADLINES = {"starting": "start_timeout_seconds", "saving": "save_timeout_seconds", "step": "timeout_seconds"}
 
 
 class Watch:
-    def __init__(self, ranks: int) -> None:
-        self._latest = {rank: Report(rank=rank, state="started") for rank in range(ranks)}
-        self._pids: dict[int, int] = {}
+    def __init__(self, config: TrainConfig, hosts: Sequence[str], is_export: bool = False) -> None:
+        """`hosts` has each rank's."""
+        self._config, self._hosts, self._is_export = config, hosts, is_export
+        self._latest = {rank: Report(rank=rank, state="starting") for rank in range(len(hosts))}
+        self._heard = dict.fromkeys(self._latest, 0)
         self._failures: list[Report] = []
         self._exits: list[tuple[int, str]] = []
         self._other_lines: deque[str] = deque(maxlen=20)
 
     @property
-    def are_all_stepping(self) -> bool:
-        """Whether every rank has traced its graph and taken a step, and none has finished."""
-        return all(report.step and report.state == "step" for report in self._latest.values())
+    def patience_seconds(self) -> float:
+        """How long all ranks may now be silent."""
+        return float(getattr(self._config, self._deadline_key))
+
+    @property
+    def rows_per_second(self) -> float:
+        return sum(report.rows_per_second for report in self._latest.values())
 
     def read(self, line: str) -> Report | None:
         _, is_report, text = line.partition(REPORT_MARK)
@@ -32,9 +38,12 @@ class Watch:
             self._other_lines.append(line.rstrip())
             self._exits += [(int(found[1]), found[2]) for found in _EXIT.finditer(line)]
             return None
-        report = Report.model_validate_json(text)
+        try:
+            report = Report.model_validate_json(text)
+        except ValueError:  # the rank died in mid-line
+            return None
         self._latest[report.rank] = report
-        self._pids.setdefault(report.rank, report.pid)
+        self._heard[report.rank] += 1
         if report.state == "failed":
             self._failures.append(report)
         return report
@@ -46,29 +55,35 @@ class Watch:
         for report in self._failures:
             if not report.is_secondary:
                 kind = PermanentError if report.is_permanent else TransientError
-                raise kind(f"Rank {report.rank} failed at step {report.step}: {report.error}")
+                raise kind(f"{self._name(report.rank)} failed at step {report.step}: {report.error}")
         for rank, status in sorted(self._exits, key=lambda ended: ended[1] in _ENDED_BY_LAUNCHER):
             if self._latest[rank].state != "failed":
                 raise TransientError(
-                    f"Rank {rank} died at step {self._latest[rank].step} with status {status}; 137 or -9 often means "
-                    f"that memory ran out. Run it again. The last output was:\n{self._tail()}"
+                    f"{self._name(rank)} died at step {self._latest[rank].step} with status {status}; 137 or -9 often "
+                    f"means that memory ran out. Run it again. The last output was:\n{self._tail()}"
                 )
         cause = self._failures[0].error if self._failures else self._tail()
+        if self._is_export:
+            raise TransientError(f"The export died. It needs memory for the whole model.\n{cause}")
         raise TransientError(f"horovodrun failed. `daybreak doctor` checks its set-up.\n{cause}")
 
-    def stalled(self, seconds: float) -> DaybreakError:
-        """The others wait for the rank that is behind, or stopped."""
-        waiting = [report for report in self._latest.values() if report.state != "done"] or [self._latest[0]]
-        culprit = min(waiting, key=lambda report: (not self._is_stopped(report.rank), report.step, report.state))
+    def stalled(self) -> DaybreakError:
+        """All ranks report at the same points, so the others are waiting for those that have reported least."""
+        late = [rank for rank, count in self._heard.items() if count == min(self._heard.values())]
         return TransientError(
-            f"Rank {culprit.rank} has made no progress for {seconds:g} s after step {culprit.step}, so the job was "
-            "ended. Run it again; if steps or saving really take this long, raise train.timeout_seconds."
+            f"{', '.join(map(self._name, late))} made no progress for {self.patience_seconds:g} s at step "
+            f"{self._latest[late[0]].step}, so the job was ended. Run it again; if it really takes this long, raise "
+            f"train.{self._deadline_key}."
         )
 
-    def _is_stopped(self, rank: int) -> bool:
-        with suppress(KeyError, psutil.Error):
-            return psutil.Process(self._pids[rank]).status() == psutil.STATUS_STOPPED
-        return False
+    @property
+    def _deadline_key(self) -> str:
+        states = {report.state for report in self._latest.values()}
+        return next((key for state, key in _DEADLINES.items() if state in states), "start_timeout_seconds")
+
+    def _name(self, rank: int) -> str:
+        where = "" if self._hosts[rank] == "localhost" else f" on {self._hosts[rank]}"
+        return "The export" if self._is_export else f"Rank {rank}{where}"
 
     def _tail(self) -> str:
         return "\n".join(self._other_lines)
