@@ -10,13 +10,16 @@ from daybreak.cli.output import print_json, print_lines, print_table, results
 from daybreak.errors import PermanentError
 
 
-def setup(as_json: AsJson = False) -> None:
+def setup(
+    gpu: Annotated[bool, typer.Option("--gpu", help="With NCCL. It needs the CUDA 12 toolkit.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Build Horovod for this environment. Commands that need it do so on first use."""
     from daybreak import prerequisites
     from daybreak.training.horovod_build import ensure_horovod
 
     prerequisites.require(prerequisites.JAVA)
-    horovodrun = ensure_horovod()
+    horovodrun = ensure_horovod(gpu)
     print_json({"horovodrun": str(horovodrun)}) if as_json else print_lines(f"Horovod is ready: {horovodrun}")
 
 

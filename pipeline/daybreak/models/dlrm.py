@@ -20,16 +20,26 @@ class DotInteraction(keras.layers.Layer):  # type: ignore[misc]
         pair_of = np.full((count, count), len(rows))
         pair_of[rows, columns] = pair_of[columns, rows] = np.arange(len(rows))
 
-        def interact(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            def gradient(upstream: tf.Tensor) -> tf.Tensor:
-                """A gather and one product, where TensorFlow's own would scatter and need two."""
-                symmetric = tf.gather(tf.pad(upstream, [[0, 0], [0, 1]]), pair_of, axis=1)
-                return tf.matmul(symmetric, x)
+        def products(x: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(tf.matmul(x, x, transpose_b=True), [-1, count * count])
 
-            products = tf.reshape(tf.matmul(x, x, transpose_b=True), [-1, count * count])
-            return tf.gather(products, rows * count + columns, axis=1), gradient
+        def triangle(square: tf.Tensor) -> tf.Tensor:
+            return tf.gather(square, rows * count + columns, axis=1)
 
-        return tf.custom_gradient(interact)(vectors) if training else interact(vectors)[0]
+        def symmetric(pairs: tf.Tensor) -> tf.Tensor:
+            return tf.gather(tf.pad(pairs, [[0, 0], [0, 1]]), pair_of, axis=1)
+
+        def with_gradient(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+            """The gradient is a gather and one product, where TensorFlow's own would scatter and need two."""
+            return _compiled(triangle)(products(x)), lambda upstream: tf.matmul(_compiled(symmetric)(upstream), x)
+
+        return tf.custom_gradient(with_gradient)(vectors) if training and count > 1 else triangle(products(vectors))
+
+
+def _compiled(gather: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor], tf.Tensor]:
+    """XLA gathers single numbers many times as fast as TensorFlow's kernel does."""
+    compiled: Callable[[tf.Tensor], tf.Tensor] = tf.function(gather, jit_compile=True, autograph=False)
+    return compiled
 
 
 class DLRM(Network):

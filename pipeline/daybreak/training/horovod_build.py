@@ -11,86 +11,57 @@ import tarfile
 import tempfile
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock
 
 from daybreak import prerequisites, progress
 from daybreak.errors import PermanentError, TransientError
+from daybreak.training.horovod_recipe import CPU, GPU, SOURCE_SHA256, VERSION, Recipe, gpu_toolchain
 
-VERSION = "0.28.1"
-SOURCE_SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
 BUILD_TIMEOUT_SECONDS = 3600
 CACHE_PREFIX = "daybreak-horovod-"
-FLAGS = {
-    "HOROVOD_WITH_TENSORFLOW": "1",
-    "HOROVOD_WITHOUT_PYTORCH": "1",
-    "HOROVOD_WITHOUT_MXNET": "1",
-    "HOROVOD_WITH_GLOO": "1",
-    "HOROVOD_WITHOUT_MPI": "1",
-}
 
 
-class Edit(NamedTuple):
-    path: str
-    old: str
-    new: str
-
-
-EDITS = (
-    # The XLA ops need headers that TensorFlow no longer ships.
-    Edit(
-        "horovod/tensorflow/CMakeLists.txt",
-        'list(APPEND TF_SOURCES "${PROJECT_SOURCE_DIR}/horovod/tensorflow/xla_mpi_ops.cc")',
-        "",
-    ),
-    # This build always has Gloo. Asking costs every launch an import of TensorFlow.
-    Edit("horovod/runner/launch.py", "if not gloo_built(verbose=verbose):", "if False:"),
-    # The rendezvous server has no authentication, so a job on one host keeps it on loopback.
-    Edit(
-        "horovod/runner/util/network.py",
-        "addr = ('', port)",
-        "import os; addr = (os.environ.get('HOROVOD_RENDEZVOUS_BIND', ''), port)",
-    ),
-)
-
-
-def ensure_horovod() -> Path:
+def ensure_horovod(gpu: bool = False) -> Path:
     """The path of `horovodrun`, after building and installing Horovod if this environment lacks it."""
-    if not _is_installed():
-        folder = _cache_folder()
+    recipe, acceptable = (GPU, [GPU]) if gpu else (CPU, [CPU, GPU])
+    if not _is_installed(acceptable):
+        folder = _cache_folder(recipe)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock", timeout=BUILD_TIMEOUT_SECONDS):
-            if not _is_installed():
-                wheel = next(folder.glob("*.whl"), None) or _build(folder)
+            if not _is_installed(acceptable):
+                wheel = next(folder.glob("*.whl"), None) or _build(recipe, folder)
                 _pip(["install", "--no-deps", "--force-reinstall", str(wheel)], folder / "install.log")
     return Path(shutil.which("horovodrun", path=_search_path()) or "horovodrun")
 
 
-def _is_installed() -> bool:
+def _is_installed(acceptable: list[Recipe]) -> bool:
     """A Horovod that the user installed is theirs to keep; one of ours must match this environment."""
     try:
         origin = metadata.distribution("horovod").read_text("direct_url.json") or ""
     except metadata.PackageNotFoundError:
         return False
-    return CACHE_PREFIX not in origin or _cache_folder().name in origin
+    return CACHE_PREFIX not in origin or any(_cache_folder(recipe).name in origin for recipe in acceptable)
 
 
-def _cache_folder() -> Path:
-    recipe = (sys.implementation.cache_tag, platform.machine(), metadata.version("tensorflow"), VERSION, EDITS, FLAGS)
-    key = hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
+def _cache_folder(recipe: Recipe) -> Path:
+    """A GPU build finds NCCL by its path, and so belongs to one environment."""
+    inputs = (sys.implementation.cache_tag, platform.machine(), metadata.version("tensorflow"), VERSION, *recipe)
+    key = hashlib.sha256((repr(inputs) + sys.prefix * (recipe is GPU)).encode()).hexdigest()[:16]
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "daybreak", CACHE_PREFIX + key)
 
 
-def _build(folder: Path) -> Path:
+def _build(recipe: Recipe, folder: Path) -> Path:
     prerequisites.require(prerequisites.COMPILER)
     log = folder / "build.log"
     with progress.timed("Building Horovod, once (about 4 minutes)"), tempfile.TemporaryDirectory(dir=folder) as scratch:
+        flags = recipe.flags | (gpu_toolchain(Path(scratch)) if recipe is GPU else {})
         source = _fetch_source(Path(scratch), log)
-        for edit in EDITS:
+        for edit in recipe.edits:
             file = source / edit.path
             file.write_text(file.read_text().replace(edit.old, edit.new))
-        _pip(["wheel", "--verbose", "--no-deps", "--no-build-isolation", "--wheel-dir", scratch, str(source)], log)
+        options = ["--verbose", "--no-deps", "--no-build-isolation", "--wheel-dir", scratch]
+        _pip(["wheel", *options, str(source)], log, flags)
         (wheel,) = Path(scratch).glob("*.whl")
         return wheel.rename(folder / wheel.name)
 
@@ -111,8 +82,9 @@ def _search_path() -> str:
     return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
 
 
-def _pip(arguments: list[str], log: Path) -> None:
-    environment = {"MAKEFLAGS": f"-j{os.cpu_count() or 1}", **FLAGS, "PATH": _search_path()}
+def _pip(arguments: list[str], log: Path, flags: dict[str, str] = CPU.flags) -> None:
+    path = os.pathsep.join(filter(None, [sysconfig.get_path("scripts"), flags.get("PATH"), os.environ.get("PATH")]))
+    environment = {"MAKEFLAGS": f"-j{os.cpu_count() or 1}", **flags, "PATH": path}
     with log.open("w") as output:
         finished = subprocess.run(
             [sys.executable, "-m", "pip", *arguments],

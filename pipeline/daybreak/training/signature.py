@@ -44,13 +44,13 @@ class Signature(Manifest):
 
 def describe_inputs(schema: Schema, origins: Mapping[str, str]) -> list[Tensor]:
     weighed = {bag.weights: bag.name for bag in schema.bags}
-    taken, tensors = set(schema.columns), []
+    names, tensors = _input_names(list(schema.columns)), []
     for column, kind in schema.columns.items():
         is_list, is_text = kind.storage.endswith("list"), kind.storage in ("text", "list")
         missing = '""' if is_text else "NaN"
         tensors.append(
             Tensor(
-                input=_input_name(column, taken),
+                input=names[column],
                 column=column,
                 dtype="string" if is_text else "float32",
                 shape=(None, None) if is_list else (None,),
@@ -81,12 +81,18 @@ def _values(tensor: Tensor, clean: pa.Table) -> np.ndarray:
     return padded
 
 
-def _input_name(column: str, taken: set[str]) -> str:
-    if re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]*", column) and not keyword.iskeyword(column) and column != "self":
-        return column
-    name = re.sub(r"[^A-Za-z0-9_]", "_", column)
-    name = name if name[0].isalpha() else f"input_{name}"
-    while name in taken:
-        name += "_"
-    taken.add(name)
-    return name
+def _input_names(columns: list[str]) -> dict[str, str]:
+    """TensorFlow refuses some names, and two that differ only in case or punctuation. Acceptable ones come first."""
+    names, taken = {}, set()
+    for column in sorted(columns, key=lambda name: not _is_acceptable(name)):
+        name = column if _is_acceptable(column) else re.sub(r"[^A-Za-z0-9]", "_", column)
+        name = name if name[0] != "_" else f"input{name}"
+        while not _is_acceptable(name) or (key := re.sub(r"[.-]", "_", name).lower()) in taken:
+            name += "_"
+        taken.add(key)
+        names[column] = name
+    return names
+
+
+def _is_acceptable(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name)) and not keyword.iskeyword(name) and name != "self"

@@ -1,0 +1,43 @@
+"""What each reader delivers, against what training consumes: python -m benchmarks.readers"""
+
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.reference import examples, reference_job
+from daybreak import progress
+from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.loading.loader import Loader
+from daybreak.loading.readers import reader_for, row_groups
+from daybreak.storage.manifests import require_manifest
+from daybreak.training.job import Job
+from daybreak.training.launcher import launch
+
+
+def delivered(job: Job) -> float:
+    """Rows per second, as whole batches from one process."""
+    schema = require_manifest(job.encoded / "features" / SCHEMA_FILE, Schema)
+    groups, reader = (
+        row_groups(job.encoded / "examples", job.encoding.files),
+        reader_for(job.train.format, job.train.reader),
+    )
+    list(reader(groups[:1], schema))  # imports its library
+    loader, started = Loader(job.shards, groups, schema, reader, 0, job.train.prefetch_mb << 20), time.monotonic()
+    return sum(batch.size for batch in loader.batches(0, 1, 0)) / (time.monotonic() - started)
+
+
+def main() -> None:
+    progress.console.quiet = True
+    rows = examples(1000)
+    with tempfile.TemporaryDirectory() as scratch:
+        consumed = sum(
+            report.rows_per_second for report in launch(reference_job(Path(scratch), rows[: len(rows) // 6]))
+        )
+        print(f"Training on 2 ranks consumes {consumed:,.0f} rows/s")
+        for form, reader in (("parquet", "arrow"), ("parquet", "petastorm"), ("tfrecord", "arrow")):
+            speed = delivered(reference_job(Path(scratch), rows, form, reader=reader))
+            print(f"{reader if form == 'parquet' else form:10}{speed:12,.0f} rows/s, {speed / consumed:.1f} times that")
+
+
+if __name__ == "__main__":
+    main()

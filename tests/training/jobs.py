@@ -1,0 +1,68 @@
+"""Training jobs on hand-written rows."""
+
+import numpy as np
+import pyarrow as pa
+
+from daybreak.config.training import ModelConfig, TrainConfig
+from daybreak.loading.batch import batch_of
+from daybreak.loading.shards import plan_shards
+from daybreak.storage.artifacts import unique_name
+from daybreak.training.job import Job
+from daybreak.training.train import train
+from tests.encoded import encoded
+from tests.runs import training_in_this_process
+
+SMALL = {"embedding_dim": 6, "bottom_mlp": (6,), "top_mlp": (8, 1)}
+FEATURES = {
+    "numeric": ["price"],
+    "categorical": ["user", "item"],
+    "multi_hot": [{"name": "seen", "table": "item"}, "tags"],
+}
+
+
+def columns(rows=1011, seed=0):
+    random = np.random.default_rng(seed)
+    user, item = random.integers(40, size=rows), random.integers(9, size=rows)
+    return {
+        "price": random.lognormal(size=rows),
+        "user": user.astype(str),
+        "item": item.astype(str),
+        "seen": pa.array(
+            [list(random.integers(9, size=row % 3).astype(str)) for row in range(rows)], pa.list_(pa.string())
+        ),
+        "tags": pa.array([list("xyz"[: row % 4]) for row in range(rows)], pa.list_(pa.string())),
+        "__label": np.int8(random.random(rows) < 0.1 + 0.4 * (user % 2) + 0.3 * (item < 3)),
+        "__weight": random.uniform(0.5, 2, rows),
+    }
+
+
+def examples(work, form="parquet"):
+    return encoded(work, columns(), FEATURES, files=3, form=form)
+
+
+def job_for(data, parent=None, model=None, watched=0, **settings):
+    config = TrainConfig(**{"batch_size": 64} | settings)
+    groups, rows = [rows for file in data.encoding.files for rows in file.group_rows], data.encoding.rows
+    return Job(
+        model=ModelConfig(**SMALL | (model or {})),
+        train=config,
+        encoding=data.encoding,
+        shards=plan_shards(groups, config.lanes, config.batch_size, range(rows - watched)),
+        watched=plan_shards(groups, config.lanes, config.batch_size, range(rows - watched, rows)) if watched else None,
+        run_uri=data.run.uri,
+        attempt=unique_name(),
+        parent_uri=parent and parent.output.uri,
+    )
+
+
+def trained_here(job):
+    with training_in_this_process():
+        return train(job)
+
+
+def logits(job, data):
+    """Of the job's checkpoint, on all rows."""
+    from daybreak.training.start import restore
+
+    state, batch = restore(job.output / "checkpoint"), batch_of(data.table(), data.schema)
+    return state.network(batch.dense, state.embeddings(batch.ids, batch.bags)).numpy()
