@@ -20,3 +20,19 @@ def project(two_days, tmp_path):
     copy = Project(shutil.copytree(two_days.folder, tmp_path / "project"))
     copy.first, copy.second = (result.version for result in two_days.results)
     return copy
+
+
+@pytest.fixture(scope="session")
+def third_day_judged(two_days, tmp_path_factory):
+    project = Project(shutil.copytree(two_days.folder, tmp_path_factory.mktemp("judged") / "project"))
+    project.candidate = project.run(3, until="validate").version
+    return project
+
+
+@pytest.fixture
+def judged(third_day_judged, two_days, tmp_path):
+    """A copy to change, in which the third day's candidate has passed and is not yet stored."""
+    copy = Project(shutil.copytree(third_day_judged.folder, tmp_path / "project"))
+    copy.first, copy.second = (result.version for result in two_days.results)
+    copy.candidate = third_day_judged.candidate
+    return copy

@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from daybreak.demo.logs import with_labels_shuffled
 from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from tests.runs import ROWS, Project, day, logged
@@ -60,14 +59,6 @@ def test_a_rejected_model_is_stored_is_no_parent_and_its_rows_are_kept(project):
     assert (rejected.status, rejected.champion) == ("rejected", project.second)
     assert rejected.version in project.registry.names()
     assert (following.parent, following.rows.trained) == (project.second, 2 * ROWS)
-
-
-def test_a_day_on_which_the_champion_collapses_is_held_and_left_out(project):
-    project.write(3, with_labels_shuffled(logged(3)).rows)
-    held, following = project.run(3), project.run(4)
-
-    assert (held.status, held.champion) == ("held", project.second)
-    assert (following.status, following.rows.trained) == ("promoted", ROWS)
 
 
 def test_a_day_that_fails_its_check_is_left_out_until_a_person_accepts_it(project):

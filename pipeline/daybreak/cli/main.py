@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from daybreak.cli import manage, stages, tools
+from daybreak.cli import approve, manage, stages, tools, up, upkeep
 from daybreak.cli.output import keep_stdout_for_results
 from daybreak.errors import DaybreakError
 
@@ -17,9 +17,10 @@ app = typer.Typer(
 )
 for panel, commands in (
     ("Start", (tools.demo, tools.init, tools.setup, tools.doctor)),
-    ("Run", (stages.run, tools.predict)),
+    ("Run", (stages.run, up.up, tools.predict)),
     ("One stage", (*stages.STAGES, stages.promote)),
-    ("Registry", (manage.models, manage.rollback, manage.pin, manage.unpin, manage.exclude)),
+    ("Approval", (approve.propose, approve.approve)),
+    ("Registry", (manage.models, upkeep.report, manage.rollback, manage.pin, manage.unpin, manage.exclude, upkeep.gc)),
 ):
     for command in commands:
         app.command(rich_help_panel=panel)(command)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from daybreak.config.root import Config
     from daybreak.registry.pointer import Pointer
     from daybreak.registry.store import Registry
+    from daybreak.registry.versions import Outcome
 
 
 def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -20,26 +21,14 @@ def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson
     registry = _registry(load(config_path, overrides))
     pointer = registry.pointer()
     registry.champion(pointer)
-    versions = [
-        {
-            "version": outcome.version,
-            "day": str(outcome.day),
-            "status": "promoted" if pointer.was_promoted(outcome.version) else outcome.status,
-            "saved_model": (registry.folder(outcome.version) / "saved_model").uri,
-            "metrics": outcome.evaluation.candidate.model_dump(),
-            "report": (registry.root / outcome.report).uri,
-        }
-        for outcome in registry.outcomes()
-    ]
+    outcomes = [outcome for outcome in registry.outcomes() if outcome.version not in pointer.removed]
     if as_json:
         history = [event.model_dump(mode="json") for event in pointer.history]
+        versions = [_listed(registry, outcome, pointer) for outcome in outcomes]
         print_json(_state(pointer) | {"versions": versions, "history": history})
-    elif versions:
-        rows = (
-            ["*" * (each["version"] == pointer.champion), each["version"], each["status"], *each["metrics"].values()]  # type: ignore[attr-defined]
-            for each in versions
-        )
-        print_table(["", "version", "status", "AUC", "logloss", "NE", "calibration"], rows)
+    elif outcomes:
+        header = ["", "version", "status", "AUC", "logloss", "NE", "calibration"]
+        print_table(header, (_row(outcome, pointer) for outcome in outcomes))
         print_result(_state(pointer), as_json=False)
     else:
         print_lines(f"{registry.root} has no versions yet. `daybreak run` makes one.")
@@ -102,10 +91,7 @@ def force(config: "Config", version: str | None, day: date, reason: str, as_json
     if not reason.strip():
         raise PermanentError("--force needs --reason, which is kept in the registry's history.")
     registry = _registry(config)
-    choices = [registry.find(version)] if version else [registry.version(name) for name in registry.names(str(day))]
-    if not choices:
-        raise PermanentError(f"{day} has no version. Run that day first, or name one with --version.")
-    chosen = max(choices, key=lambda each: each.created)
+    chosen = registry.find(version) if version else registry.newest_of(day)
     pointer = decisions.force(registry, chosen, reason)
     print_result(ended(registry, registry.outcome(chosen.version), pointer).model_dump(mode="json"), as_json)
 
@@ -114,6 +100,24 @@ def _registry(config: "Config") -> "Registry":
     from daybreak.registry.store import Registry
 
     return Registry(config.registry_location)
+
+
+def _listed(registry: "Registry", outcome: "Outcome", pointer: "Pointer") -> dict[str, object]:
+    return {
+        "version": outcome.version,
+        "day": str(outcome.day),
+        "status": "promoted" if pointer.was_promoted(outcome.version) else outcome.status,
+        "rolled_back": pointer.shown_status(outcome.version) == "rolled_back",
+        "saved_model": (registry.folder(outcome.version) / "saved_model").uri,
+        "metrics": outcome.evaluation.candidate.model_dump(),
+        "report": registry.report(outcome, pointer).uri,
+    }
+
+
+def _row(outcome: "Outcome", pointer: "Pointer") -> list[object]:
+    name, found = outcome.version, outcome.evaluation.candidate
+    status = (pointer.shown_status(name) or outcome.status).replace("_", " ")
+    return ["*" * (name == pointer.champion), name, status, found.auc, found.logloss, found.ne, found.calibration]
 
 
 def _state(pointer: "Pointer") -> dict[str, object]:

@@ -55,7 +55,7 @@ def print_result(document: dict[str, Any], as_json: bool) -> None:
 
 def shown(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {shown(item)}" for key, item in value.items())
+        return ", ".join(f"{key} {shown(item)}" for key, item in value.items() if item is not None)
     if isinstance(value, list):
         return ", ".join(map(shown, value))
     if isinstance(value, float):

@@ -1,6 +1,6 @@
 """How data and models are judged. A limit set to null or false is switched off."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -36,6 +36,9 @@ class CheckConfig(Section):
     max_silent_share: Limit = Field(
         default=0.25, gt=0, description="The share of a usual day's rows that may fall in hours that now have none."
     )
+    max_stalled_share: Limit = Field(
+        default=0.05, gt=0, description="The share of a stream's events that may belong in hours that have none."
+    )
     max_positive_rate_ratio: Limit = Field(
         default=2.0, gt=1, description="The factor by which the odds of a positive may rise or fall."
     )
@@ -66,7 +69,17 @@ class GateConfig(Section):
     )
     max_auc_loss: Limit = Field(default=0.002, ge=0, description="The AUC lost to the champion, beyond noise.")
     max_ne_loss: Limit = Field(default=0.01, ge=0, description="The normalized entropy lost to it, beyond noise.")
+    max_auc_decline: Limit = Field(default=0.005, ge=0, description="The AUC lost over many promotions, beyond noise.")
+    slices: Annotated[tuple[Text, ...], OneOrMore] = Field(
+        default=(), description="Columns whose values are each measured and judged apart."
+    )
+    max_slice_values: int = Field(default=20, ge=1, le=200, description="How many of each one's commonest values.")
+    max_slice_auc_loss: Limit = Field(default=0.01, ge=0, description="The AUC lost in one slice, beyond noise.")
+    group_by: Text | None = Field(default=None, description="An id, such as the user, within which AUC is measured.")
     collapse_share: Limit = Field(
         default=0.6, gt=0, le=1, description="A champion that loses this share of its AUC above 0.5 has collapsed."
+    )
+    when_unsure: Literal["hold", "keep"] = Field(
+        default="hold", description="Where the gate cannot tell: hold the model for a person, or keep the champion."
     )
     accept_changes: bool = Field(default=False, description="Promote despite a new label or a new input.")

@@ -1,13 +1,15 @@
 """The whole config."""
 
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
+from daybreak.config.airflow import AirflowConfig
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.judging import CheckConfig, GateConfig, HoldoutConfig
+from daybreak.config.retention import GcConfig
 from daybreak.config.section import Section, Text
 from daybreak.config.source import SourceConfig
 from daybreak.config.training import ModelConfig, TrainConfig
@@ -34,6 +36,8 @@ class Config(Section):
     holdout: HoldoutConfig = Field(default_factory=HoldoutConfig, description="The rows that models are judged on.")
     check: CheckConfig = Field(default_factory=CheckConfig, description="Checks of each day's data.")
     gate: GateConfig = Field(default_factory=GateConfig, description="What a model must pass.")
+    gc: GcConfig = Field(default_factory=GcConfig, description="What `daybreak gc` keeps.")
+    airflow: AirflowConfig = Field(default_factory=AirflowConfig, description="The DAG.")
     spark: SparkConfig = Field(default_factory=SparkConfig, description="Spark.")
     workdir: Text = Field(default="work", description="A folder or s3://; work is kept below it, under the name.")
     registry: Text | None = Field(default=None, description="A folder or s3://. By default models/<name>.")
@@ -65,7 +69,10 @@ class Config(Section):
         return {key: value for key, value in self._document.items() if key != "spark"}
 
     def last_complete_day(self, now: datetime) -> date:
-        return now.astimezone(ZoneInfo(self.timezone)).date() - timedelta(days=1)
+        """The newest day that has ended, and whose labels are mature."""
+        return (now.astimezone(UTC) - self.source.longest_window).astimezone(
+            ZoneInfo(self.timezone)
+        ).date() - timedelta(days=1)
 
     @field_validator("timezone")
     @classmethod

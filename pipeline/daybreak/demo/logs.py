@@ -81,6 +81,37 @@ def with_labels_shuffled(logged: LoggedDay) -> LoggedDay:
     return logged._replace(rows=rows)
 
 
+def with_a_dead_feature(logged: LoggedDay) -> LoggedDay:
+    """As after a renamed field: the column is there, and always empty."""
+    rows = logged.rows
+    return logged._replace(
+        rows=rows.set_column(rows.column_names.index("item"), "item", pa.nulls(len(rows), pa.string()))
+    )
+
+
+def half_empty(logged: LoggedDay) -> LoggedDay:
+    """As when the collector stops at noon."""
+    return _with_rows(logged, np.arange(len(logged.rows) // 2))
+
+
+def with_rows_duplicated(logged: LoggedDay) -> LoggedDay:
+    """As after a retried delivery: every third row arrives twice."""
+    rows = np.arange(len(logged.rows))
+    return _with_rows(logged, np.sort(np.append(rows, rows[::3])))
+
+
+def _with_rows(logged: LoggedDay, rows: NDArray[np.int64]) -> LoggedDay:
+    return LoggedDay(logged.day, logged.rows.take(rows), logged.true_rates[rows])
+
+
+FAULTS = {
+    "labels shuffled": with_labels_shuffled,
+    "dead feature": with_a_dead_feature,
+    "half empty": half_empty,
+    "rows duplicated": with_rows_duplicated,
+}
+
+
 def best_auc(logged: LoggedDay, newest_rows: int) -> float:
     """That of the true click rates."""
     order = np.argsort(logged.true_rates[-newest_rows:])

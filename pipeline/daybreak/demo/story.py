@@ -34,6 +34,9 @@ features:
   numeric: [price]
   categorical: [user, item, device]
   multi_hot: [{name: tags, separator: "|"}]
+gate:
+  slices: [device]
+  group_by: user
 """
 
 

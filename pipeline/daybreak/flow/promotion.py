@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 from importlib import metadata
 
 from daybreak.flow.candidate import Candidate
-from daybreak.flow.judging import Judgement
+from daybreak.flow.judging import Judgement, run_page
+from daybreak.flow.standing import is_ruled_on
 from daybreak.record import fingerprint
+from daybreak.registry import decisions
 from daybreak.registry.pointer import GATE, Event, Pointer
 from daybreak.registry.versions import Outcome, Status, Version
-from daybreak.storage.artifacts import copy_file
 
 
 def settle(candidate: Candidate, judgement: Judgement, pointer: Pointer, may_promote: bool) -> Outcome | None:
@@ -16,24 +17,17 @@ def settle(candidate: Candidate, judgement: Judgement, pointer: Pointer, may_pro
 
     The outcome is recorded after an exclusion and before a promotion: killed in between, a retry does the rest.
     """
-    registry, verdict = candidate.registry, judgement.verdict
-    version = _version(candidate, judgement)
-    registry.store(version, candidate.model_folder)
+    registry, verdict, version = candidate.registry, judgement.verdict, candidate.version
+    registry.store(_version(candidate, judgement), candidate.model_folder)
     if verdict.is_collapse and may_promote:
         registry.change(lambda current: _exclusion(candidate, judgement, current))
     outcome = _outcome(candidate, judgement, *_standing(judgement, pointer, may_promote))
-    if not (registry.root / outcome.report).exists():
-        copy_file(candidate.folder / judgement.report, registry.root / outcome.report)
     registry.record(outcome)
     if verdict.decision != "passed" or pointer.pin or not may_promote:
         return outcome
-    registry.verified(version)
-
-    def promotion(current: Pointer) -> Event | None:
-        is_as_judged = current.history == pointer.history
-        return Event(action="promote", version=version.version, reason="It passed the gate.") if is_as_judged else None
-
-    return outcome if registry.change(promotion).was_promoted(version.version) else None
+    # Only the pointer names this page, so nobody is shown it unless the promotion happens.
+    report = registry.store_report(version, run_page(candidate, judgement, "promoted", verdict.reasons))
+    return outcome if decisions.promote(registry, version, pointer, report) else None
 
 
 def _standing(judgement: Judgement, pointer: Pointer, may_promote: bool) -> tuple[Status, list[str]]:
@@ -51,7 +45,7 @@ def _standing(judgement: Judgement, pointer: Pointer, may_promote: bool) -> tupl
 def _exclusion(candidate: Candidate, judgement: Judgement, pointer: Pointer) -> Event | None:
     """Once for the same rows, and never against a person's word."""
     day, data_id = candidate.today.day, candidate.today.manifest.data_id
-    if any(day in event.days and event.data_id in (None, data_id) for event in pointer.history):
+    if is_ruled_on(candidate.today, pointer):
         return None
     reason = judgement.verdict.reasons[0].partition(", which")[0]
     return Event(action="exclude", days=(day,), data_id=data_id, by=GATE, reason=reason)
@@ -88,5 +82,5 @@ def _outcome(candidate: Candidate, judgement: Judgement, status: Status, reasons
         evaluation=judgement.evaluation,
         rows=judgement.rows,
         notes=judgement.notes,
-        report=f"reports/{candidate.version}/{fingerprint(judgement.report)[:8]}.html",
+        report=candidate.registry.store_report(candidate.version, run_page(candidate, judgement, status, reasons)),
     )

@@ -4,11 +4,11 @@ from datetime import date
 from typing import Literal
 
 from daybreak.checks.manifest import Finding
-from daybreak.ingest.manifest import RowCounts
+from daybreak.ingest.manifest import EventCounts, RowCounts, ShapingCounts
 from daybreak.record import Record
 from daybreak.registry.versions import RunRows, Status
-from daybreak.validation.gate import Decision
 from daybreak.validation.metrics import Metrics
+from daybreak.validation.verdict import Decision
 
 Stage = Literal["convert", "check", "encode", "shard", "train", "validate", "promote"]
 
@@ -21,6 +21,8 @@ class StageResult(Record):
 class Converted(StageResult):
     stage: Stage = "convert"
     rows: RowCounts
+    shaping: ShapingCounts
+    events: dict[str, EventCounts]
     files: list[str]
     rejected_files: list[str]
     rejected_examples: list[str]

@@ -8,19 +8,20 @@ from daybreak.checks.stage import DayCheck
 from daybreak.cluster import Cluster
 from daybreak.config.root import Config
 from daybreak.errors import TransientError
-from daybreak.flow import summaries
+from daybreak.flow import reports, standing, summaries
 from daybreak.flow.candidate import Candidate, run_folder
 from daybreak.flow.judging import validate
+from daybreak.flow.leases import running
 from daybreak.flow.planning import Plan, make_plan, run_name
 from daybreak.flow.promotion import settle
 from daybreak.flow.results import Checked, RunResult, Stage, StageResult
-from daybreak.flow.window import Window, check_window, describe_exclusion
+from daybreak.flow.window import Window, check_window
 from daybreak.ingest.convert import Converter
-from daybreak.record import fingerprint
-from daybreak.registry.pointer import GATE, Pointer
-from daybreak.registry.store import Registry
+from daybreak.registry.pointer import Pointer
+from daybreak.registry.store import Registry, require_kept
 from daybreak.registry.versions import Outcome, RunRows, Status, Version
 from daybreak.storage.manifests import once, read_manifest
+from daybreak.validation.scoring import require_gate_columns
 
 JUDGING_ATTEMPTS = 8
 _NOTHING_TO_JUDGE = "The champion has learnt all the newest rows, so there are none to judge a new model on."
@@ -35,8 +36,9 @@ def run_day(
     converter: Converter | None = None,
 ) -> StageResult:
     """The result of the stage `until`; or a RunResult, where the run ends before it."""
-    run = _Run(config, cluster, converter or Converter(config, cluster), day, may_promote)
-    return next(result for result in run.stages(until) if result.stage in (until, "promote"))
+    with running(config, day):
+        run = _Run(config, cluster, converter or Converter(config, cluster), day, may_promote)
+        return next(result for result in run.stages(until) if result.stage in (until, "promote"))
 
 
 class _Run:
@@ -44,7 +46,7 @@ class _Run:
         self._config, self._cluster, self._converter, self._may_promote = config, cluster, converter, may_promote
         self._registry = Registry(config.registry_location)
         self._today = converter.convert(day, strict=True)
-        self._notes: list[str] = []
+        self._window = Window()
 
     def stages(self, until: Stage) -> Iterator[StageResult]:
         """The caller stops at the first RunResult."""
@@ -52,12 +54,14 @@ class _Run:
         yield summaries.converted(self._today)
         pointer = self._registry.pointer()
         window, check = check_window(config, self._converter, self._today, pointer)
-        self._notes = window.notes
+        self._window = window
         for note in window.notes:
             progress.say(note)
         if not check.passed and day not in pointer.accepted_days:
             remedy = f"If the data is right, `daybreak exclude --day {day} --undo` accepts it."
-            yield self._ended("bad_data", pointer, *check.reasons, remedy)
+            report = reports.store_failed_check(config, self._today, check, window.notes, remedy)
+            yield self._ended("bad_data", pointer, *check.reasons, remedy, report=report.uri)
+        require_gate_columns(config.gate, [*self._today.conversion.columns, *self._today.conversion.absent])
         yield Checked(day=day, findings=check.findings, notes=window.notes)
         name = run_name(config, window)
         plan = read_manifest(run_folder(config, name) / "plan.json", Plan)
@@ -78,8 +82,10 @@ class _Run:
         yield summaries.trained(candidate)
         if recorded:
             champion = self._registry.version(recorded.champion) if recorded.champion else None
-        if until == "validate" and (judgement := validate(candidate, champion, check, self._notes)):
+        if until == "validate" and (judgement := validate(candidate, champion, pointer, check, window.notes)):
             yield summaries.validated(candidate, judgement)
+        if until == "validate":
+            yield self._ended("skipped", pointer, _NOTHING_TO_JUDGE)
         yield self._promote(candidate, check)
 
     def _plan(self, name: str, champion: Version | None, window: Window) -> Plan:
@@ -98,43 +104,38 @@ class _Run:
                 return self._result(recorded, pointer)
             champion = self._registry.champion(pointer)
             if reason := self._why_not(pointer, champion, candidate.plan):
-                return self._ended("skipped", pointer, reason)
-            if (judgement := validate(candidate, champion, check, self._notes)) is None:
-                return self._ended("skipped", pointer, _NOTHING_TO_JUDGE)
+                return self._overtaken(candidate, pointer, reason)
+            require_kept(pointer, candidate.version)
+            if (judgement := validate(candidate, champion, pointer, check, self._window.notes)) is None:
+                return self._overtaken(candidate, pointer, _NOTHING_TO_JUDGE)
             if outcome := settle(candidate, judgement, pointer, self._may_promote):
                 return self._result(outcome, self._registry.pointer())
         raise TransientError(f"The champion changed {JUDGING_ATTEMPTS} times while this model was judged. Try again.")
 
     def _recorded(self, name: str, pointer: Pointer) -> Outcome | None:
-        """This run's result, if it has ended. One that passed but was not promoted has not."""
-        outcomes, gate_id = self._registry.outcomes(name), fingerprint(self._config.gate)
-        promoted = [outcome for outcome in outcomes if pointer.was_promoted(outcome.version)]
-        declined = [
-            outcome for outcome in outcomes if outcome.verdict.decision != "passed" and outcome.gate_id == gate_id
-        ]
-        is_noted = any(self._today.day in event.days for event in pointer.history) or not self._may_promote
-        return next(iter(promoted or [each for each in declined if is_noted or not each.verdict.is_collapse]), None)
+        return standing.recorded(self._registry.outcomes(name), pointer, self._config, self._today, self._may_promote)
 
     def _why_not(self, pointer: Pointer, champion: Version | None, plan: Plan | None) -> str | None:
-        day = self._today.day
-        if (exclusion := pointer.exclusions.get(day)) and exclusion.by != GATE:
-            return describe_exclusion(day, exclusion)
-        if champion and champion.day > day:
-            return f"The champion is from a later day, {champion.day}. The next run learns this day's rows."
-        if plan and plan.parent and plan.parent not in pointer.succession:
-            return f"Its parent, {plan.parent}, has been rolled back. The next run learns this day's rows."
-        return None
+        return standing.why_not(self._registry, pointer, champion, self._window, plan.parent if plan else None)
 
-    def _ended(self, status: Status, pointer: Pointer, *reasons: str) -> RunResult:
-        rows = RunRows(**dict(self._today.manifest.rows))
+    def _overtaken(self, candidate: Candidate, pointer: Pointer, reason: str) -> RunResult:
+        """The loser of a race may have been stored already."""
+        for stored in self._registry.outcomes(candidate.version):
+            outcome = stored.model_copy(update={"status": "skipped", "reasons": [reason]})
+            self._registry.record(outcome)
+            return self._result(outcome, pointer)
+        return self._ended("skipped", pointer, reason)
+
+    def _ended(self, status: Status, pointer: Pointer, *reasons: str, report: str | None = None) -> RunResult:
         return RunResult(
             day=self._today.day,
             status=status,
             champion=pointer.champion,
             reasons=list(reasons),
-            notes=self._notes,
-            rows=rows,
+            notes=self._window.notes,
+            rows=RunRows(**dict(self._today.manifest.rows)),
+            report=report,
         )
 
     def _result(self, outcome: Outcome, pointer: Pointer) -> RunResult:
-        return summaries.ended(self._registry, outcome, pointer)
+        return summaries.ended(self._registry, outcome, self._registry.marked(pointer))

@@ -14,6 +14,8 @@ def converted(clean: CleanDay) -> Converted:
     return Converted(
         day=clean.day,
         rows=manifest.rows,
+        shaping=manifest.shaping,
+        events={name: stream.counts for name, stream in manifest.streams.items()},
         files=[file.uri for file in clean.files],
         rejected_files=[(clean.folder / path).uri for path in manifest.rejected_files],
         rejected_examples=manifest.rejected_examples,
@@ -62,7 +64,7 @@ def validated(candidate: Candidate, judgement: Judgement) -> Validated:
         reasons=judgement.verdict.reasons,
         metrics=judgement.evaluation.candidate,
         champion_metrics=judgement.evaluation.champion,
-        scores=[(candidate.folder / path).uri for path in judgement.scores],
+        scores=[(candidate.folder / path).uri for path in judgement.scoring.files],
         report=(candidate.folder / judgement.report).uri,
     )
 
@@ -70,16 +72,18 @@ def validated(candidate: Candidate, judgement: Judgement) -> Validated:
 def ended(registry: Registry, outcome: Outcome, pointer: Pointer) -> RunResult:
     events = [event for event in pointer.history if event.version == outcome.version and event.action != "rollback"]
     forced = [f"{event.by} promoted it by force: {event.reason}" for event in events if event.action == "force"]
+    is_undone = events and outcome.version not in pointer.succession
+    undone = ["It has since been rolled back. `daybreak promote --force` takes it again."] if is_undone else []
     return RunResult(
         day=outcome.day,
         status="promoted" if events else outcome.status,
         version=outcome.version,
         champion=pointer.champion,
         parent=registry.version(outcome.version).parent,
-        reasons=[*forced, *outcome.verdict.reasons] if events else outcome.reasons,
+        reasons=[*undone, *forced, *outcome.verdict.reasons] if events else outcome.reasons,
         notes=outcome.notes,
         rows=outcome.rows,
         metrics=outcome.evaluation.candidate,
         champion_metrics=outcome.evaluation.champion,
-        report=(registry.root / outcome.report).uri,
+        report=registry.report(outcome, pointer).uri,
     )

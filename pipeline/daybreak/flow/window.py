@@ -9,7 +9,7 @@ from daybreak.config.root import Config
 from daybreak.errors import PermanentError
 from daybreak.ingest.convert import Converter, NoRowsError
 from daybreak.ingest.manifest import CleanDay
-from daybreak.registry.pointer import GATE, Event, Pointer
+from daybreak.registry.pointer import Event, Pointer
 from daybreak.timeline.split import earlier_days
 
 
@@ -38,14 +38,13 @@ def check_window(config: Config, converter: Converter, today: CleanDay, pointer:
 
 
 def describe_exclusion(day: date, event: Event) -> str:
-    how = "a rollback by " if event.action == "rollback" else "the " if event.by == GATE else ""
+    how = "a rollback by " if event.action == "rollback" else "the " if event.is_by_gate else ""
     why = f" ({event.reason.rstrip('.')})" if event.reason else ""
     return f"{day} was excluded by {how}{event.by}{why}. `daybreak exclude --day {day} --undo` takes it back."
 
 
 def _consider(config: Config, clean: CleanDay, pointer: Pointer, window: Window) -> None:
-    exclusion = pointer.exclusions.get(clean.day)
-    if exclusion and exclusion.data_id in (None, clean.manifest.data_id):
+    if exclusion := pointer.exclusion_of(clean.day, clean.manifest.data_id):
         window.notes.append(describe_exclusion(clean.day, exclusion))
         return
     window.excluded.discard(clean.day)

@@ -1,24 +1,36 @@
-"""What a person may decide. Each decision is recorded with who, when and why."""
+"""What moves or steadies the champion. Each decision is recorded with who, when and why."""
 
+from contextlib import suppress
 from datetime import date
 
 from daybreak.errors import PermanentError
-from daybreak.registry.pointer import GATE, Event, Pointer
-from daybreak.registry.store import Registry
-from daybreak.registry.versions import Version
+from daybreak.registry.pointer import Event, Pointer
+from daybreak.registry.store import Registry, require_kept
+from daybreak.registry.versions import Version, day_of_run
 from daybreak.timeline.portions import FIXED
 
 
+def promote(registry: Registry, version: str, judged_under: Pointer, report: str | None = None) -> bool:
+    """Make a stored version champion. False where the pointer has changed since it was judged."""
+
+    def decide(pointer: Pointer) -> Event | None:
+        if pointer.history != judged_under.history:
+            return None
+        days = _taken_back(pointer, version)
+        return Event(action="promote", version=version, days=days, report=report, reason="It passed the gate.")
+
+    return registry.change(decide).was_promoted(version)
+
+
 def force(registry: Registry, version: Version, reason: str) -> Pointer:
-    """Make a version champion whatever the gate said. A day that the gate took for bad is taken back with it."""
+    """Make a version champion whatever the gate said."""
     registry.verified(version)
 
     def decide(pointer: Pointer) -> Event | None:
         if pointer.champion == version.version:
             return None
-        exclusion = pointer.exclusions.get(version.day)
-        days = (version.day,) if exclusion and exclusion.by == GATE else ()
-        return Event(action="force", version=version.version, days=days, reason=reason)
+        require_kept(pointer, version.version)
+        return Event(action="force", version=version.version, days=_taken_back(pointer, version.version), reason=reason)
 
     return registry.change(decide)
 
@@ -27,7 +39,7 @@ def rollback(registry: Registry, to: str | None, keep_days: bool, reason: str) -
     """Go back to the champion before this one, or to an earlier one. The days learnt since then are excluded."""
 
     def decide(pointer: Pointer) -> Event | None:
-        earlier = pointer.succession[:-1]
+        earlier = [name for name in pointer.succession[:-1] if name not in pointer.removed]
         if to is not None and to == pointer.champion:
             return None
         name = to or next(reversed(earlier), None)
@@ -38,8 +50,8 @@ def rollback(registry: Registry, to: str | None, keep_days: bool, reason: str) -
             )
         target = registry.version(name)
         registry.verified(target)
-        undone = pointer.succession[earlier.index(name) + 1 :]
-        days = () if keep_days else _new_days([registry.version(each) for each in undone], target)
+        undone = pointer.succession[pointer.succession.index(name) + 1 :]
+        days = () if keep_days else _new_days(registry, undone, target)
         return Event(action="rollback", version=name, days=days, reason=reason)
 
     return registry.change(decide)
@@ -57,7 +69,7 @@ def unpin(registry: Registry, reason: str) -> Pointer:
 def exclude(registry: Registry, day: date, reason: str) -> Pointer:
     def decide(pointer: Pointer) -> Event | None:
         standing = pointer.exclusions.get(day)
-        return None if standing and standing.by != GATE else Event(action="exclude", days=(day,), reason=reason)
+        return None if standing and not standing.is_by_gate else Event(action="exclude", days=(day,), reason=reason)
 
     return registry.change(decide)
 
@@ -71,8 +83,17 @@ def include(registry: Registry, day: date, fails_check: bool, reason: str) -> Po
     return registry.change(decide)
 
 
-def _new_days(undone: list[Version], target: Version) -> tuple[date, ...]:
+def _taken_back(pointer: Pointer, version: str) -> tuple[date, ...]:
+    """A champion's own day is good after all, unless a person has excluded that day by name."""
+    event = pointer.exclusions.get(day := day_of_run(version))
+    return (day,) if event and (event.is_by_gate or event.action == "rollback") else ()
+
+
+def _new_days(registry: Registry, undone: list[str], target: Version) -> tuple[date, ...]:
     """The days that came after the target's. Older ones were in its holdout, on which it passed."""
-    days = {day for version in undone for day in (version.day, *(entry.day for entry in version.lineage))}
+    days = set(map(day_of_run, undone))
+    for name in undone:
+        with suppress(PermanentError):  # a damaged champion is a reason to roll back
+            days.update(entry.day for entry in registry.version(name).lineage)
     is_fixed = any(entry.day == FIXED for entry in target.lineage)
     return () if is_fixed else tuple(sorted(day for day in days if day > target.day))

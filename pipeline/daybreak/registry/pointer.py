@@ -22,18 +22,26 @@ def current_user() -> str:
 
 
 class Event(Record):
-    action: Literal["promote", "force", "rollback", "pin", "unpin", "exclude", "include"]
+    action: Literal["promote", "force", "rollback", "pin", "unpin", "exclude", "include", "gc"]
     reason: str = ""
     version: str | None = None
     """The champion that it makes."""
     days: tuple[date, ...] = ()
-    """Those that it excludes; or, for `include` and `force`, takes back."""
+    """Those that it excludes; or, for `include`, `promote` and `force`, takes back."""
     data_id: str | None = None
     """The gate excludes a day only while its rows stay as they were."""
     overrides_check: bool = False
+    report: str | None = None
+    """Of a promotion: its page, within the registry."""
+    removed: tuple[str, ...] = ()
+    """The versions whose files `gc` deletes."""
     by: str = Field(default_factory=current_user)
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     id: str = Field(default_factory=unique_name)
+
+    @property
+    def is_by_gate(self) -> bool:
+        return self.data_id is not None
 
 
 class Pointer(Manifest):
@@ -50,6 +58,18 @@ class Pointer(Manifest):
     def was_promoted(self, version: str) -> bool:
         return any(event.version == version for event in self.history)
 
+    def shown_status(self, version: str) -> str | None:
+        """For people: what became of a version that was promoted."""
+        last = next(
+            (event for event in reversed(self.history) if event.version == version and event.action != "rollback"), None
+        )
+        if last is None:
+            return None
+        return "rolled_back" if version not in self.succession else "forced" if last.action == "force" else "promoted"
+
+    def report_of(self, version: str) -> str | None:
+        return next((event.report for event in self.history if event.version == version and event.report), None)
+
     @property
     def succession(self) -> list[str]:
         """The champions that have not been undone, oldest first."""
@@ -60,6 +80,10 @@ class Pointer(Manifest):
             elif event.version:
                 line.append(event.version)
         return line
+
+    @property
+    def removed(self) -> set[str]:
+        return {version for event in self.history for version in event.removed}
 
     @property
     def pin(self) -> Event | None:
@@ -75,6 +99,11 @@ class Pointer(Manifest):
         """Those on which a person has overridden the data check."""
         overrides = {day for event in self.history if event.overrides_check for day in event.days}
         return overrides - self.exclusions.keys()
+
+    def exclusion_of(self, day: date, data_id: str) -> Event | None:
+        """The one that applies to these rows of the day."""
+        event = self.exclusions.get(day)
+        return event if event and event.data_id in (None, data_id) else None
 
     def _latest_by_day(self) -> dict[date, Event]:
         return {day: event for event in self.history for day in event.days}

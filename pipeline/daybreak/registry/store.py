@@ -1,26 +1,34 @@
 """The registry: a folder or S3 prefix with immutable versions and one pointer."""
 
+import hashlib
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 from daybreak.config.section import suggestion
 from daybreak.errors import PermanentError, TransientError
 from daybreak.registry.pointer import Event, Pointer
 from daybreak.registry.versions import Outcome, Version
-from daybreak.storage.artifacts import copy_files, damaged_files
+from daybreak.storage.artifacts import copy_files, damaged_files, sha256
 from daybreak.storage.location import ConflictError, Location
 from daybreak.storage.manifests import once, parse_manifest, read_manifest, require_manifest
 from daybreak.storage.probe import require_conditional_writes
 
-WRITE_ATTEMPTS = 12
+WRITE_ATTEMPTS, FAILED_WRITES, LONGEST_PAUSE_SECONDS = 30, 3, 2.0
+
+
+def require_kept(pointer: Pointer, version: str) -> None:
+    if version in pointer.removed:
+        raise PermanentError(f"`daybreak gc` has removed the files of {version}. `daybreak models` lists the others.")
 
 
 class Registry:
     def __init__(self, root: Location) -> None:
         self.root = root
         self._pointer, self._marker = root / "champion.json", root / "champion.exists"
+        self._is_probed = False
 
     def pointer(self) -> Pointer:
         return self._tagged_pointer()[0]
@@ -43,6 +51,11 @@ class Registry:
             )
         return self.version(name)
 
+    def newest_of(self, day: date) -> Version:
+        if not (choices := [self.version(name) for name in self.names(str(day))]):
+            raise PermanentError(f"{day} has no version. Run that day first, or name one with --version.")
+        return max(choices, key=lambda each: each.created)
+
     def champion(self, pointer: Pointer) -> Version | None:
         return self.version(pointer.champion) if pointer.champion else None
 
@@ -53,8 +66,11 @@ class Registry:
         return require_manifest(self.root / f"outcomes/{version}.json", Outcome)
 
     def outcomes(self, prefix: str = "") -> list[Outcome]:
+        return self.outcomes_of(self.names(prefix))
+
+    def outcomes_of(self, versions: Sequence[str]) -> list[Outcome]:
         with ThreadPoolExecutor(8) as pool:
-            return list(pool.map(self.outcome, self.names(prefix)))
+            return list(pool.map(self.outcome, versions))
 
     def record(self, outcome: Outcome) -> None:
         location = self.root / f"outcomes/{outcome.version}.json"
@@ -62,22 +78,34 @@ class Registry:
             location.write(outcome.to_bytes())
 
     def store(self, version: Version, source: Location) -> None:
-        """Upload the version's files, read them back, and only then write its manifest."""
+        """Upload the files that are absent or damaged, read them back, and only then write the manifest."""
         folder = self.folder(version.version)
+        wanted = damaged_files(folder, version.files)
+        copy_files(source, folder, wanted)
+        if damaged := damaged_files(folder, {name: version.files[name] for name in wanted}):
+            raise TransientError(
+                f"{folder / damaged[0]} differs from what was trained, so it is not promoted. Run the day again; if "
+                f"that fails too, the store alters files, or {source / damaged[0]} is damaged."
+            )
+        once(folder / "version.json", Version, lambda: version)
 
-        def upload() -> Version:
-            copy_files(source, folder, list(version.files))
-            if damaged := damaged_files(folder, version.files):
-                raise TransientError(f"{folder / damaged[0]} differs from what was trained. Run the day again.")
-            return version
+    def store_report(self, version: str, page: bytes) -> str:
+        """Its path within the registry."""
+        digest = hashlib.sha256(page).hexdigest()
+        location = self.root / f"reports/{version}/{digest}.html"
+        if sha256(location) != digest:
+            location.write(page)
+        return location.relative_to(self.root)
 
-        once(folder / "version.json", Version, upload)
+    def report(self, outcome: Outcome, pointer: Pointer) -> Location:
+        return self.root / (pointer.report_of(outcome.version) or outcome.report)
 
     def verified(self, version: Version, *parts: str) -> Location:
         """The version's folder, after checking the files of the given parts, or all."""
         folder = self.folder(version.version)
         wanted = {name: digest for name, digest in version.files.items() if not parts or name.split("/")[0] in parts}
         if damaged := damaged_files(folder, wanted):
+            require_kept(self.pointer(), version.version)
             raise PermanentError(
                 f"{folder / damaged[0]} is missing or damaged: its SHA-256 is not the recorded one. Restore it from "
                 "a copy, or go back to another version with `daybreak rollback`."
@@ -86,27 +114,30 @@ class Registry:
 
     def change(self, decide: Callable[[Pointer], Event | None]) -> Pointer:
         """Add the event that `decide` gives for the current pointer. If another writer is faster, it is asked again."""
-        attempted: set[str] = set()
+        attempted, failures = set[str](), 0
         for attempt in range(WRITE_ATTEMPTS):
             pointer, tag = self._tagged_pointer()
-            # A write whose reply was lost is refused on its retry, by itself.
-            if any(event.id in attempted for event in pointer.history):
-                return self._marked(pointer)
-            if (event := decide(pointer)) is None:
-                return pointer
-            if not attempted:
+            # A write whose reply was lost may have landed. Made twice, a rollback would go back two versions.
+            if any(event.id in attempted for event in pointer.history) or (event := decide(pointer)) is None:
+                return self.marked(pointer)
+            if not self._is_probed:
                 require_conditional_writes(self.root)
+                self._is_probed = True
             attempted.add(event.id)
             try:
                 self._pointer.write_if(pointer.after(event).to_bytes(), tag)
-            except ConflictError:
-                time.sleep(random.uniform(0, 0.05 * attempt))
+            except TransientError as error:
+                failures += not isinstance(error, ConflictError)
+                if failures == FAILED_WRITES:
+                    raise TransientError(f"{error} See with `daybreak models` whether the change was made.") from error
+                time.sleep(random.uniform(0, min(LONGEST_PAUSE_SECONDS, 0.02 * 2**attempt)))
             else:
-                return self._marked(pointer.after(event))
+                return self.marked(pointer.after(event))
         raise TransientError(f"{self._pointer} changed {WRITE_ATTEMPTS} times while it was being written. Try again.")
 
-    def _marked(self, pointer: Pointer) -> Pointer:
-        if not self._marker.exists():
+    def marked(self, pointer: Pointer) -> Pointer:
+        """Leave a sign that the pointer exists, so that its loss is not taken for an empty registry."""
+        if pointer.history and not self._marker.exists():
             self._marker.write(b"champion.json has been written. If it is absent, it was lost.\n")
         return pointer
 

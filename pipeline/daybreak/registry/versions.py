@@ -9,10 +9,15 @@ from daybreak.record import Record
 from daybreak.storage.manifests import Manifest
 from daybreak.timeline.lineage import Learnt
 from daybreak.validation.changes import Meaning
-from daybreak.validation.gate import Verdict
 from daybreak.validation.metrics import Evaluation
+from daybreak.validation.verdict import Verdict
 
 Status = Literal["promoted", "rejected", "held", "skipped", "bad_data"]
+
+
+def day_of_run(name: str) -> date:
+    """The names of runs and of versions start with their day."""
+    return date.fromisoformat(name[:10])
 
 
 class RunRows(RowCounts):
@@ -63,4 +68,4 @@ class Outcome(Manifest):
     rows: RunRows
     notes: list[str]
     report: str
-    """Within the registry."""
+    """Within the registry. It is named by its SHA-256."""

@@ -1,0 +1,27 @@
+"""Which versions `gc` may take. Nothing here reads or writes."""
+
+from collections.abc import Collection, Mapping
+
+from daybreak.config.retention import GcConfig
+from daybreak.registry.pointer import Pointer
+from daybreak.registry.versions import day_of_run
+
+
+def expired_versions(
+    parents: Mapping[str, str | None], pointer: Pointer, in_use: Collection[str], config: GcConfig
+) -> list[str]:
+    """`parents` has every version. Days count back from the newest, so a pipeline that has stopped loses nothing."""
+    newest = max(map(day_of_run, parents), default=None)
+    champions = [name for name in pointer.succession if name not in pointer.removed][-config.keep_champions - 1 :]
+    kept = {*champions, *(_parent_of_a_repeat(name, parents) for name in champions), *in_use}
+    return sorted(
+        name for name in parents.keys() - kept if newest and (newest - day_of_run(name)).days >= config.keep_days
+    )
+
+
+def _parent_of_a_repeat(champion: str, parents: Mapping[str, str | None]) -> str | None:
+    """Its newest ancestor from an earlier day."""
+    name: str | None = champion
+    while name and day_of_run(name) >= day_of_run(champion):
+        name = parents.get(name)
+    return name

@@ -1,0 +1,34 @@
+from functools import reduce
+
+from daybreak.config.retention import GcConfig
+from daybreak.registry.pointer import Event, Pointer
+from daybreak.registry.retention import expired_versions
+from tests.runs import day
+
+
+def name(number):
+    return f"{day(number)}-abc"
+
+
+def expired(champions, days=20, in_use=(), **policy):
+    """A version each day, which continues from the champion of the time."""
+    parents = {name(at): next((name(each) for each in champions[::-1] if each < at), None) for at in range(1, days + 1)}
+    pointer = reduce(Pointer.after, (Event(action="promote", version=name(each)) for each in champions), Pointer())
+    found = expired_versions(parents, pointer, [name(each) for each in in_use], GcConfig(**policy))
+    return [number for number in range(1, days + 1) if name(number) in found]
+
+
+def test_rollback_targets_stay_with_the_parent_that_a_repeat_of_the_oldest_needs():
+    assert expired(range(1, 21), keep_champions=3, keep_days=1) == list(range(1, 16))
+
+
+def test_an_old_champion_stays_and_so_do_recent_models_that_were_declined():
+    assert expired([1, 2, 3, 4], keep_champions=1, keep_days=3) == [1, *range(5, 18)]
+
+
+def test_a_version_in_use_stays():
+    assert expired([], days=4, in_use=[2], keep_days=1) == [1, 3]
+
+
+def test_an_empty_registry_has_nothing_to_remove():
+    assert expired([], days=0) == []
