@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo lint test test-quick test-full bench requirements
+.PHONY: setup demo up lint test test-quick test-full cluster-test bench requirements
 
 setup: .venv/installed
 	@$(BIN)/daybreak setup
 
 demo: setup
 	$(BIN)/daybreak demo
+
+up: setup
+	$(BIN)/daybreak up $(CONFIG)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -24,6 +27,9 @@ test-quick: .venv/installed
 
 test-full: setup lint
 	$(BIN)/pytest
+
+cluster-test: setup
+	$(BIN)/pytest -rsP tests/cluster
 
 bench: setup
 	$(BIN)/python -m benchmarks.conversion

@@ -1,4 +1,4 @@
-"""An Airflow DAG for each config in DAYBREAK_CONFIGS."""
+"""Airflow DAGs for each config in DAYBREAK_CONFIGS."""
 
 from daybreak_airflow import dags_from_environment
 

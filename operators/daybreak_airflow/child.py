@@ -5,12 +5,10 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import IO, NamedTuple
 
 LAST_LINES = 10
-_GUARD = (sys.executable, "-P", str(Path(__file__).with_name("guard.py")))
-"""By path, as importing this package would import Airflow."""
+_GUARD = (sys.executable, "-P", "-m", "daybreak_airflow.guard")
 
 
 class Outcome(NamedTuple):
@@ -23,29 +21,36 @@ class Outcome(NamedTuple):
 class Child:
     """Runs one command. Nothing that the command starts outlives it, or this process."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: dict[str, str], has_one_stream: bool = False) -> None:
+        """spark-submit has one stream: it mixes a program's progress with its result."""
         self.was_stopped = False
+        self._environment, self._has_one_stream = environment, has_one_stream
         self._lifeline: IO[bytes] | None = None
 
     def run(self, command: Sequence[str], log: Callable[[str], None]) -> Outcome:
-        last_lines = deque[str](maxlen=LAST_LINES)
+        last_lines, result = deque[str](maxlen=LAST_LINES), ""
         with tempfile.TemporaryFile() as stdout:
             # In a session of its own, the guard survives a SIGKILL to the task's process group and can clean up.
             with subprocess.Popen(
                 [*_GUARD, *command],
+                env=self._environment,
                 stdin=subprocess.PIPE,
-                stdout=stdout,
-                stderr=subprocess.PIPE,
+                stdout=subprocess.PIPE if self._has_one_stream else stdout,
+                stderr=subprocess.STDOUT if self._has_one_stream else subprocess.PIPE,
                 start_new_session=True,
             ) as guard:
                 self._lifeline = guard.stdin
                 if self.was_stopped:
                     self.stop()
-                for line in guard.stderr or ():
-                    last_lines.append(line.decode(errors="replace").rstrip())
-                    log(last_lines[-1])
+                for data in guard.stdout or guard.stderr or ():
+                    line = data.decode(errors="replace").rstrip()
+                    if self._has_one_stream and line.startswith('{"stage"'):
+                        result = line
+                    else:
+                        last_lines.append(line)
+                        log(line)
             stdout.seek(0)
-            return Outcome(guard.returncode, stdout.read().decode(errors="replace"), "\n".join(last_lines))
+            return Outcome(guard.returncode, result or stdout.read().decode(errors="replace"), "\n".join(last_lines))
 
     def stop(self) -> None:
         """Safe in a signal handler: it does not wait. `run` returns when every process has ended."""

@@ -1,114 +1,121 @@
-"""DAGs from configs."""
+"""The daily DAG."""
 
-import logging
-import os
-import re
-from datetime import timedelta
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import pendulum
-from airflow.sdk import DAG, BaseOperator, Context, CronDataIntervalTimetable, Param, chain
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk import DAG, BaseOperator, TriggerRule, XComArg, chain
 
-from daybreak.config.load import load_config
-from daybreak.config.root import Config
-from daybreak.errors import DaybreakError, PermanentError
-from daybreak.record import fingerprint
-from daybreak.storage.uris import locate
+from daybreak.errors import PermanentError
 from daybreak_airflow import stages
-from daybreak_airflow.days import DayOperator
+from daybreak_airflow.approval import ApproveOperator, HeldOperator
+from daybreak_airflow.days import DayOperator, trigger_form
+from daybreak_airflow.sensor import LogsSensor
+from daybreak_airflow.settings import Settings
+from daybreak_airflow.verdicts import AnnounceOperator, ChampionAgeOperator, RejectedOperator, champion_asset
 
-STAGES = (
-    stages.ConvertOperator,
-    stages.CheckOperator,
-    stages.EncodeOperator,
-    stages.ShardOperator,
-    stages.TrainOperator,
-    stages.ValidateOperator,
-    stages.PromoteOperator,
-)
-RETRIES = {"retries": 2, "retry_delay": timedelta(minutes=5)}
+STAGES = {
+    operator.stage: operator
+    for operator in (
+        stages.ConvertOperator,
+        stages.CheckOperator,
+        stages.EncodeOperator,
+        stages.ShardOperator,
+        stages.TrainOperator,
+        stages.ValidateOperator,
+        stages.PromoteOperator,
+    )
+}
 RUNBOOK = """\
-Retrains a model on one day's logs. To run another day, trigger the DAG and fill in **day**.
+Retrains a model on one day's logs. To run another day, trigger the DAG and fill in **Day**. A run's **Report** tab has
+its day and verdict; the DAG's **Models** tab has the history. Any task is safe to clear.
 
-- **promote** succeeded: its log and XCom give the verdict, which is `promoted`, `rejected`, `held` or `skipped`.
-- **check** failed: the day's data is unlike recent days', and its log has the numbers. Correct the logs and clear
-  **convert**; or accept the day with `daybreak exclude CONFIG --day DAY --undo --reason TEXT` and clear **check**.
-- Another task failed: the end of its log has the cause. Any task is safe to clear.
+| You see | It means | Do |
+|---|---|---|
+| **promoted** is green | There is a new champion. | Nothing. To undo it, trigger `{name}_rollback`. |
+| **rejected** is green | The gate declined the model. The champion stays. | Read the report. |
+| **held** awaits input | A person must decide, before the next scheduled run. | Answer under *Required Actions*. |
+| **encode** is skipped | The day is older than the champion's, or has nothing new. | Nothing. |
+| **champion_too_old** is green | No model has been promoted for days. | See why, under **Models**. |
+| **wait** failed | The logs are late, or the store refused. Its log says which. | Mend that, and clear it. |
+| **check** failed | The data is unlike recent days'. | Correct the logs and clear **convert**; or accept them with \
+`daybreak exclude CONFIG --day DAY --undo` and clear **check**. |
+| Another task failed | The end of its log has the cause. | Mend that, and clear it. |
 """
+Replacement = Callable[..., BaseOperator]
 
 
-def retraining_dag(config_path: str | Path, *, hour: int = 0, default_args: dict[str, Any] | None = None) -> DAG:
-    """A DAG that retrains on each day's logs, at `hour` on the next day in the config's time zone.
+def retraining_dag(
+    config_path: str | Path,
+    *,
+    replace: Mapping[str, Replacement] | None = None,
+    default_args: dict[str, Any] | None = None,
+) -> DAG:
+    """A DAG, named after the config, that retrains on each day's logs.
 
-    `default_args` go to every task: Airflow's own, such as `retries` or `pool`, and `python`, the stages' interpreter.
+    :param replace: by stage, what makes an operator of your own. It is called with `arguments`, those of the
+        `daybreak` command, and with `task_id` and the task's other settings.
+    :param default_args: for every task: Airflow's own, and `python`, the stages' interpreter.
     """
-    return _dag(load_config(config_path), config_path, hour, default_args or {})
-
-
-def dags_from_environment() -> dict[str, DAG]:
-    """By id, a DAG for each of the comma-separated configs in DAYBREAK_CONFIGS.
-
-    A broken config gets a DAG that fails with the cause, since an exception would hide the other configs' DAGs.
-    """
-    listed = re.split(r",|:(?!//)", os.environ.get("DAYBREAK_CONFIGS", ""))
-    dags: dict[str, DAG] = {}
-    for path in dict.fromkeys(filter(None, map(str.strip, listed))):
-        try:
-            config = load_config(path)
-            if config.name in dags:
-                raise PermanentError(f"{path} has the name {config.name!r}, as has an earlier config. Rename one.")
-            dag = _dag(config, path, hour=0, default_args={})
-        except Exception as error:
-            dag = _failing_dag(path, str(error) if isinstance(error, DaybreakError) else f"{path}: {error!r}")
-        dags[dag.dag_id] = dag
-    if not dags:
-        logging.getLogger(__name__).warning("DAYBREAK_CONFIGS names no config, so there is no retraining DAG.")
-    return dags
-
-
-def _dag(config: Config, config_path: str | Path, hour: int, default_args: dict[str, Any]) -> DAG:
-    uri = locate(config_path).uri  # absolute, as a task has another working directory
-    asked = Param(None, type=["null", "string"], format="date", description="By default, the last complete day.")
+    settings, replace = Settings(config_path, default_args), replace or {}
+    if unknown := replace.keys() - STAGES.keys():
+        raise PermanentError(f"There is no stage {min(unknown)!r} to replace. Choose from {', '.join(STAGES)}.")
+    # Runs may overlap, as the registry settles races. So one that waits, for logs or a person, holds up no other.
     with DAG(
-        config.name,
-        description=f"Daily retraining from {uri}",
-        doc_md=RUNBOOK,
-        schedule=CronDataIntervalTimetable(f"0 {hour} * * *", timezone=config.timezone),
-        # It gives the DAG its zone, and is early because Airflow runs no task, even in a backfill, before it.
-        start_date=pendulum.datetime(1970, 1, 2, tz=config.timezone),
-        catchup=False,
-        max_active_runs=1,
-        params={"day": asked},
-        default_args=RETRIES | default_args,
-        tags=["daybreak"],
+        settings.config.name,
+        description=f"Daily retraining from {settings.uri}",
+        doc_md=RUNBOOK.format(name=settings.config.name),
+        schedule=settings.daily(),
+        params=trigger_form(settings.config),
+        **settings.dag_arguments(),
     ) as dag:
-        day = DayOperator(task_id="day", timezone=config.timezone)
-        chain(day, *(operator(task_id=operator.stage, config_path=uri, day=day.output) for operator in STAGES))
+        day = DayOperator(task_id="day", replaced=list(replace), **settings.task_arguments())
+        tasks = [_stage(settings, stage, day, replace.get(stage)) for stage in STAGES]
+        chain(day, _sensor(settings, day), *tasks)
+        _add_endings(settings, tasks[-1])
     return dag
 
 
-class _BrokenConfigOperator(BaseOperator):
-    def __init__(self, *, cause: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.cause = cause
+def _sensor(settings: Settings, day: DayOperator) -> LogsSensor:
+    wait = settings.config.airflow.wait
+    return LogsSensor(
+        task_id="wait",
+        day=day.output,
+        timeout=wait.timeout_hours * 3600,
+        poke_interval=wait.poll_seconds,
+        deferrable=wait.deferrable,
+        **settings.task_arguments() | {"execution_timeout": None},
+    )
 
-    def execute(self, context: Context) -> None:
-        raise AirflowFailException(self.cause)
+
+def _stage(settings: Settings, stage: str, day: DayOperator, replacement: Replacement | None) -> BaseOperator:
+    airflow = settings.config.airflow
+    ours = settings.task_arguments(airflow.train_timeout_hours if stage == "train" else None)
+    common = {"task_id": stage, "execution_timeout": ours.pop("execution_timeout")}
+    if stage == "train":
+        common |= {"max_active_tis_per_dag": 1} | ({"pool": airflow.gpu_pool} if airflow.gpu_pool else {})
+    if stage == "promote":  # it also says why a run was skipped
+        common |= {"trigger_rule": TriggerRule.NONE_FAILED}
+        ours |= {"is_dry_run": XComArg(day, "dry_run"), "needs_approval": airflow.approval == "always"}
+    if replacement:
+        return replacement(arguments=XComArg(day, stage), **common)
+    overrides = XComArg(day, "overrides")
+    return STAGES[stage](day=day.output, overrides=overrides, spark_submit=airflow.spark_submit, **ours, **common)
 
 
-def _failing_dag(path: str, cause: str) -> DAG:
-    """Unpaused, so that it turns red without anyone's help."""
-    stem = re.sub(r"[^\w.-]+|\.\.+", "_", Path(path).stem, flags=re.ASCII)[:100]
-    with DAG(
-        f"broken_config_{stem}_{fingerprint(path)[:6]}",
-        description=cause,
-        doc_md="".join(f"    {line}\n" for line in cause.splitlines()),
-        schedule=CronDataIntervalTimetable("0 0 * * *", timezone="UTC"),  # "@daily" would wait for midnight
-        catchup=False,
-        is_paused_upon_creation=False,
-        tags=["daybreak"],
-    ) as dag:
-        _BrokenConfigOperator(task_id="load_config", cause=cause)
-    return dag
+def _add_endings(settings: Settings, promote: BaseOperator) -> None:
+    config, notices, ours = settings.config, settings.notices, settings.task_arguments()
+    promoted = AnnounceOperator(
+        task_id="promoted",
+        asset=champion_asset(config),
+        after=("promote", "approve"),
+        trigger_rule=TriggerRule.NONE_FAILED,
+        **ours,
+    )
+    held = HeldOperator(task_id="held", config=config, notices=notices)
+    chain(promote, held, ApproveOperator(task_id="approve", **ours), promoted)
+    promote >> [
+        promoted,
+        RejectedOperator(task_id="rejected", notices=notices, **ours),
+        ChampionAgeOperator(task_id="champion_too_old", notices=notices, trigger_rule=TriggerRule.ALL_DONE, **ours),
+    ]

@@ -1,83 +1,66 @@
 """One operator for each stage. A stage runs as a child process, so Airflow's own loads no Spark or TensorFlow."""
 
-import json
 import os
-import shlex
-import sys
 from collections.abc import Sequence
 from datetime import date
-from typing import Any, ClassVar
+from importlib.resources import files
+from typing import Any, ClassVar, cast
 
-from airflow.sdk import BaseOperator, Context, XComArg
-from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from airflow.sdk import Context, XComArg
+from airflow.sdk.exceptions import AirflowSkipException
 
-from daybreak.errors import PermanentError
-from daybreak_airflow.child import Child, Outcome
+from daybreak_airflow.base import CommandOperator, Result
 
 
-class StageOperator(BaseOperator):
+def stage_arguments(command: Sequence[str], config_path: str, day: object, overrides: Sequence[str]) -> list[str]:
+    return [*command, config_path, "--day", str(day), *(f"--set={each}" for each in overrides), "--json"]
+
+
+def promote_command(dry_run: bool, needs_approval: bool) -> list[str]:
+    return ["run", "--no-promote"] if dry_run else ["propose" if needs_approval else "promote"]
+
+
+class StageOperator(CommandOperator):
     """Runs `python -m daybreak STAGE CONFIG --day DAY --json`, and returns the result.
 
-    :param config_path: an absolute path, or an s3:// address.
     :param day: the data day, such as 2026-03-01 (templated).
-    :param python: the interpreter that has Daybreak. By default the worker's DAYBREAK_PYTHON, or else Airflow's own.
+    :param overrides: config keys, such as `train.workers=4` (templated). Give all of a run's stages the same.
+    :param spark_submit: spark-submit and its options, for stages that use Spark. By default, the config's master.
     """
 
     stage: ClassVar[str]
-    template_fields: Sequence[str] = ("day",)
+    uses_spark: ClassVar[bool] = True
+    template_fields: Sequence[str] = (*CommandOperator.template_fields, "day", "overrides")
 
     def __init__(
         self,
         *,
-        config_path: str | os.PathLike[str],
         day: str | date | XComArg,
-        python: str | None = None,
+        overrides: Sequence[str] | XComArg = (),
+        spark_submit: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.config_path = config_path
         self.day = day
-        self.python = python
-        self._child: Child | None = None
+        self.overrides = overrides
+        self.spark_submit = spark_submit
 
-    def execute(self, context: Context) -> dict[str, Any]:
-        python = self.python or os.environ.get("DAYBREAK_PYTHON") or sys.executable
-        command = [python, "-m", "daybreak", self.stage, os.fspath(self.config_path), "--day", str(self.day), "--json"]
-        self.log.info("Running %s", shlex.join(command))
-        self._child = Child()
-        outcome = self._child.run(command, lambda line: self.log.info("%s", line))
-        if self._child.was_stopped:  # Airflow carries on after on_kill, and would take a clean exit for success
-            raise AirflowException(f"{self.stage} was killed. It is safe to run again.")
-        return self._result(outcome)
+    def execute(self, context: Context) -> Result:
+        result = self._run([self.stage])
+        if result.get("status") == "skipped":
+            raise AirflowSkipException(" ".join(result["reasons"]))
+        return result
 
-    def on_kill(self) -> None:
-        if self._child:
-            self._child.stop()
-
-    def _result(self, outcome: Outcome) -> dict[str, Any]:
-        result = _json_object(outcome.stdout)
-        if outcome.status:
-            cause = "\n".join((result or {}).get("reasons") or [outcome.last_lines])
-            if outcome.status == PermanentError.exit_status:
-                raise AirflowFailException(f"{self.stage} failed for {self.day}, and a retry cannot help:\n{cause}")
-            raise AirflowException(f"{self.stage} failed for {self.day} with exit status {outcome.status}:\n{cause}")
-        if result is None:
-            raise AirflowFailException(
-                f"{self.stage} printed {outcome.stdout[:200]!r} instead of one JSON object. "
-                "Check that DAYBREAK_PYTHON, or the operator's python, prints nothing of its own to stdout."
-            )
-        if "status" in result:
-            self.log.info("%s", " ".join([f"{self.day}: {result['status']}.", *result.get("reasons", [])]))
-        # XCom lives in Airflow's database, and a day can have thousands of files.
-        return {key: value for key, value in result.items() if key != "files"}
-
-
-def _json_object(text: str) -> dict[str, Any] | None:
-    try:
-        document = json.loads(text)
-    except ValueError:
-        return None
-    return document if isinstance(document, dict) else None
+    def _run(self, command: Sequence[str]) -> Result:
+        arguments = stage_arguments(command, self.config_path, self.day, cast(Sequence[str], self.overrides))
+        if not self.spark_submit or not self.uses_spark:
+            return self.daybreak(arguments)
+        return self.daybreak(
+            arguments,
+            launcher=[*self.spark_submit, str(files("daybreak") / "cli/submit.py")],
+            PYSPARK_DRIVER_PYTHON=self.interpreter,
+            PYSPARK_PYTHON=os.environ.get("PYSPARK_PYTHON", self.interpreter),
+        )
 
 
 class ConvertOperator(StageOperator):
@@ -93,7 +76,7 @@ class CheckOperator(StageOperator):
 
 
 class EncodeOperator(StageOperator):
-    """Extend the champion's vocabularies, and write shuffled examples and the holdout."""
+    """Extend the champion's vocabularies, and write shuffled examples. Skipped where there is nothing to learn."""
 
     stage = "encode"
 
@@ -102,12 +85,14 @@ class ShardOperator(StageOperator):
     """Plan which rows each rank reads."""
 
     stage = "shard"
+    uses_spark = False
 
 
 class TrainOperator(StageOperator):
-    """Train the day's candidate with Horovod."""
+    """Train the day's candidate with Horovod. A retry resumes from the last checkpoint."""
 
     stage = "train"
+    uses_spark = False
 
 
 class ValidateOperator(StageOperator):
@@ -117,6 +102,21 @@ class ValidateOperator(StageOperator):
 
 
 class PromoteOperator(StageOperator):
-    """Store the candidate, and make it champion if it passed. A rejected, held or skipped model is no failure."""
+    """Store the candidate, and make it champion if it passed. A rejected, held or skipped model is no failure.
+
+    :param is_dry_run: judge, and leave the champion alone (templated).
+    :param needs_approval: a model that passes is held.
+    """
 
     stage = "promote"
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "is_dry_run")
+
+    def __init__(
+        self, *, is_dry_run: bool | str | XComArg = False, needs_approval: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.is_dry_run = is_dry_run
+        self.needs_approval = needs_approval
+
+    def execute(self, context: Context) -> Result:
+        return self._run(promote_command(str(self.is_dry_run).lower() == "true", self.needs_approval))

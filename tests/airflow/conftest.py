@@ -15,6 +15,7 @@ RUN_DAG = """
 import json, os, runpy, sys
 from datetime import datetime
 from pathlib import Path
+from airflow.models.asset import AssetEvent
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 
@@ -24,9 +25,11 @@ dag = next(each for each in found.values() if getattr(each, "dag_id", None) == d
 dates = {key: datetime.fromisoformat(value) for key, value in options.items() if key != "run_conf"}
 run = dag.test(**({"logical_date": None} | options | dates))
 with create_session() as session:
-    xcom = {each.task_id: each.value for each in session.query(XComModel).filter_by(dag_id=dag_id, run_id=run.run_id)}
+    stored = session.query(XComModel).filter_by(dag_id=dag_id, run_id=run.run_id, key="return_value")
+    xcom = {each.task_id: each.value for each in stored}
     tasks = {each.task_id: [each.state, each.try_number] for each in run.get_task_instances(session=session)}
-answer({"state": run.state, "tasks": tasks, "xcom": xcom})
+    events = session.query(AssetEvent).count()
+answer({"state": run.state, "asset_events": events, "tasks": tasks, "xcom": xcom})
 """
 ANSWER = """
 def answer(value):

@@ -3,18 +3,26 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support import write_config
+from daybreak.storage.s3 import S3Location
+from tests.airflow.configs import config_in
 
-TASKS = ["day", "convert", "check", "encode", "shard", "train", "validate", "promote"]
+TASKS = ["day", "wait", "convert", "check", "encode", "shard", "train", "validate", "promote"]
+FORMS = [
+    {},
+    {"day": "2026-03-01", "start_fresh": True, "workers": 24, "dry_run": True},
+    *({"day": day} for day in ("2026-02-30", "today", 1)),
+    *({"workers": workers} for workers in (0, 25, 1.5)),
+    {"dry_run": "no"},
+]
 DESCRIBE = """
-import sys
+import json, sys
 from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk.exceptions import ParamValidationError
 from airflow.serialization.serialized_objects import DagSerialization
 
-def accepts(dag, day):
+def accepts(dag, form):
     try:
-        dag.params.get_param("day").resolve(day)
+        [dag.params.get_param(key).resolve(value) for key, value in form.items()]
     except ParamValidationError:
         return False
     return True
@@ -22,52 +30,49 @@ def accepts(dag, day):
 def describe(dag):
     return {
         "stored": DagSerialization.to_dict(dag)["dag"],
-        "upstream": {task.task_id: sorted(task.upstream_task_ids) for task in dag.tasks},
+        "upstream": {task.task_id: sorted(task.upstream_task_ids - {"day"}) for task in dag.tasks},
+        "limits": {task.task_id: [task.pool, task.execution_timeout] for task in dag.tasks},
         "configs": sorted({task.config_path for task in dag.tasks if hasattr(task, "config_path")}),
-        "accepts": [day for day in (None, "2026-03-01", "2026-02-30", "today", 1) if dag.params and accepts(dag, day)],
+        "accepts": [form for form in json.loads(sys.argv[1]) if "day" in dag.params and accepts(dag, form)],
     }
 
 bag = DagBag()
 dags = {name: describe(dag) for name, dag in bag.dags.items()}
-answer({"dags": dags, "errors": bag.import_errors, "modules": list(sys.modules)})
+modules, connections = list(sys.modules), []
+sys.addaudithook(lambda event, arguments: event.startswith(("socket.connect", "http")) and connections.append(event))
+again = list(DagBag().dags)
+answer({"dags": dags, "errors": bag.import_errors, "modules": modules, "again": again, "connections": connections})
 """
-RESOLVE = """
-import json, sys
-from datetime import datetime
-from daybreak_airflow.days import data_day
-
-cases = json.loads(sys.argv[1])
-answer({
-    name: data_day(asked, start and datetime.fromisoformat(start), datetime.fromisoformat(after), zone)
-    for name, (asked, start, after, zone, _) in cases.items()
-})
-"""
-RUNS = {
-    "scheduled": (None, "2026-03-01T00:00Z", "2026-03-02T00:00Z", "UTC", "2026-03-01"),
-    "scheduled, east": (None, "2026-02-28T15:00Z", "2026-03-01T15:00Z", "Asia/Tokyo", "2026-03-01"),
-    "a day of 25 hours": (None, "2026-10-24T22:00Z", "2026-10-25T23:00Z", "Europe/Paris", "2026-10-25"),
-    "backfill": (None, "2026-01-05T00:00Z", "2026-03-02T09:00Z", "UTC", "2026-01-05"),
-    "dateless, west": (None, None, "2026-03-02T03:00Z", "America/New_York", "2026-02-28"),
-    "dateless, east": (None, None, "2026-03-01T16:00Z", "Asia/Tokyo", "2026-03-01"),
-    "asked for": ("2025-12-24", "2026-03-01T00:00Z", "2026-03-02T00:00Z", "UTC", "2025-12-24"),
-}
 
 
 @pytest.fixture(scope="module")
 def parsed(airflow_without_database):
     home = airflow_without_database.home
-    for folder, name, zone in (("a", "ads", "Asia/Tokyo"), ("b", "feed", "UTC"), ("twin", "ads", "UTC")):
+    settings = {"start_at": "03:30", "gpu_pool": "gpus", "train_timeout_hours": 2}
+    configs = {
+        "a": {"name": "ads", "timezone": "Asia/Tokyo", "airflow": settings},
+        "b": {"name": "feed"},
+        "twin": {"name": "ads"},
+        "remote": {"name": "remote"},
+        "mute": {"name": "mute", "airflow": {"notify": [{"notifier": "pathlib.Path"}]}},
+    }
+    for folder, keys in configs.items():
         (home / folder).mkdir()
-        keys = {"source": {"path": "{day}.csv"}, "label": "click", "features": {"numeric": ["price"]}}
-        write_config(home / folder, name=name, timezone=zone, **keys)
+        config_in(home / folder, **keys)
+    (home / "mute/daybreak.yaml").rename(home / "mute.yaml")
     (home / "typo.yaml").write_text("name: shop\nlable: click\n")
-    configs = f"typo.yaml, a/daybreak.yaml,absent.yaml,{home}/b/daybreak.yaml:twin/daybreak.yaml"
-    return airflow_without_database.ask(DESCRIBE, DAYBREAK_CONFIGS=configs)
+    remote = S3Location("s3://configs/remote.yaml")
+    remote.create_bucket()
+    remote.write((home / "remote/daybreak.yaml").read_bytes())
+    listed = f"typo.yaml, a/daybreak.yaml,absent.yaml,{home}/b/daybreak.yaml:twin/daybreak.yaml,mute.yaml,{remote}"
+    return airflow_without_database.ask(DESCRIBE, json.dumps(FORMS), DAYBREAK_CONFIGS=listed)
 
 
 def test_every_dag_parses_and_a_broken_config_hides_no_other(parsed):
+    expected = {name + kind for name in ("ads", "feed", "remote") for kind in ("", "_rollback", "_cleanup")}
+
     assert parsed["errors"] == {}
-    assert {name for name in parsed["dags"] if not name.startswith("broken_config_")} == {"ads", "feed"}
+    assert {name for name in parsed["dags"] if not name.startswith("broken_config_")} == expected
 
 
 def test_each_broken_config_is_an_unpaused_dag_that_names_the_cause(parsed):
@@ -76,36 +81,44 @@ def test_each_broken_config_is_an_unpaused_dag_that_names_the_cause(parsed):
     assert "Did you mean 'label'" in broken["typo"]["description"]
     assert "There is no config at" in broken["absent"]["description"]
     assert "as has an earlier config" in broken["daybreak"]["description"]
+    assert "pathlib.Path: it is not an Airflow notifier" in broken["mute"]["description"]
     assert {dag["is_paused_upon_creation"] for dag in broken.values()} == {False}
 
 
-def test_the_stages_run_in_order_after_the_day_is_resolved(parsed):
-    expected = {task: sorted({"day", before}) for before, task in pairwise(TASKS)}
+def test_the_stages_run_in_order_after_the_logs_have_come(parsed):
+    expected = {task: [before] for before, task in pairwise(TASKS[1:])}
 
-    assert parsed["dags"]["ads"]["upstream"] == {"day": []} | expected
+    assert expected.items() <= parsed["dags"]["ads"]["upstream"].items()
 
 
-def test_the_dag_runs_daily_in_the_configs_zone_one_run_at_a_time(parsed):
+def test_the_dag_runs_daily_at_the_configs_time_and_a_waiting_run_holds_up_no_other(parsed):
     dag = parsed["dags"]["ads"]["stored"]
 
     assert dag["timetable"]["__type"].endswith(".CronDataIntervalTimetable")
-    assert dag["timetable"]["__var"] == {"expression": "0 0 * * *", "timezone": "Asia/Tokyo"}
-    assert (dag["timezone"], dag["max_active_runs"], dag.get("catchup", False)) == ("Asia/Tokyo", 1, False)
+    assert dag["timetable"]["__var"] == {"expression": "30 3 * * *", "timezone": "Asia/Tokyo"}
+    assert (dag["timezone"], dag.get("catchup", False)) == ("Asia/Tokyo", False)
+    assert dag.get("max_active_runs") != 1
 
 
-def test_a_relative_config_path_is_made_absolute(parsed, airflow_without_database):
+def test_stages_have_time_limits_and_only_training_takes_a_gpu(parsed):
+    limits = {task: parsed["dags"]["ads"]["limits"][task] for task in TASKS[2:]}
+
+    assert limits == dict.fromkeys(TASKS[2:], ["default_pool", "4:00:00"]) | {"train": ["gpus", "2:00:00"]}  # noqa: RUF024
+
+
+def test_tasks_read_the_config_itself_by_its_full_address(parsed, airflow_without_database):
     assert parsed["dags"]["ads"]["configs"] == [f"{airflow_without_database.home}/a/daybreak.yaml"]
+    assert parsed["dags"]["remote"]["configs"] == ["s3://configs/remote.yaml"]
 
 
-def test_the_trigger_form_takes_a_real_day_or_none(parsed):
-    assert parsed["dags"]["ads"]["accepts"] == [None, "2026-03-01"]
+def test_the_trigger_form_refuses_what_cannot_run(parsed):
+    assert parsed["dags"]["ads"]["accepts"] == FORMS[:2]
 
 
 def test_parsing_loads_no_heavy_library(parsed):
     assert not {"tensorflow", "keras", "pyspark", "pyarrow", "horovod"} & set(parsed["modules"])
 
 
-def test_each_kind_of_run_gets_its_day_in_the_configs_zone(airflow_without_database):
-    days = airflow_without_database.ask(RESOLVE, json.dumps(RUNS))
-
-    assert days == {name: case[-1] for name, case in RUNS.items()}
+def test_a_config_on_s3_is_not_fetched_at_each_parse(parsed):
+    assert "remote" in parsed["again"]
+    assert parsed["connections"] == []

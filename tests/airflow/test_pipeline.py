@@ -1,10 +1,13 @@
 """The shipped DAG file, the real stages and an S3 server."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from daybreak.record import fingerprint
-from tests.support import daybreak_json, write_config
+from tests.support import write_config
 
 pytestmark = pytest.mark.slow
 
@@ -20,32 +23,21 @@ def write_logs(folder, registry, unreadable=0):
     (folder / f"{DAY}.csv").write_text("ts,item,price,click\n" + "".join(lines))
     features = {"numeric": ["price"], "categorical": ["item"]}
     source = {"path": "{day}.csv", "timestamp": "ts"}
-    write_config(folder, source=source, label="click", features=features, registry=str(registry))
+    # The config's own master would fail, so the stages can only have used spark-submit's session.
+    submit = [str(Path(sys.executable).with_name("spark-submit")), "--master=local[2]", "--conf=spark.ui.enabled=false"]
+    keys = {"spark": {"master": "nonsense"}, "airflow": {"spark_submit": submit, "retry_minutes": 0}}
+    write_config(folder, source=source, label="click", features=features, registry=str(registry), **keys)
     return folder / "daybreak.yaml"
 
 
-def test_a_raw_file_becomes_the_champion_in_s3(airflow, bucket, tmp_path):
-    config = write_logs(tmp_path, bucket / "ads")
-
-    run = airflow.run_dag("test", {"run_conf": {"day": DAY}}, DAYBREAK_CONFIGS=config)
-
-    assert run["state"] == "success", airflow.log[-5000:]
-    result, models = run["xcom"]["promote"], daybreak_json("models", config)
-    assert (result["day"], result["status"]) == (DAY, "promoted")
-    assert result["metrics"]["auc"] > 0.75
-    assert run["xcom"]["convert"]["rows"]["kept"] == 5000
-    assert "files" not in run["xcom"]["convert"]
-    assert models["champion"] == result["version"]
-    assert "saved_model.pb" in {entry.location.name for entry in (bucket / "ads").walk()}
-
-
-def test_a_bad_day_fails_at_check_without_a_retry(airflow, bucket, tmp_path):
+def test_under_spark_submit_a_bad_day_fails_at_check_without_a_retry(airflow, bucket, tmp_path):
     config = write_logs(tmp_path, bucket / "ads", unreadable=500)
 
     run = airflow.run_dag("test", {"run_conf": {"day": DAY}}, DAYBREAK_CONFIGS=config)
 
     assert run["state"] == "failed"
     assert run["tasks"]["convert"] == ["success", 1]
+    assert run["xcom"]["convert"]["rows"]["kept"] == 4500
     assert run["tasks"]["check"] == ["failed", 1]
     assert run["tasks"]["train"][0] == "upstream_failed"
     assert "500 of 5,000 rows (10.0%) could not be read" in airflow.log

@@ -1,53 +1,55 @@
 """How tasks treat their child, in a real Airflow. A shell script stands in for the interpreter, to fail on cue."""
 
+import json
 import signal
-import time
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support import write_config
+from daybreak.registry.pointer import Event, Pointer
+from tests.airflow.configs import SUCCEED, config_in, stand_in, touch, wait_until
 
 pytestmark = pytest.mark.slow
 
 DAG_FILE = """
-from datetime import timedelta
+from airflow.providers.standard.operators.python import PythonOperator
 from daybreak_airflow import retraining_dag
 
-dag = retraining_dag({config!r}, default_args=dict(python={python!r}, retries={retries}, retry_delay=timedelta(0)))
+def elsewhere(arguments, **task):
+    return PythonOperator(python_callable=lambda *given: list(given), op_args=arguments, **task)
+
+dag = retraining_dag({config!r}, replace=dict(validate=elsewhere), default_args=dict(python={python!r}))
 """
-SUCCEED = 'echo "{\\"day\\": \\"$6\\", \\"status\\": \\"rejected\\", \\"files\\": [1]}"'
+REJECT = """echo '{"day": "2026-03-01", "status": "rejected", "reasons": ["AUC {{ 6 * 7 }} fell."]}'; exit"""
 LINGER = """
 ( setsid sh -c 'trap "" TERM; echo $$ > {folder}/orphan; exec sleep 600' & )
 until [ -s {folder}/orphan ]; do sleep 0.1; done
 """
 FOR_A_DAY = {"run_conf": {"day": "2026-03-01"}}
+SECRET = "s3cr3t-of-the-connection"
 
 
 @pytest.fixture
-def with_stages(airflow, tmp_path):
+def with_stages(airflow, tmp_path, monkeypatch):
     """Installs a DAG whose named stages run the given shell commands, and whose others succeed."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
 
-    def install(retries=1, **scripts):
-        keys = {"source": {"path": "{day}.csv"}, "label": "click", "features": {"numeric": ["price"]}}
-        write_config(tmp_path, timezone="Asia/Tokyo", **keys)
-        python = tmp_path / "python"
-        cases = "".join(f"{stage}) {script};;\n" for stage, script in scripts.items())
-        python.write_text(f"#!/bin/sh\ncase $3 in\n{cases}esac\n{SUCCEED}\n")
-        python.chmod(0o755)
+    def install(settings=None, **scripts):
+        arguments = {"path": str(tmp_path / "notices"), "text": "{{ event }}: {{ message }}"}
+        usual = {
+            "retries": 1,
+            "retry_minutes": 0,
+            "notify": [{"notifier": "notifier.FileNotifier", "arguments": arguments}],
+        }
+        config_in(tmp_path, timezone="Asia/Tokyo", airflow=usual | (settings or {}))
+        touch(tmp_path, "logs/2026-03-01/a.csv")
         airflow.dags = tmp_path / "dags"
         airflow.dags.mkdir()
-        text = DAG_FILE.format(config=str(tmp_path / "daybreak.yaml"), python=str(python), retries=retries)
+        text = DAG_FILE.format(config=str(tmp_path / "daybreak.yaml"), python=str(stand_in(tmp_path, **scripts)))
         (airflow.dags / "retraining.py").write_text(text)
 
     return install
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def pid_in(file):
@@ -55,33 +57,77 @@ def pid_in(file):
     return int(file.read_text())
 
 
-def test_a_passing_fault_is_retried_and_a_rejected_model_is_no_failure(airflow, with_stages, tmp_path):
+def test_a_passing_fault_is_retried_and_a_rejected_model_is_no_failure(airflow, with_stages, tmp_path, s3_endpoint):
     fail_once = f"[ -e {tmp_path}/tried ] || {{ touch {tmp_path}/tried; echo 'rank 1 is 100% lost' >&2; exit 1; }}"
-    with_stages(train=fail_once, shard=LINGER.format(folder=tmp_path))
+    scripts = {"convert": f"env > {tmp_path}/environment", "shard": LINGER.format(folder=tmp_path)}
+    with_stages({"aws_conn_id": "store"}, train=fail_once, run=REJECT, **scripts)
+    touch(tmp_path, "models/test/champion.json")
+    old = Pointer().after(Event(action="promote", version="2020-01-01-abc"))
+    (tmp_path / "models/test/champion.json").write_bytes(old.to_bytes())
+    connection = {"conn_type": "aws", "login": "key", "password": SECRET, "extra": {"endpoint_url": s3_endpoint}}
+    options = {"run_after": "2026-03-01T16:00Z", "run_conf": {"start_fresh": True, "workers": 3, "dry_run": True}}
 
-    run = airflow.run_dag("test", {"run_after": "2026-03-01T16:00Z"})
+    run = airflow.run_dag("test", options, AIRFLOW_CONN_STORE=json.dumps(connection), AWS_SESSION_TOKEN="the worker's")
 
-    assert run["state"] == "success"
+    assert (run["state"], run["asset_events"]) == ("success", 0)
     assert run["tasks"]["train"] == ["success", 2]
-    assert run["xcom"]["day"] == "2026-03-01"
-    assert run["xcom"]["promote"] == {"day": "2026-03-01", "status": "rejected"}
+    assert [run["tasks"][task][0] for task in ("promoted", "rejected", "held")] == ["skipped", "success", "skipped"]
     assert "rank 1 is 100% lost" in airflow.log
     assert not psutil.pid_exists(pid_in(tmp_path / "orphan"))
+
+    common = f"{tmp_path}/daybreak.yaml --day 2026-03-01 --set=train.warm_start=false --set=train.workers=3 --json"
+    commands = ["convert", "check", "encode", "shard", "train", "train", "run --no-promote"]
+    assert (tmp_path / "commands").read_text().splitlines() == [f"-m daybreak {each} {common}" for each in commands]
+    assert run["xcom"]["validate"] == ["validate", *common.split()]
+    assert run["xcom"]["convert"] == {"stage": "convert", "day": "2026-03-01"}
+
+    variables = (tmp_path / "environment").read_text()
+    assert f"AWS_SECRET_ACCESS_KEY={SECRET}" in variables
+    assert "AWS_SESSION_TOKEN" not in variables
+    assert "AIRFLOW_CONN" not in variables
+    assert SECRET not in airflow.log + json.dumps(run)
+
+    too_old, rejected = sorted((tmp_path / "notices").read_text().splitlines())
+    assert too_old.startswith("champion_too_old: 2020-01-01-abc is ")
+    assert rejected == "rejected: AUC {{ 6 * 7 }} fell."
 
 
 @pytest.mark.parametrize(
     ("script", "message"),
-    [("echo 'no column named price' >&2; exit 2", "a retry cannot help"), ("echo hello", "instead of one JSON object")],
+    [
+        ("echo 'no column named price' >&2; exit 2", "no column named price"),
+        ("echo hello", "instead of one JSON object"),
+    ],
 )
-def test_a_lasting_fault_fails_without_a_retry(airflow, with_stages, script, message):
+def test_a_lasting_fault_fails_without_a_retry_and_people_are_told(airflow, with_stages, tmp_path, script, message):
     with_stages(convert=script)
 
     run = airflow.run_dag("test", {"logical_date": "2026-03-01T16:00Z"})
 
-    assert run["xcom"]["day"] == "2026-03-01"
+    assert (run["state"], run["xcom"]["day"]) == ("failed", "2026-03-01")
     assert run["tasks"]["convert"] == ["failed", 1]
-    assert run["tasks"]["check"][0] == "upstream_failed"
-    assert message in airflow.log
+    assert run["tasks"]["promote"][0] == run["tasks"]["promoted"][0] == "upstream_failed"
+    assert (tmp_path / "notices").read_text().count("failed: convert") == 1
+    assert message in (tmp_path / "notices").read_text()
+
+
+def test_a_mistyped_key_of_the_form_runs_nothing(airflow, with_stages, tmp_path):
+    with_stages()
+
+    run = airflow.run_dag("test", {"run_conf": {"dryrun": True}})
+
+    assert run["tasks"]["day"] == ["failed", 1]
+    assert "has 'dryrun'" in (tmp_path / "notices").read_text()
+    assert not (tmp_path / "commands").exists()
+
+
+def test_a_stage_that_hangs_is_ended(airflow, with_stages, tmp_path):
+    with_stages({"retries": 0, "train_timeout_hours": 0.0005}, train=f"sleep 600 & echo $! > {tmp_path}/sleep; wait")
+
+    run = airflow.run_dag("test", FOR_A_DAY)
+
+    assert run["tasks"]["train"] == ["failed", 1]
+    assert not any(psutil.pid_exists(int(file.read_text())) for file in tmp_path.glob("sleep"))
 
 
 @pytest.fixture
@@ -89,7 +135,7 @@ def running_task(airflow, with_stages, tmp_path):
     """Airflow's process, and those of a stage that exits 0 on SIGTERM and has a descendant that ignores it."""
     exit_well = f"finish() {{ {SUCCEED}; exit 0; }}; trap finish TERM"
     block = f"echo started >&2; echo $$ > {tmp_path}/stage; sleep 600 & wait"
-    with_stages(retries=0, convert=f"{exit_well}\n{LINGER.format(folder=tmp_path)}\n{block}")
+    with_stages({"retries": 0}, convert=f"{exit_well}\n{LINGER.format(folder=tmp_path)}\n{block}")
     with airflow.start_dag("test", FOR_A_DAY) as process:
         try:
             yield process, [pid_in(tmp_path / name) for name in ("stage", "orphan")]

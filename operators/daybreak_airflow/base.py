@@ -1,0 +1,125 @@
+"""What the tasks share: a config, its credentials, and a way to run a command."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from airflow.sdk import BaseOperator, Connection
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
+
+from daybreak.config.load import load_config
+from daybreak.config.root import Config
+from daybreak.errors import PermanentError
+from daybreak_airflow.child import Child, Outcome
+from daybreak_airflow.credentials import child_environment
+from daybreak_airflow.links import ReportLink
+
+Result = dict[str, Any]
+
+
+class ConfiguredOperator(BaseOperator):
+    """
+    :param config_path: an absolute path, or an s3:// address.
+    :param aws_conn_id: the connection for S3. By default, the worker's AWS variables and files.
+    """
+
+    template_fields: Sequence[str] = ("config_path", "aws_conn_id")
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, *, config_path: str | os.PathLike[str], aws_conn_id: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.config_path = os.fspath(config_path)
+        self.aws_conn_id = aws_conn_id
+
+    def environment(self) -> dict[str, str]:
+        with _no_retry_if_permanent():
+            return child_environment(Connection.get(self.aws_conn_id) if self.aws_conn_id else None)
+
+    @contextmanager
+    def configured(self) -> Iterator[Config]:
+        """Meanwhile storage has the connection's credentials. A task has its process to itself."""
+        before, wanted = _aws_part(dict(os.environ)), _aws_part(self.environment())
+        try:
+            _replace(before, wanted)
+            with _no_retry_if_permanent():
+                yield load_config(self.config_path)
+        finally:
+            _replace(wanted, before)
+
+
+class CommandOperator(ConfiguredOperator):
+    """
+    :param python: the interpreter that has Daybreak. By default the worker's DAYBREAK_PYTHON, or else Airflow's own.
+    """
+
+    def __init__(self, *, python: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.python = python
+        self._child: Child | None = None
+
+    @property
+    def interpreter(self) -> str:
+        return self.python or os.environ.get("DAYBREAK_PYTHON") or sys.executable
+
+    def daybreak(self, arguments: Sequence[str], launcher: Sequence[str] = (), **variables: str) -> Result:
+        """Run a command, and return the JSON that it prints. A `launcher` stands in for `python -m daybreak`."""
+        command = [*(launcher or (self.interpreter, "-m", "daybreak")), *arguments]
+        self.log.info("Running daybreak %s with %s", shlex.join(arguments), command[0])
+        self._child = Child(self.environment() | variables, has_one_stream=bool(launcher))
+        outcome = self._child.run(command, lambda line: self.log.info("%s", line))
+        if self._child.was_stopped:  # Airflow carries on after on_kill, and would take a clean exit for success
+            raise AirflowException(f"{arguments[0]} was killed. It is safe to run again.")
+        result = _result(arguments[0], outcome)
+        if "status" in result:
+            self.log.info("%s", " ".join([f"{result['status']}.", *result.get("reasons", [])]))
+        # XCom lives in Airflow's database, and a day can have thousands of files.
+        return {key: value for key, value in result.items() if key not in ("files", "rejected_files", "scores")}
+
+    def on_kill(self) -> None:
+        if self._child:
+            self._child.stop()
+
+
+def _result(command: str, outcome: Outcome) -> Result:
+    result = _json_object(outcome.stdout)
+    if outcome.status:
+        cause = "\n".join((result or {}).get("reasons") or [outcome.last_lines])
+        if outcome.status == PermanentError.exit_status:
+            raise AirflowFailException(f"{command} failed, and a retry cannot help:\n{cause}")
+        raise AirflowException(f"{command} failed with exit status {outcome.status}:\n{cause}")
+    if result is None:
+        raise AirflowFailException(
+            f"{command} printed {outcome.stdout[:200]!r} instead of one JSON object. "
+            "Check that DAYBREAK_PYTHON, or the operator's python, prints nothing of its own to stdout."
+        )
+    return result
+
+
+def _json_object(text: str) -> Result | None:
+    try:
+        document = json.loads(text)
+    except ValueError:
+        return None
+    return document if isinstance(document, dict) else None
+
+
+@contextmanager
+def _no_retry_if_permanent() -> Iterator[None]:
+    try:
+        yield
+    except PermanentError as error:
+        raise AirflowFailException(str(error)) from None
+
+
+def _aws_part(environment: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name.startswith("AWS_")}
+
+
+def _replace(old: dict[str, str], new: dict[str, str]) -> None:
+    for name in old:
+        os.environ.pop(name, None)
+    os.environ.update(new)
