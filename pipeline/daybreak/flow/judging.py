@@ -82,7 +82,7 @@ def validate(
 def run_page(candidate: Candidate, judgement: Judgement, status: str, reasons: list[str]) -> bytes:
     config, today, plan = candidate.config, candidate.today, candidate.plan
     seconds = {
-        "convert": getattr(today.conversion, "seconds", 0.0),
+        "convert": today.conversion.seconds,
         "encode": candidate.encoding.seconds,
         "train": candidate.training.seconds,
         "validate": judgement.scoring.seconds,

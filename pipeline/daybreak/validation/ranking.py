@@ -110,7 +110,8 @@ def _within_groups(groups: Integers, scores: Scores) -> tuple[Floats, Floats]:
     in_earlier_groups = np.cumsum(group_negatives) - group_negatives
     pairs = np.bincount(owners, positives * (np.cumsum(negatives) - negatives / 2 - in_earlier_groups[owners]))
     mixed = (group_negatives > 0) & (group_positives > 0)
-    return (group_negatives + group_positives)[mixed], pairs[mixed] / (group_negatives * group_positives)[mixed]
+    weights = np.asarray(group_negatives + group_positives, np.float64)
+    return weights[mixed], pairs[mixed] / (group_negatives * group_positives)[mixed]
 
 
 def _weighted_mean(w: float, wx: float, ww: float, wwx: float, wwxx: float) -> Estimate:
