@@ -9,6 +9,7 @@ from itertools import islice
 from daybreak.checks import verdict
 from daybreak.checks.manifest import DayCheck, Finding
 from daybreak.checks.samples import Sample
+from daybreak.checks.streams import check_streams
 from daybreak.config.root import Config
 from daybreak.ingest.inputs import column_types, resolve_features
 from daybreak.ingest.manifest import CleanDay
@@ -30,7 +31,8 @@ def check_day(config: Config, clean: CleanDay, excluded: Collection[date], accep
     """
     types = _checked_features(config, clean)
     reset_day = max((day for day in accepted if day < clean.day and day not in excluded), default=date.min)
-    inputs_id = fingerprint(clean.manifest.data_id, config.check, list(types), list(types.values()), reset_day)
+    data = [clean.manifest.data_id, *((each.counts, each.by_hour) for each in clean.manifest.streams.values())]
+    inputs_id = fingerprint(*data, config.check, list(types), list(types.values()), reset_day)
     if (recorded := recorded_check(config, clean.day)) and recorded.inputs_id == inputs_id:
         return recorded
     baseline = list(islice(_good_days(config, clean, excluded, reset_day), config.check.baseline_days))[::-1]
@@ -76,6 +78,7 @@ def _judge(
     sample = _read_sample(config, clean.day, path, types, clean.conversion.absent)
     totals, earlier_totals = verdict.totals_of(clean.day, manifest, sample), [record.totals for record in baseline]
     findings = list(verdict.judge_alone(manifest, str(clean.folder / "rejected"), limits))
+    findings += check_streams(config, manifest.streams, sample)
     if why_not := verdict.why_not_compared(totals, earlier_totals, limits, config.source.is_fixed):
         findings.append(Finding(check="baseline", passed=True, reason=f"Not compared with other days: {why_not}."))
     else:

@@ -19,9 +19,10 @@ SPREADS = 3
 
 
 def check_rejected(manifest: DayManifest, kept_in: str, limit: float) -> Finding:
-    rows = manifest.rows
-    share = rows.rejected / max(rows.read, 1)
-    facts = f"{rows.rejected:,} of {rows.read:,} rows ({share:.1%}) could not be read"
+    """An unreadable row is not exploded, so it is also set against the rows as they stood in the files."""
+    counts = (manifest.rows.rejected, manifest.rows.read), (manifest.shaping.unreadable, manifest.shaping.logged)
+    share, rejected, read = max((rejected / max(read, 1), rejected, read) for rejected, read in counts)
+    facts = f"{rejected:,} of {read:,} rows ({share:.1%}) could not be read"
     result = finding("rejected", share <= limit, facts, "max_rejected_share", limit)
     if result.passed:
         return result

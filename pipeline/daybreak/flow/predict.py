@@ -11,14 +11,15 @@ from daybreak.config.root import Config, SparkConfig
 from daybreak.errors import PermanentError
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest import preflight
-from daybreak.ingest.bookkeeping import LINE, REASON
+from daybreak.ingest.bookkeeping import ITEM, LINE, REASON
 from daybreak.ingest.expressions import Expression
 from daybreak.ingest.formats.layout import Span
 from daybreak.ingest.job import convert_span, run_recipe, writer_for
 from daybreak.ingest.names import resolve
 from daybreak.ingest.parsing import Task
-from daybreak.ingest.recipe import Recipe, Shaping, make_recipe, names_in
+from daybreak.ingest.recipe import Recipe, make_recipe
 from daybreak.ingest.rows import read_clean
+from daybreak.ingest.shaping import Shaping, names_in
 from daybreak.ingest.survey import Survey, survey_files
 from daybreak.ingest.writer import Tally
 from daybreak.registry.store import Registry
@@ -29,11 +30,14 @@ from daybreak.storage.uris import locate
 from daybreak.validation.changes import Meaning
 from daybreak.validation.scorer import Scorer
 
-PREDICTIONS = pa.schema({"line": pa.int64(), "score": pa.float32(), "reason": pa.string()})
+PREDICTIONS = pa.schema({"line": pa.int64(), "score": pa.float32(), "reason": pa.string(), "item": pa.int32()})
 
 
 def predict(config: Config, file: Location, version_name: str | None, day: date) -> pa.Table:
-    """One row for each of the file's, in order: a score, or the reason for having none. `day` picks side tables."""
+    """One row for each of the file's, in order: a score, or the reason for having none. `day` picks side tables.
+
+    A row whose list is exploded gives one for each item, and `item` is its place in the list.
+    """
     registry = Registry(config.registry_location)
     version = registry.find(version_name)
     model = registry.verified(version, "saved_model", "features")
@@ -49,10 +53,11 @@ def predict(config: Config, file: Location, version_name: str | None, day: date)
         for tally in tallies:
             if tally.part:
                 rows = read_clean(folder / tally.part.path, list(scorer.columns))
-                tables.append(pa.table({"line": rows[LINE], "score": np.asarray(scorer.score(rows))}))
+                items = rows[ITEM] if ITEM in rows.column_names else pa.nulls(len(rows), pa.int32())
+                tables.append(pa.table({"line": rows[LINE], "score": np.asarray(scorer.score(rows)), "item": items}))
             if tally.rejected_file:
-                tables.append(read_table(folder / tally.rejected_file, ["line", "reason"]))
-    return pa.concat_tables(tables, promote_options="default").sort_by("line")
+                tables.append(read_table(folder / tally.rejected_file).drop_columns(["file", "row"]))
+    return pa.concat_tables(tables, promote_options="default").sort_by([("line", "ascending"), ("item", "ascending")])
 
 
 def _survey(config: Config, file: Location, names: list[str]) -> Survey:
@@ -74,16 +79,26 @@ def _survey(config: Config, file: Location, names: list[str]) -> Survey:
 
 
 def _recipe(config: Config, logs: Survey, day: date, schema: Schema, meaning: Meaning) -> Recipe:
-    """Only what the inputs depend on is derived or joined."""
+    """Only what the inputs depend on is derived, exploded or joined. No events are read, and no row is dropped."""
     steps = meaning.derivations(list(schema.columns))
     derive = {name: Expression(f"source.derive.{name}", sql) for name, sql in steps.items()}
     read = [found.name for step in derive.values() for found in step.references([*logs.columns, *derive])]
     needed = [name for name in (*schema.columns, *read) if name not in derive]
+    explode = {
+        name: listed
+        for name, listed in config.source.explode.items()
+        if resolve(name, [*schema.columns, *read])
+        # A file may also name each item on a row of its own.
+        and (resolve(listed.column, logs.columns) or not resolve(name, logs.columns))
+    }
+    needed = [*(name for name in needed if not resolve(name, explode)), *(each.column for each in explode.values())]
     if all(resolve(name, logs.columns) for name in needed):
         config = config.model_copy(update={"source": config.source.model_copy(update={"joins": ()})})
     timestamp = config.source.timestamp
     shaping = Shaping(
-        derive=derive, timestamp=timestamp if timestamp and resolve(timestamp, [*needed, *derive]) else None
+        explode=explode,
+        derive=derive,
+        timestamp=timestamp if timestamp and resolve(timestamp, [*needed, *derive]) else None,
     )
     recipe = make_recipe(config, logs, day, shaping, schema.features)
     preflight.require_columns(recipe, in_every_file=False)

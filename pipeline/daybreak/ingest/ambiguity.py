@@ -6,11 +6,14 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daybreak.config.source import EventConfig, ReaderConfig
 from daybreak.errors import PermanentError
 from daybreak.ingest.inference import is_mostly_numbers
 from daybreak.ingest.names import fold, resolve
 from daybreak.ingest.recipe import TEXT, Recipe
+from daybreak.ingest.survey import Survey
 from daybreak.ingest.times import digit_time_format
+from daybreak.ingest.values import ColumnType
 
 _ROUNDED_BY_A_SPREADSHEET = r"^\d([.,]\d+E|[.,]\d+e|E)\+[1-9]\d$"
 
@@ -19,8 +22,16 @@ def refuse_any(recipe: Recipe, used: Collection[str]) -> None:
     """`used` holds the folded names that the config reads."""
     _require_one_column_each(recipe, used)
     _require_separators(recipe)
-    _require_time_format(recipe)
-    _require_whole_ids(recipe)
+    shaping = recipe.shaping
+    if shaping.timestamp and shaping.timestamp not in shaping.made and not recipe.parser.spelling.time_format:
+        require_time_format(recipe.logs, shaping.timestamp, "source.timestamp_format")
+    ids = [feature.name for feature in recipe.features.categorical if feature.name not in shaping.made]
+    keys = [
+        *(key for join in recipe.joins for key in join.keys),
+        *(key for each in shaping.events for key in each.keys),
+    ]
+    for name in (*ids, *keys, *shaping.dedupe):
+        require_whole_ids(recipe.sample_text(name), name, recipe.logs.config)
     _require_numeric_order(recipe)
 
 
@@ -36,43 +47,45 @@ def _require_one_column_each(recipe: Recipe, used: Collection[str]) -> None:
 
 
 def _require_separators(recipe: Recipe) -> None:
-    for bag in recipe.features.multi_hot:
-        if bag.separator or bag.name in recipe.shaping.derive:
-            continue
-        text = recipe.sample_text(bag.name)
+    bags = [bag for bag in recipe.features.multi_hot if bag.name not in recipe.shaping.made]
+    remedies = {
+        bag.name: f'{{name: {bag.name}, separator: "|"}} under features.multi_hot' for bag in bags if not bag.separator
+    }
+    for item, listed in recipe.shaping.explode.items():
+        if not listed.separator and not resolve(listed.column, [bag.name for bag in bags]):
+            remedies[listed.column] = f'{item}: {{column: {listed.column}, separator: "|"}} under source.explode'
+    for name, uses in recipe.shaping.read_by_sql(recipe.columns).items():
+        if "list" in uses and recipe.types.get(name) == ColumnType(storage="list"):
+            remedies.setdefault(name, f"split({name}, '[|]') in the SQL")
+    for name, remedy in remedies.items():
+        text = recipe.sample_text(name)
         joined = text.filter(pc.match_substring_regex(text, r"^[^\[].*[|;, ]"))
         if len(joined):
             raise PermanentError(
-                f"{bag.name} is text such as {joined[0].as_py()!r:.60}, not a list. Say what separates its items: "
-                f'{{name: {bag.name}, separator: "|"}} under features.multi_hot.'
+                f"{name} is text such as {joined[0].as_py()!r:.60}, not a list. Say what separates its items: {remedy}."
             )
 
 
-def _require_time_format(recipe: Recipe) -> None:
-    name = recipe.shaping.timestamp
-    if not name or name in recipe.shaping.derive or recipe.parser.spelling.time_format:
-        return
-    for layout, rows in recipe.logs.samples:
+def require_time_format(survey: Survey, name: str, key: str) -> None:
+    for layout, rows in survey.samples:
         column = resolve(name, rows.column_names)
         if column and not pa.types.is_nested(rows[column].type) and not pa.types.is_binary(rows[column].type):
             text = rows[column].cast(pa.string()).drop_null()
             if time_format := digit_time_format(text):
                 raise PermanentError(
                     f"{layout.location}: {name} has {text[0].as_py()!r}, which may be a date or an epoch time. "
-                    f'Set source.timestamp_format to "{time_format}" for a date, or to "epoch".'
+                    f'Set {key} to "{time_format}" for a date, or to "epoch".'
                 )
 
 
-def _require_whole_ids(recipe: Recipe) -> None:
-    ids = [feature.name for feature in recipe.features.categorical if feature.name not in recipe.shaping.derive]
-    for name in (*ids, *(key for join in recipe.joins for key in join.keys)):
-        text = recipe.sample_text(name)
-        rounded = text.filter(pc.match_substring_regex(text, _ROUNDED_BY_A_SPREADSHEET))
-        if len(rounded) and name not in recipe.logs.config.types:
-            raise PermanentError(
-                f"{name} has {rounded[0].as_py()!r}, which looks like an id that a spreadsheet has rounded. Export "
-                f"the column as text. If the value is right as it is, set source.types: {{{name}: text}}."
-            )
+def require_whole_ids(text: pa.Array, name: str, reader: ReaderConfig) -> None:
+    rounded = text.filter(pc.match_substring_regex(text, _ROUNDED_BY_A_SPREADSHEET))
+    if len(rounded) and name not in reader.types:
+        key = "the stream's types" if isinstance(reader, EventConfig) else "source.types"
+        raise PermanentError(
+            f"{name} has {rounded[0].as_py()!r}, which looks like an id that a spreadsheet has rounded. Export "
+            f"the column as text. If the value is right as it is, set {key}: {{{name}: text}}."
+        )
 
 
 def _require_numeric_order(recipe: Recipe) -> None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daybreak.hashing import Hashes, positions_in_row
+from daybreak.hashing import Hashes, mix, positions_in_row
 
 Mask = NDArray[np.bool_]
 
@@ -23,7 +23,14 @@ SOURCE = "__source"
 KEEP = "__keep"
 REASON = "__reason"
 TEXT = "__text"
-RESERVED = (LINE, KEY, LABEL, WEIGHT, TIME, SOURCE, KEEP, REASON, TEXT)
+ITEM = "__item"
+"""An exploded row's place in its list, from 0."""
+ORIGIN = "__origin"
+"""The key of the row that an exploded one came from. Its own key differs from those of its siblings."""
+DROPPED = "__dropped"
+DUPLICATE, EMPTY_LIST = 1, 2
+"""Why a row was dropped."""
+RESERVED = (LINE, KEY, LABEL, WEIGHT, TIME, SOURCE, KEEP, REASON, TEXT, ITEM, ORIGIN, DROPPED)
 COPY_BITS = np.uint64(16)
 
 Unreadable = tuple[int, str, str]
@@ -47,6 +54,19 @@ def to_mask(condition: pa.Array | pa.ChunkedArray) -> Mask:
 
 def keys_of(table: pa.Table) -> Hashes:
     return np.asarray(table[KEY], dtype=np.int64).view(np.uint64)
+
+
+def origins_of(table: pa.Table) -> Hashes:
+    """The keys of the rows as they stood in their files, which rows exploded from one share."""
+    return np.asarray(table[ORIGIN if ORIGIN in table.column_names else KEY], dtype=np.int64).view(np.uint64)
+
+
+def with_item_keys(table: pa.Table) -> pa.Table:
+    """Siblings get unrelated keys, so that they are shuffled and sampled one by one. Copies remain copies."""
+    origins, items = keys_of(table), np.asarray(table[ITEM].fill_null(0)).astype(np.uint64)
+    content = mix(mix(origins >> COPY_BITS) + items) << COPY_BITS
+    keys = content | origins % (np.uint64(1) << COPY_BITS)
+    return with_column(table.append_column(ORIGIN, table[KEY]), KEY, pa.array(keys.view(np.int64)))
 
 
 def raw_block(

@@ -1,19 +1,23 @@
 """The convert stage: raw logs become clean Parquet, once for each day."""
 
 import time
-from datetime import date
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
 
 from daybreak import progress
 from daybreak.cluster import Cluster
 from daybreak.config.root import Config
 from daybreak.errors import PermanentError
-from daybreak.ingest import preflight, reuse
+from daybreak.ingest import maturity, notices, preflight, reuse
+from daybreak.ingest.event_files import EventFiles, event_inputs, find_event_files
+from daybreak.ingest.event_streams import open_stream
 from daybreak.ingest.files import find_files, pattern_for
-from daybreak.ingest.job import run_recipe, writer_for
-from daybreak.ingest.manifest import CleanDay, Conversion, DayManifest
-from daybreak.ingest.recipe import Recipe, make_recipe, names_in, shaping_of
+from daybreak.ingest.job import count_events, run_recipe, writer_for
+from daybreak.ingest.manifest import CleanDay, Conversion
+from daybreak.ingest.recipe import Recipe, make_recipe
 from daybreak.ingest.sampling import with_samples
-from daybreak.ingest.summary import summarise
+from daybreak.ingest.shaping import names_in, shaping_of
+from daybreak.ingest.summary import summarise, with_streams
 from daybreak.ingest.survey import survey_files
 from daybreak.record import fingerprint
 from daybreak.storage.artifacts import sha256
@@ -24,7 +28,7 @@ _NOTHING_IN_IT = "Its files are empty, or have no readable timestamp."
 
 
 class NoRowsError(PermanentError):
-    """The day has no logs."""
+    """The day has no logs, or none that can be labelled yet."""
 
 
 class Latest(Manifest):
@@ -38,19 +42,30 @@ class Latest(Manifest):
 class Converter:
     """Converts days on demand. Files that hold many days are looked at once."""
 
-    def __init__(self, config: Config, cluster: Cluster) -> None:
-        self._config, self._cluster = config, cluster
+    def __init__(self, config: Config, cluster: Cluster, now: datetime | None = None) -> None:
+        self._config, self._cluster, self._now = config, cluster, now or datetime.now(UTC)
         self._done: dict[tuple[str, bool], tuple[Location, Conversion]] = {}
 
     def convert(self, day: date, strict: bool) -> CleanDay:
         """With `strict`, a column that the config names must exist; without, it reads as missing."""
+        try:
+            maturity.require_closed_windows(self._config, day, self._now)
+            clean = self._clean_day(day, strict)
+            maturity.require_reach(self._config, day, clean.manifest.streams)
+        except maturity.ImmatureError as error:
+            # A replay goes on past a day with no rows. For an earlier day, a run reports only other errors' reasons.
+            raise (NoRowsError(str(error)) if strict else error) from None
+        return clean
+
+    def _clean_day(self, day: date, strict: bool) -> CleanDay:
         source = self._config.source
-        scope = day.isoformat() if any(table.is_daily for table in (source, *source.joins)) else "all"
+        tables = (source, *source.joins, *source.events)
+        scope = day.isoformat() if any(table.is_daily for table in tables) else "all"
         if not (done := self._done.get((scope, True)) or self._done.get((scope, strict))):
             done = self._conversion(self._config.work_location / f"clean/{scope}", day, strict)
             self._done[scope, strict] = done
             if not source.is_daily and not source.is_fixed:
-                _report_undated(done[1])
+                notices.report_undated(done[1])
         folder, conversion = done
         entry = "" if source.is_daily or source.is_fixed else day.isoformat()
         if entry not in conversion.days:
@@ -63,11 +78,14 @@ class Converter:
         config = self._config
         pattern = pattern_for(config.source.path, day)
         files = find_files(pattern, config.folder)
+        streams = find_event_files(config, day)
+        events = event_inputs(streams, config.folder)
         latest = read_manifest(scope / "latest.json", Latest)
         if latest and (finished := read_manifest(scope / latest.conversion / "manifest.json", Conversion)):
             # Logs that have expired since they were converted still count; a mistyped path does not.
             expired = not files and (latest.pattern == fingerprint(pattern) or not strict)
-            same_files = expired or finished.inputs_id == reuse.inputs_id(files, config.folder)
+            same_events = set(events) <= set(finished.event_inputs)
+            same_files = expired or (same_events and finished.inputs_id == reuse.inputs_id(files, config.folder))
             if same_files and reuse.serves(finished, config, strict, can_convert=bool(files)):
                 return scope / latest.conversion, finished
         if not files:
@@ -76,12 +94,15 @@ class Converter:
                 f"Check source.path, and that the logs of {day} have arrived; --day chooses another day."
             )
         recipe = self._recipe(files, day, strict)
+        for stream in streams:
+            maturity.require_files(stream, day)
         name = fingerprint(
-            reuse.inputs_id(files, config.folder), reuse.settings_id(config), recipe.types, recipe.absent
+            reuse.inputs_id(files, config.folder), events, reuse.settings_id(config), recipe.types, recipe.absent
         )
-        conversion = once(scope / name / "manifest.json", Conversion, lambda: self._run(recipe, scope / name))
+        folder = scope / name
+        conversion = once(folder / "manifest.json", Conversion, lambda: self._run(recipe, streams, day, folder))
         (scope / "latest.json").write(Latest(conversion=name, pattern=fingerprint(pattern)).to_bytes())
-        return scope / name, conversion
+        return folder, conversion
 
     def _recipe(self, files: list[Entry], day: date, strict: bool) -> Recipe:
         config = self._config
@@ -92,21 +113,27 @@ class Converter:
         if strict:
             preflight.require_columns(recipe, in_every_file=config.source.is_daily or config.source.is_fixed)
         preflight.require_label(recipe)
+        preflight.require_order(recipe)
         preflight.require_clarity(recipe)
         return recipe
 
-    def _run(self, recipe: Recipe, folder: Location) -> Conversion:
+    def _run(self, recipe: Recipe, found: Sequence[EventFiles], day: date, folder: Location) -> Conversion:
         config, logs, started = self._config, recipe.logs, time.monotonic()
         writer = writer_for(recipe, folder, assigns_days=not config.source.is_daily and not config.source.is_fixed)
         side_tables = [sha256(file.location) for join in recipe.joins for file in join.survey.files]
+        streams = [open_stream(config, self._cluster, files, logs) for files in found]
         with progress.timed(f"convert {folder.parent.name}"):
-            tallies = run_recipe(self._cluster, recipe, writer)
+            censuses = [count_events(self._cluster, stream, config.timezone, self._now) for stream in streams]
+            tallies = run_recipe(self._cluster, recipe, writer, list(zip(streams, censuses, strict=True)))
             days = summarise(tallies, writer.source_uris, fingerprint(reuse.settings_id(config), side_tables))
-            days = with_samples(self._cluster, folder, days)
-        _report_unmatched(recipe, days)
+            days = with_samples(self._cluster, folder, with_streams(days, tallies, censuses, config, day))
+        notices.report_unmatched(recipe, days)
+        if own := days.get(day.isoformat() if writer.assigns_days else ""):
+            notices.report_shaping(own)
         with_rows = {tally.source for tally in tallies}
         return Conversion(
             inputs_id=reuse.inputs_id(logs.files, config.folder),
+            event_inputs=tuple(event_inputs(found, config.folder)),
             settings_id=reuse.settings_id(config),
             columns=[name for name in recipe.columns if name not in recipe.absent],
             types=recipe.types,
@@ -118,24 +145,3 @@ class Converter:
             local_numbers=reuse.local_numbers(recipe),
             days=days,
         )
-
-
-def _report_undated(conversion: Conversion) -> None:
-    """No day's check would notice these rows."""
-    if undated := conversion.days.get(""):
-        example = "".join(f" {example}." for example in undated.rejected_examples[:1])
-        progress.say(f"Warning: {undated.rows.read:,} rows have no readable time and belong to no day.{example}")
-
-
-def _report_unmatched(recipe: Recipe, days: dict[str, DayManifest]) -> None:
-    filled = [day for day in days.values() if day.rows.kept]
-    for join in recipe.joins:
-        if (
-            filled
-            and join.added
-            and all(day.missing.get(name) == day.rows.kept for day in filled for name in join.added)
-        ):
-            progress.say(
-                f"Warning: no row has a match in {join.survey.files[0].location}. Keys match as text: check that "
-                f"both sides spell {', '.join(join.keys)} alike."
-            )

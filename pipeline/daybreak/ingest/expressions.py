@@ -9,11 +9,12 @@ from typing import Any, Literal
 from daybreak.errors import PermanentError
 from daybreak.ingest.names import resolve
 
-Use = Literal["number", "order", "text", "other"]
+Use = Literal["number", "order", "text", "list", "other"]
 """What the SQL around a column does with it."""
 
 _TEXT_FUNCTIONS = {"concat", "concatws", "dpipe", "like", "ilike", "length", "lower", "upper", "trim", "pad", "split"}
 _TEXT_FUNCTIONS |= {"substring", "left", "right", "replace", "startswith", "endswith", "contains", "md5", "sha", "sha2"}
+_LIST_FUNCTIONS = {"arraycontains", "arrayposition"}
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ def _use(column: Any) -> tuple[Use, str | None]:
     parent = column.parent
     if parent is None or any(node.key == "interval" for node in parent.walk()):
         return "other", None
+    if parent.key in _LIST_FUNCTIONS and column.arg_key == "this":
+        return "list", None
     others = [side for side in parent.iter_expressions() if side is not column]
     is_order = parent.key in ("gt", "gte", "lt", "lte", "between", "greatest", "least")
     compares = is_order or parent.key in ("eq", "neq", "nullsafeeq", "in")

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.ingest import bookkeeping as books
-from daybreak.ingest.bookkeeping import KEEP, LABEL, REASON, TIME, WEIGHT, to_mask, with_column
+from daybreak.ingest.bookkeeping import ITEM, KEEP, LABEL, REASON, TIME, WEIGHT, to_mask, with_column
 from daybreak.ingest.lists import list_lengths
 from daybreak.ingest.names import resolve
 from daybreak.ingest.parsing import with_types
-from daybreak.ingest.recipe import Recipe, Shaping
+from daybreak.ingest.recipe import Recipe
+from daybreak.ingest.shaping import Shaping
 from daybreak.ingest.values import ColumnType, Spelling, convert_column
 
 MAX_WEIGHT = 1e12
@@ -34,6 +35,8 @@ class Finisher:
     def finish(self, block: pa.Table) -> pa.Table:
         """Rows that the filter leaves out need no label, weight or time."""
         block = with_types(block, self.late_types, self.spelling)
+        if ITEM in block.column_names:
+            block = books.with_item_keys(block)
         if KEEP not in block.column_names:
             block = block.append_column(KEEP, pa.repeat(True, len(block)))
         for ids, weights in self.weighted_bags.items():

@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Feature)
 
 
 def resolve_features(config: Config, columns: Sequence[str], lenient: bool = False) -> FeaturesConfig:
-    """Expand patterns, which pass over named features and the label's, weight's and timestamp's columns.
+    """Expand patterns, which pass over named features, events, and the label's, weight's and timestamp's columns.
 
     Unless `lenient`, a pattern that matches nothing is an error.
     """
@@ -25,7 +25,8 @@ def resolve_features(config: Config, columns: Sequence[str], lenient: bool = Fal
     targets = [Expression("label", config.label), *([Expression("weight", config.weight)] if config.weight else [])]
     special = [reference.name for target in targets for reference in target.references(columns)]
     named = [feature.name for feature in features.entries] + [bag.weights or "" for bag in features.multi_hot]
-    taken = {fold(name) for name in (*special, *named, config.source.timestamp or "")}
+    events = [stream.name for stream in config.source.events]
+    taken = {fold(name) for name in (*special, *named, *events, config.source.timestamp or "")}
     return FeaturesConfig.model_construct(
         numeric=_expand(features.numeric, columns, taken, lenient),
         categorical=_expand(features.categorical, columns, taken, lenient),

@@ -1,7 +1,9 @@
 """What convert stores about clean rows."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, timedelta
+
+from pydantic import Field
 
 from daybreak.ingest.values import ColumnType
 from daybreak.record import Record
@@ -14,6 +16,42 @@ class RowCounts(Record):
     kept: int = 0
     rejected: int = 0
     filtered: int = 0
+
+
+class ShapingCounts(Record):
+    """Rows as they stood in the files. Where they are exploded, `RowCounts` counts each item as a row."""
+
+    logged: int = 0
+    unreadable: int = 0
+    duplicates: int = 0
+    """Among the filtered, as are the rows with an empty list."""
+    empty_lists: int = 0
+
+
+class EventCounts(Record):
+    events: int
+    """Those whose time is in the day."""
+    orphans: int | None
+    """Those of them whose key no impression has. None where they were not counted."""
+    matched: int
+    """Kept rows that an event followed."""
+    read: int
+    """All rows of the files that were read, which cover other days too."""
+    rejected: int
+
+
+class StreamDay(Record):
+    """What an event stream held around a day."""
+
+    counts: EventCounts
+    rejected_example: str | None
+    by_hour: list[int]
+    """Events in each whole hour from the day's start until its last window closes."""
+    hours_before: list[int]
+    """In up to 24 hours before that."""
+    latest: datetime | None
+    usual_silence: timedelta
+    """For how long after its latest row the stream may have been quiet by chance."""
 
 
 class Part(Record):
@@ -42,11 +80,15 @@ class DayManifest(Record):
     rejected_examples: list[str]
     sample: str | None = None
     duplicate_share: float = 0.0
+    shaping: ShapingCounts = ShapingCounts()
+    streams: dict[str, StreamDay] = Field(default={})
 
 
 class Conversion(Manifest):
     inputs_id: str
     """A fingerprint of the files' names, sizes and stamps."""
+    event_inputs: tuple[str, ...] = ()
+    """The same, for each folder of events."""
     settings_id: str
     columns: list[str]
     types: dict[str, ColumnType]

@@ -24,6 +24,8 @@ class Task:
     """The file's position among those being converted."""
     layout: Layout
     span: Span
+    size: int = 0
+    """About how many bytes of the file it reads."""
 
 
 @dataclass(frozen=True)

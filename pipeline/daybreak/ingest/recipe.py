@@ -1,7 +1,7 @@
 """From a config and a survey of its files to a recipe: how each column is parsed, and how rows are shaped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import date
 
 import pyarrow as pa
@@ -9,11 +9,12 @@ import pyarrow as pa
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.root import Config
 from daybreak.config.source import JoinConfig
-from daybreak.ingest.expressions import Expression, Use
+from daybreak.ingest.expressions import Use
 from daybreak.ingest.inference import infer_type
 from daybreak.ingest.inputs import column_types, resolve_features
 from daybreak.ingest.names import resolve
 from daybreak.ingest.parsing import Parser
+from daybreak.ingest.shaping import Shaping, names_in
 from daybreak.ingest.side_tables import joined_names, refuse_clashes, survey_side
 from daybreak.ingest.survey import Survey
 from daybreak.ingest.values import ColumnType, Spelling
@@ -32,21 +33,6 @@ class Join:
 
 
 @dataclass(frozen=True)
-class Shaping:
-    """What happens to parsed rows. Without a label, they are being scored."""
-
-    derive: dict[str, Expression] = field(default_factory=dict)
-    filter: Expression | None = None
-    label: Expression | None = None
-    weight: Expression | None = None
-    timestamp: str | None = None
-
-    @property
-    def expressions(self) -> list[Expression]:
-        return [*self.derive.values(), *filter(None, (self.filter, self.label, self.weight))]
-
-
-@dataclass(frozen=True)
 class Recipe:
     logs: Survey
     parser: Parser
@@ -54,9 +40,9 @@ class Recipe:
     shaping: Shaping
     features: FeaturesConfig
     columns: list[str]
-    """After joins and derive."""
+    """After all shaping."""
     late_types: dict[str, ColumnType]
-    """For derived columns, and for join keys, which are matched as text."""
+    """For the columns that shaping makes, and for keys, which are matched as text."""
     absent: list[str]
     """Columns that the config names and no file has. They read as missing."""
     optional: set[str]
@@ -66,7 +52,7 @@ class Recipe:
     def needs_sql(self) -> bool:
         targets = filter(None, (self.shaping.label, self.shaping.weight))
         computed = any(not target.column(self.columns) for target in targets)
-        return bool(self.joins or self.shaping.derive or self.shaping.filter or computed)
+        return bool(self.joins or self.shaping.made or self.shaping.dedupe or self.shaping.filter or computed)
 
     def sample_text(self, name: str) -> pa.Array:
         """A column's sampled values, from the logs or the side table that adds it."""
@@ -77,26 +63,8 @@ class Recipe:
     def types(self) -> dict[str, ColumnType]:
         """Of the clean columns, apart from derived ones that no feature uses."""
         joined = {name: join.parser.types[column] for join in self.joins for name, column in join.added.items()}
-        parsed = {name: kind for name, kind in (self.parser.types | joined).items() if name not in self.shaping.derive}
-        return parsed | self.late_types
-
-
-def shaping_of(config: Config) -> Shaping:
-    source = config.source
-    return Shaping(
-        derive={name: Expression(f"source.derive.{name}", text) for name, text in source.derive.items()},
-        filter=Expression("source.filter", source.filter) if source.filter else None,
-        label=Expression("label", config.label),
-        weight=Expression("weight", config.weight) if config.weight else None,
-        timestamp=source.timestamp,
-    )
-
-
-def names_in(config: Config) -> list[str]:
-    """The names that clean columns take, where a file spells them otherwise."""
-    source, features = config.source, config.features
-    names = [*column_types(features), config.label, config.weight, source.timestamp, *source.types, *source.derive]
-    return [name for name in (*names, *(key for join in source.joins for key in join.keys)) if name]
+        made = self.shaping.made
+        return {name: kind for name, kind in (self.parser.types | joined).items() if name not in made} | self.late_types
 
 
 def make_recipe(
@@ -115,16 +83,19 @@ def make_recipe(
     for join, side in sides:
         added.append(joined_names(join, side, columns, named, clashes))
         columns += added[-1]
-    known = [*columns, *(name for name in shaping.derive if name not in columns)]
+    made = shaping.made
+    known = [*columns, *(name for name in made if name not in columns)]
     features = features or resolve_features(config, known, lenient)
     roles = column_types(features) | ({shaping.timestamp: ColumnType(storage="timestamp")} if shaping.timestamp else {})
-    in_sql = _read_by_sql(shaping, columns)
-    log_keys = [key for join, _ in sides for key in join.keys]
-    needed = [*log_keys, *in_sql, *(name for name in roles if name not in shaping.derive)]
+    roles = {resolve(name, known) or name: kind for name, kind in roles.items()}
+    in_sql = shaping.read_by_sql(columns)
+    lists = _list_types(shaping, columns, roles, in_sql)
+    in_sql = {name: uses for name, uses in in_sql.items() if name in shaping.derive or name not in made}
+    log_keys = [resolve(key, columns) or key for table in (*config.source.joins, *shaping.events) for key in table.keys]
+    needed = [*log_keys, *shaping.dedupe, *lists, *in_sql, *(name for name in roles if name not in made)]
     refuse_clashes(needed, clashes)
     absent = list(dict.fromkeys(name for name in needed if not resolve(name, columns)))
-    roles = {resolve(name, known) or name: kind for name, kind in roles.items()}
-    early = {name: kind for name, kind in roles.items() if name not in shaping.derive} | dict.fromkeys(log_keys, TEXT)
+    early = {name: kind for name, kind in roles.items() if name not in made} | lists | dict.fromkeys(log_keys, TEXT)
     return Recipe(
         logs=logs,
         parser=_parser(config, logs, {name: name for name in (*logs.columns, *absent)}, early, in_sql),
@@ -132,25 +103,23 @@ def make_recipe(
         shaping=shaping,
         features=features,
         columns=[*known, *absent],
-        late_types={name: kind for name, kind in roles.items() if name in shaping.derive or early[name] != kind},
+        late_types={name: kind for name, kind in roles.items() if name in made or early[name] != kind},
         absent=absent,
         optional={feature.name for feature in features.entries} - set(named),
     )
 
 
-def _read_by_sql(shaping: Shaping, columns: Sequence[str]) -> dict[str, set[Use]]:
-    """The parsed columns that expressions read, and how."""
-    visible, read = list(columns), dict[str, set[Use]]()
-    derived: list[str] = []
-    for target, expression in zip([*shaping.derive, None, None, None], shaping.expressions, strict=False):
-        for reference in expression.references(visible):
-            name = resolve(reference.name, visible) or reference.name
-            if name not in derived and not (len(reference.parts) > 1 and reference.parts[0] in derived):
-                read.setdefault(name, set()).add(reference.use)
-        if target:
-            visible.append(target)
-            derived.append(target)
-    return read
+def _list_types(
+    shaping: Shaping, columns: Sequence[str], roles: dict[str, ColumnType], in_sql: dict[str, set[Use]]
+) -> dict[str, ColumnType]:
+    """Of the lists that are exploded. Their items are ids, unless they are used as numbers."""
+    types = {}
+    for name, listed in shaping.explode.items():
+        column = resolve(listed.column, columns) or listed.column
+        is_number = roles[name].storage == "number" if name in roles else "number" in in_sql.get(name, ())
+        own = ColumnType(storage="number_list" if is_number else "list", separator=listed.separator)
+        types[column] = roles[column] if column in roles and "list" in roles[column].storage else own
+    return types
 
 
 def _join(
@@ -178,6 +147,9 @@ def _parser(
             types[column] = roles[name]
         elif name == config.weight and column not in reader.types:
             types[column] = ColumnType(storage="number")
+        elif "list" in in_sql.get(name, ()) and survey.columns.get(column, "text") == "text":
+            separator = next((listed.separator for listed in config.source.explode.values()), None)
+            types[column] = ColumnType(storage="list", separator=separator)
         elif name in in_sql and storage == "text" and column not in reader.types and name not in targets:
             types[column] = infer_type(survey.sample_text(column), in_sql[name])
         elif name in targets and "number" in in_sql.get(name, ()) and storage == "text":

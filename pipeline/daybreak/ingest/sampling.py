@@ -15,6 +15,7 @@ from daybreak.storage.location import Location
 from daybreak.storage.tables import read_table, write_table
 
 SAMPLE_ROWS = 20_000
+_ROWS_PER_TASK = 500_000
 
 _Piece = tuple[pa.Table, Hashes]
 
@@ -25,17 +26,19 @@ def with_samples(cluster: Cluster, folder: Location, days: dict[str, DayManifest
     parts = [
         (at, part.path) for at, name in enumerate(filled) for source in days[name].sources for part in source.parts
     ]
-    results = cluster.shuffle(partial(_draw, folder, sizes), partial(_store, folder, sizes), parts, len(filled))
+    count = min(len(parts), max(cluster.slots, sum(sizes) // _ROWS_PER_TASK))
+    groups = [parts[first::count] for first in range(count)]
+    results = cluster.shuffle(partial(_draw, folder, sizes), partial(_store, folder, sizes), groups, len(filled))
     return days | {name: days[name].model_copy(update=result) for name, result in zip(filled, results, strict=True)}
 
 
-def _draw(folder: Location, sizes: list[int], part: tuple[int, str]) -> Iterator[tuple[int, _Piece]]:
+def _draw(folder: Location, sizes: list[int], parts: list[tuple[int, str]]) -> Iterator[tuple[int, _Piece]]:
     """Rows are drawn one by one; contents are drawn with all their copies, to count the distinct ones."""
-    day, path = part
-    rows, rate = read_table(folder / path), SAMPLE_ROWS / sizes[day]
-    keys = keys_of(rows)
-    drawn = to_unit(mix(keys + mix(np.asarray(rows[LINE]).astype(np.uint64)))) < rate
-    yield day, (rows.filter(drawn), np.unique(keys[to_unit(keys) < rate] >> COPY_BITS))
+    for day, path in parts:
+        rows, rate = read_table(folder / path), SAMPLE_ROWS / sizes[day]
+        keys = keys_of(rows)
+        drawn = to_unit(mix(keys + mix(np.asarray(rows[LINE]).astype(np.uint64)))) < rate
+        yield day, (rows.filter(drawn), np.unique(keys[to_unit(keys) < rate] >> COPY_BITS))
 
 
 def _store(folder: Location, sizes: list[int], day: int, pieces: Iterable[_Piece]) -> dict[str, object]:

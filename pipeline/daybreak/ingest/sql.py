@@ -1,120 +1,95 @@
-"""Joins and the user's SQL: the only case in which rows pass through the JVM."""
+"""Joins, events and the user's SQL: the only case in which rows pass through the JVM."""
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 
 import pyarrow as pa
-from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from daybreak.cluster import Cluster, carried, reported
 from daybreak.errors import PermanentError
 from daybreak.ingest.bookkeeping import KEEP, LABEL, LINE, REASON, WEIGHT
-from daybreak.ingest.expressions import Expression, quoted
-from daybreak.ingest.parsing import Parser, Task
+from daybreak.ingest.census import Census
+from daybreak.ingest.event_streams import Stream
+from daybreak.ingest.frames import blamed_on, column, is_live, named, parsed, session_for, with_filter, with_sql
+from daybreak.ingest.matching import with_event, without_unknowable
+from daybreak.ingest.names import resolve
+from daybreak.ingest.parsing import Task
 from daybreak.ingest.recipe import Join, Recipe
+from daybreak.ingest.reshaping import deduplicated, exploded, in_file_order
+from daybreak.ingest.shaping import Shaping
+from daybreak.ingest.survey import tasks_of
 from daybreak.ingest.writer import Tally, Writer
 
 BROADCAST_BYTES = 32 << 20
 _BLOCK_BYTES = 64 << 20
-_DATA_ERROR = re.compile(r"\[[A-Z_.]+\] [^\n]*?(?= SQLSTATE: (?:22|P0))")
-"""SQLSTATE class 22 is a value's fault, and P0 is raise_error()."""
 
 
 def shape_and_write(
-    cluster: Cluster, recipe: Recipe, tasks: Sequence[Task], side_tasks: Sequence[Sequence[Task]], writer: Writer
+    cluster: Cluster, recipe: Recipe, streams: Sequence[tuple[Stream, Census]], writer: Writer
 ) -> list[Tally]:
-    session = cluster.session.newSession()
-    session.conf.set("spark.sql.session.timeZone", recipe.parser.spelling.zone)
-    session.conf.set("spark.sql.caseSensitive", "true")
-    with reported(), _blamed_on(recipe.shaping.expressions):
-        rows = _parsed(session, partial(_log_batches, recipe.parser, tasks), len(tasks), recipe.parser, cluster.slots)
-        for join, reads in zip(recipe.joins, side_tasks, strict=True):
-            side = _parsed(session, partial(_side_batches, join.parser, reads), len(reads), join.parser, cluster.slots)
+    session, shaping = session_for(cluster, recipe.parser.spelling.zone), recipe.shaping
+    is_shuffled = bool(shaping.dedupe or streams)
+    timestamp = shaping.timestamp if is_shuffled and shaping.timestamp not in shaping.made else None
+    with reported(), blamed_on(shaping.expressions):
+        rows = parsed(
+            session,
+            recipe.parser,
+            tasks_of(cluster, recipe.logs),
+            timestamp and resolve(timestamp, recipe.parser.types),
+        )
+        rows = deduplicated(rows, shaping.dedupe) if shaping.dedupe else rows
+        for join in recipe.joins:
+            side = parsed(session, join.parser, tasks_of(cluster, join.survey), guard=_require_whole)
             rows = _joined(rows, side, join)
-        rows = _shaped(rows, recipe)
+        for stream, census in streams:
+            rows = rows if writer.assigns_days else without_unknowable(rows, stream, census)
+            rows = with_event(session, rows, stream)
+        rows = _shaped(in_file_order(rows) if is_shuffled else rows, shaping)
         numbered = rows.toDF(*map(str, range(len(rows.columns))))  # mapInArrow trips on a name with a dot
         tallies = numbered.mapInArrow(partial(_write, writer, rows.columns), "tally string").collect()
     return [Tally.model_validate_json(row.tally) for row in tallies]
 
 
-def _parsed(
-    session: SparkSession, read: "partial[Iterator[pa.RecordBatch]]", count: int, parser: Parser, slots: int
-) -> DataFrame:
-    numbers = session.range(count, numPartitions=min(count, 8 * slots))
-    return numbers.mapInArrow(read, from_arrow_schema(parser.schema))
-
-
-def _blocks(
-    parser: Parser, tasks: Sequence[Task], numbers: Iterator[pa.RecordBatch]
-) -> Iterator[tuple[Task, pa.Table]]:
-    for batch in numbers:
-        for number in batch["id"].to_pylist():
-            yield from ((tasks[number], block) for block in parser.blocks(tasks[number]))
-
-
-def _log_batches(parser: Parser, tasks: Sequence[Task], numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    with carried():
-        for _, block in _blocks(parser, tasks, numbers):
-            yield from block.to_batches()
-
-
-def _side_batches(parser: Parser, tasks: Sequence[Task], numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    with carried():
-        for task, block in _blocks(parser, tasks, numbers):
-            for row in block.filter(block[REASON].is_valid())[:1].to_pylist():
-                raise PermanentError(
-                    f"{task.layout.location}, line {row[LINE]}: {row[REASON]}. Correct it: a side table must be "
-                    "whole, or rows would silently lose their features."
-                )
-            yield from block.to_batches()
+def _require_whole(task: Task, block: pa.Table) -> None:
+    for row in block.filter(block[REASON].is_valid())[:1].to_pylist():
+        raise PermanentError(
+            f"{task.layout.location}, line {row[LINE]}: {row[REASON]}. Correct it: a side table must be "
+            "whole, or rows would silently lose their features."
+        )
 
 
 def _joined(rows: DataFrame, side: DataFrame, join: Join) -> DataFrame:
-    keys = {f"__join_{index}": column for index, column in enumerate(join.keys.values())}
-    side = side.select(*(_column(column).alias(name) for name, column in (keys | join.added).items())).dropna(
+    keys = {f"__join_{index}": key for index, key in enumerate(join.keys.values())}
+    side = side.select(*(column(theirs).alias(name) for name, theirs in (keys | join.added).items())).dropna(
         subset=list(keys)
     )
     for repeated in side.groupBy(*keys).count().where("count > 1").limit(1).collect():
-        shown = ", ".join(f"{column} {repeated[name]!r}" for name, column in keys.items())
+        shown = ", ".join(f"{key} {repeated[name]!r}" for name, key in keys.items())
         raise PermanentError(
             f"{join.survey.files[0].location} has {repeated['count']} rows with {shown}; joining it would multiply "
             "rows. Remove the duplicates, or add a column to the join's key."
         )
     is_small = sum(file.size for file in join.survey.files) <= BROADCAST_BYTES
-    matches = [_column(log_key) == _column(name) for log_key, name in zip(join.keys, keys, strict=True)]
+    matches = [named(rows, log_key) == column(name) for log_key, name in zip(join.keys, keys, strict=True)]
     return rows.join(sql.broadcast(side) if is_small else side, matches, "left").drop(*keys)
 
 
-def _shaped(rows: DataFrame, recipe: Recipe) -> DataFrame:
-    """No expression is evaluated on a rejected row, nor label and weight on a filtered one."""
-    shaping, readable = recipe.shaping, _column(REASON).isNull()
+def _shaped(rows: DataFrame, shaping: Shaping) -> DataFrame:
+    """No expression is evaluated on a rejected or dropped row, nor label and weight on a filtered one."""
+    if shaping.explode:
+        read = shaping.read_by_sql(rows.columns)
+        searched = [name for name in rows.columns if "list" in read.get(name, ())]
+        # Each row that is scored gets an answer, if only a reason.
+        rows = exploded(rows, shaping.explode, searched, must_have_items=shaping.label is None)
     for name, expression in shaping.derive.items():
-        rows = _with(rows, name, expression, readable)
-    rows = _with(rows, KEEP, shaping.filter or Expression("source.filter", "true"), readable)
-    if rows.schema[KEEP].dataType.typeName() != "boolean":
-        raise PermanentError("source.filter must be true or false for each row, such as kind = 'VIEW'. Correct it.")
+        rows = with_sql(rows, name, expression, is_live(rows))
+    rows = with_filter(rows, KEEP, shaping.filter)
     for name, target in ((LABEL, shaping.label), (WEIGHT, shaping.weight)):
         if target and not target.column(rows.columns):
-            rows = _with(rows, name, target, _column(KEEP))
+            rows = with_sql(rows, name, target, column(KEEP))
     return rows
-
-
-def _with(rows: DataFrame, name: str, expression: Expression, where: Column) -> DataFrame:
-    try:
-        rows = rows.withColumn(name, sql.when(where, sql.expr(expression.to_sql(rows.columns))))
-    except PySparkException as error:
-        cause = str(error).split(" SQLSTATE")[0]
-        raise PermanentError(f"{expression.key}: Spark refuses {expression.text!r}. {cause}") from None
-    return rows
-
-
-def _column(name: str) -> Column:
-    return sql.col(quoted(name))
 
 
 def _write(writer: Writer, names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -135,16 +110,3 @@ def _regrouped(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
             pending, size = [], 0
     if pending:
         yield pa.Table.from_batches(pending)
-
-
-@contextmanager
-def _blamed_on(expressions: Sequence[Expression]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not (found := _DATA_ERROR.search(str(error))):
-            raise
-        keys = ", ".join(expression.key for expression in expressions)
-        raise PermanentError(
-            f"The SQL under {keys} failed on a row: {found[0]} For a column's type, see source.types."
-        ) from None

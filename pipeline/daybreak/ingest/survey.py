@@ -7,12 +7,14 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from daybreak.cluster import Cluster
 from daybreak.config.source import ReaderConfig
 from daybreak.errors import PermanentError
 from daybreak.ingest.bookkeeping import RESERVED
-from daybreak.ingest.formats.layout import Layout, Storage
+from daybreak.ingest.formats.layout import Layout, Span, Storage
 from daybreak.ingest.names import resolve, respell
-from daybreak.ingest.reader import inspect_file, read_sample
+from daybreak.ingest.parsing import Task
+from daybreak.ingest.reader import SPAN_BYTES, inspect_file, read_sample, split_file
 from daybreak.storage.location import Entry, Location
 
 FILES_SAMPLED = 3
@@ -67,6 +69,19 @@ def survey_layouts(files: list[Entry], layouts: list[Layout], config: ReaderConf
         if any(layout.format in ("jsonl", "tfrecord") for layout in layouts):  # a rare field may come later
             columns.setdefault(name, "text")
     return Survey(config, files, layouts, columns)
+
+
+def tasks_of(cluster: Cluster, survey: Survey) -> list[Task]:
+    large = [
+        index for index, file in enumerate(survey.files) if file.size > SPAN_BYTES and survey.layouts[index].splittable
+    ]
+    spans = dict(zip(large, cluster.map(split_file, [survey.layouts[index] for index in large]), strict=True))
+    pieces = [spans.get(index, [Span()]) for index in range(len(survey.files))]
+    return [
+        Task(index, survey.layouts[index], span, file.size // len(pieces[index]))
+        for index, file in enumerate(survey.files)
+        for span in pieces[index]
+    ]
 
 
 def _common(first: Storage, second: Storage) -> Storage:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 
 from daybreak.hashing import mix
 from daybreak.ingest import bookkeeping as books
-from daybreak.ingest.bookkeeping import KEEP, LABEL, LINE, REASON, SOURCE, TEXT, TIME, to_mask
+from daybreak.ingest.bookkeeping import DROPPED, ITEM, KEEP, LABEL, LINE, REASON, SOURCE, TEXT, TIME, to_mask
 from daybreak.ingest.finishing import Finisher
-from daybreak.ingest.manifest import Part, RowCounts
+from daybreak.ingest.manifest import Part, RowCounts, ShapingCounts
 from daybreak.ingest.times import days_of
 from daybreak.record import Record
 from daybreak.storage.artifacts import unique_name
@@ -21,6 +22,7 @@ from daybreak.storage.tables import write_table
 
 EXAMPLES_KEPT = 5
 _NO_DAY = -(2**31)
+_NOT_STORED = (SOURCE, KEEP, REASON, TEXT, DROPPED)
 
 
 class Tally(Record):
@@ -29,9 +31,14 @@ class Tally(Record):
     day: str
     source: int
     rows: RowCounts
+    shaping: ShapingCounts
     positives: int
+    matched: dict[str, int]
     missing: dict[str, int]
     checksum: int
+    """Of the rows as they stood in the file."""
+    outcome: int
+    """Of which rows were kept, and of their events, both of which other files can change."""
     part: Part | None
     rejected_file: str | None
     rejected_examples: list[str]
@@ -67,19 +74,27 @@ class Writer:
     def _write_group(self, rows: pa.Table, day: str) -> Tally:
         source, is_readable = rows[SOURCE][0].as_py(), to_mask(rows[REASON].is_null())
         is_kept = is_readable & to_mask(rows[KEEP])
-        kept = rows.drop_columns([SOURCE, KEEP, REASON, TEXT])
+        kept = rows.drop_columns([name for name in _NOT_STORED if name in rows.column_names])
         kept = kept if is_kept.all() else kept.filter(is_kept)
         rejected = rows.select([LINE, REASON, TEXT]).filter(~is_readable).rename_columns(["line", "reason", "row"])
         rejected = rejected.add_column(0, "file", pa.repeat(self.source_uris[source], len(rejected)))
+        if ITEM in rows.column_names:
+            rejected = rejected.append_column("item", rows[ITEM].filter(~is_readable))
         part = self._store(kept, "rows", use_dictionary=False)
         filtered = len(rows) - len(kept) - len(rejected)
+        is_first = _numbers(rows, ITEM) == 0
+        events = {stream.name: _numbers(kept, stream.name) for stream in self.finisher.shaping.events}
+        outcomes = reduce(lambda hashes, flags: mix(hashes + flags), events.values(), mix(books.keys_of(kept)))
         return Tally(
             day=day,
             source=source,
             rows=RowCounts(read=len(rows), kept=len(kept), rejected=len(rejected), filtered=filtered),
+            shaping=_shaping_counts(rows, is_first, is_readable),
+            matched={name: int(flags.sum()) for name, flags in events.items()},
             positives=(pc.sum(kept[LABEL]).as_py() or 0) if LABEL in kept.column_names else 0,
             missing={name: kept[name].null_count for name in books.data_columns(kept) if kept[name].null_count},
-            checksum=int(mix(books.keys_of(rows)).sum(dtype=np.uint64)),
+            checksum=int(mix(books.origins_of(rows)[is_first]).sum(dtype=np.uint64)),
+            outcome=int(outcomes.sum(dtype=np.uint64)),
             part=Part(path=part, rows=len(kept)) if part else None,
             rejected_file=self._store(rejected, "rejected"),
             rejected_examples=[
@@ -94,3 +109,20 @@ class Writer:
         path = f"{folder}/{unique_name('.parquet')}"
         write_table(self.folder / path, table, **options)
         return path
+
+
+def _shaping_counts(rows: pa.Table, is_first: books.Mask, is_readable: books.Mask) -> ShapingCounts:
+    dropped = _numbers(rows, DROPPED)[is_readable]
+    return ShapingCounts(
+        logged=int(is_first.sum()),
+        unreadable=int((is_first & ~is_readable).sum()),
+        duplicates=int((dropped == books.DUPLICATE).sum()),
+        empty_lists=int((dropped == books.EMPTY_LIST).sum()),
+    )
+
+
+def _numbers(rows: pa.Table, name: str) -> NDArray[np.uint64]:
+    """0 where the value or the column is missing."""
+    if name not in rows.column_names:
+        return np.zeros(len(rows), np.uint64)
+    return np.asarray(rows[name].cast(pa.uint64()).fill_null(0), dtype=np.uint64)

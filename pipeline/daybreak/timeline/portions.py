@@ -1,6 +1,7 @@
 """Sets of clean rows, named without copying them.
 
 Within a day, rows are ordered by time and then by a seeded hash of their content. A cutoff is a place in that order.
+Rows exploded from one share their place, so no cutoff parts them.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daybreak.hashing import Hashes, seeded
-from daybreak.ingest.bookkeeping import TIME, Mask, keys_of
+from daybreak.ingest.bookkeeping import TIME, Mask, origins_of
 from daybreak.ingest.manifest import CleanDay
 from daybreak.ingest.rows import read_clean
 from daybreak.record import Record
@@ -22,7 +23,7 @@ FIXED = date.min
 
 
 def places(rows: pa.Table, seed: int) -> tuple[NDArray[np.int64], Hashes]:
-    return np.asarray(rows[TIME], dtype=np.int64), seeded(keys_of(rows), seed, "holdout")
+    return np.asarray(rows[TIME], dtype=np.int64), seeded(origins_of(rows), seed, "holdout")
 
 
 class Cutoff(Record):

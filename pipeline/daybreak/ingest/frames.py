@@ -1,0 +1,128 @@
+"""Parsed rows as Spark DataFrames, and the steps that several kinds of shaping share."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import pyarrow as pa
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as sql
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from daybreak.cluster import Cluster, carried
+from daybreak.errors import PermanentError
+from daybreak.ingest.bookkeeping import DROPPED, REASON, RESERVED, TEXT, TIME
+from daybreak.ingest.expressions import Expression, quoted
+from daybreak.ingest.names import resolve
+from daybreak.ingest.parsing import Parser, Task
+from daybreak.ingest.values import ColumnType, convert_column
+
+Guard = Callable[[Task, pa.Table], None]
+_BYTES_PER_PARTITION = 16 << 20
+_DATA_ERROR = re.compile(r"\[[A-Z_.]+\] [^\n]*?(?= SQLSTATE: (?:22|P0))")
+"""SQLSTATE class 22 is a value's fault, and P0 is raise_error()."""
+
+
+def session_for(cluster: Cluster, zone: str) -> SparkSession:
+    session = cluster.session.newSession()
+    session.conf.set("spark.sql.session.timeZone", zone)
+    session.conf.set("spark.sql.caseSensitive", "true")
+    # Spark sizes our frames by their count of tasks, so it would try to broadcast a stream of any size.
+    session.conf.set("spark.sql.autoBroadcastJoinThreshold", "-1")
+    return session
+
+
+def parsed(
+    session: SparkSession,
+    parser: Parser,
+    tasks: Sequence[Task],
+    timestamp: str | None = None,
+    guard: Guard | None = None,
+) -> DataFrame:
+    """With a `timestamp`, rows also get their time. `guard` sees each block, and may raise."""
+    schema = parser.schema.append(pa.field(TIME, pa.int64())) if timestamp else parser.schema
+    slots, size = session.sparkContext.defaultParallelism, sum(task.size for task in tasks)
+    # Starting a task costs more than reading a small file, and hourly streams have many.
+    partitions = min(len(tasks), 8 * slots, max(slots, size // _BYTES_PER_PARTITION))
+    numbers = session.range(len(tasks), numPartitions=max(1, partitions))
+    return numbers.mapInArrow(partial(_batches, parser, tasks, timestamp, guard), from_arrow_schema(schema))
+
+
+def column(name: str) -> Column:
+    return sql.col(quoted(name))
+
+
+def named(rows: DataFrame, name: str) -> Column:
+    """The column that a name in the config stands for."""
+    return column(resolve(name, rows.columns) or name)
+
+
+def is_live(rows: DataFrame) -> Column:
+    """Neither rejected nor dropped so far."""
+    readable = column(REASON).isNull()
+    return readable & column(DROPPED).isNull() if DROPPED in rows.columns else readable
+
+
+def dropping(rows: DataFrame, condition: Column, why: int) -> DataFrame:
+    """Dropped rows travel on, so that they are counted with their file and day."""
+    before = column(DROPPED) if DROPPED in rows.columns else sql.lit(None)
+    return rows.withColumn(DROPPED, sql.when(is_live(rows) & condition, why).otherwise(before))
+
+
+def rejecting(rows: DataFrame, condition: Column, reason: str) -> DataFrame:
+    bad = is_live(rows) & condition
+    text = sql.to_json(sql.struct(*(column(name) for name in rows.columns if name not in RESERVED)))
+    return rows.withColumns(
+        {TEXT: sql.when(bad, text).otherwise(column(TEXT)), REASON: sql.when(bad, reason).otherwise(column(REASON))}
+    )
+
+
+def with_sql(rows: DataFrame, name: str, expression: Expression, where: Column) -> DataFrame:
+    try:
+        rows = rows.withColumn(name, sql.when(where, sql.expr(expression.to_sql(rows.columns))))
+    except PySparkException as error:
+        cause = str(error).split(" SQLSTATE")[0]
+        raise PermanentError(f"{expression.key}: Spark refuses {expression.text!r}. {cause}") from None
+    return rows
+
+
+def with_filter(rows: DataFrame, name: str, expression: Expression | None) -> DataFrame:
+    """Adds a column that is true for the live rows that pass."""
+    if expression is None:
+        return rows.withColumn(name, is_live(rows))
+    rows = with_sql(rows, name, expression, is_live(rows))
+    if rows.schema[name].dataType.typeName() != "boolean":
+        raise PermanentError(f"{expression.key} must be true or false for each row, such as kind = 'VIEW'. Correct it.")
+    return rows
+
+
+@contextmanager
+def blamed_on(expressions: Sequence[Expression]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not (found := _DATA_ERROR.search(str(error))):
+            raise
+        keys = ", ".join(expression.key for expression in expressions)
+        raise PermanentError(
+            f"The SQL under {keys} failed on a row: {found[0]} For a column's type, see source.types."
+        ) from None
+
+
+def _batches(
+    parser: Parser, tasks: Sequence[Task], timestamp: str | None, guard: Guard | None, numbers: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    with carried():
+        for task in (tasks[number] for batch in numbers for number in batch["id"].to_pylist()):
+            for block in parser.blocks(task):
+                if guard:
+                    guard(task, block)
+                yield from (_timed(block, timestamp, parser) if timestamp else block).to_batches()
+
+
+def _timed(block: pa.Table, timestamp: str, parser: Parser) -> pa.Table:
+    """The column is still text where it is also a key."""
+    times = convert_column(block[timestamp], ColumnType(storage="timestamp"), parser.spelling).values
+    return block.append_column(TIME, times.cast(pa.int64()))

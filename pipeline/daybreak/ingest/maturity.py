@@ -1,0 +1,78 @@
+"""Whether a day's labels are final. Until they are, an event that is still to come would be learnt as a negative."""
+
+import re
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from daybreak.config.root import Config
+from daybreak.config.source import PLACEHOLDER
+from daybreak.config.streams import StreamNeed, streams_needed
+from daybreak.errors import PermanentError
+from daybreak.ingest.event_files import EventFiles
+from daybreak.ingest.files import find_files, pattern_for
+from daybreak.ingest.manifest import StreamDay
+from daybreak.storage.location import Location
+
+MARKER = "_SUCCESS"
+LATER_DAYS = 7
+"""How far ahead a folder is looked for, as proof that a quiet stream has moved on."""
+_HOUR = re.compile(r"\{hour(?::[^{}]*)?\}")
+
+
+class ImmatureError(PermanentError):
+    """Events of the day's impressions may still be to come."""
+
+
+def require_closed_windows(config: Config, day: date, now: datetime) -> None:
+    need = max(streams_needed(config, day), key=lambda need: need.end)
+    if config.source.events and now < need.end:
+        raise ImmatureError(
+            f"The labels of {day} are not mature: the window of {need.name} closes at {_shown(need.end, need)}. "
+            f"Run it after that. The newest mature day is {config.last_complete_day(now)}."
+        )
+
+
+def require_files(stream: EventFiles, day: date) -> None:
+    if not stream.files:
+        raise ImmatureError(
+            f"The labels of {day} are not mature: no file of {stream.config.name} matches "
+            f"{pattern_for(stream.config.path, day)}. Check its path under source.events, and that it has arrived."
+        )
+
+
+def require_reach(config: Config, day: date, streams: dict[str, StreamDay]) -> None:
+    """Each stream has been delivered up to the end of its window."""
+    for stream, need in zip(config.source.events, streams_needed(config, day)[1:], strict=True):
+        found = streams.get(stream.name)
+        if found and not stream.assume_complete and not _reaches(need, found, config.folder):
+            reach = f"end at {_shown(found.latest, need)}" if found.latest else "hold no events"
+            raise ImmatureError(
+                f"The labels of {day} are not mature: the files of {stream.name} {reach}, and its window closes at "
+                f"{_shown(need.end, need)}. Run it when {stream.path} has caught up. If no more is to come, set "
+                "assume_complete: true on that stream under source.events."
+            )
+
+
+def _reaches(need: StreamNeed, found: StreamDay, base: Location) -> bool:
+    if found.latest and found.latest >= need.end:
+        return True
+    is_merely_quiet = found.latest is not None and found.latest + found.usual_silence >= need.end
+    if not any(match[1] == "day" for match in PLACEHOLDER.finditer(need.path)):
+        return is_merely_quiet
+    last = (need.end - timedelta(microseconds=1)).astimezone(ZoneInfo(need.timezone))
+    own = pattern_for(need.path, last.date())
+    later = (pattern_for(need.path, last.date() + timedelta(ahead + 1)) for ahead in range(LATER_DAYS))
+    folder_end = need.path.find("/", need.path.rindex("}"))
+    marker = f"{need.path[:folder_end]}/{MARKER}" if folder_end > 0 else f"{need.path}/{MARKER}"
+    # The presence of an hour's files says enough. A day's may stop at any time.
+    paths = [marker, need.path] if is_merely_quiet or _HOUR.search(need.path) else [marker]
+    proofs = [
+        pattern_for(_HOUR.sub(hour, path), last.date()) for path in paths for hour in (f"{last:%H}", str(last.hour))
+    ]
+    return any(
+        find_files(pattern, base) for pattern in dict.fromkeys((*proofs, *(each for each in later if each != own)))
+    )
+
+
+def _shown(moment: datetime, need: StreamNeed) -> str:
+    return f"{moment.astimezone(ZoneInfo(need.timezone)):%Y-%m-%d %H:%M} {need.timezone}"

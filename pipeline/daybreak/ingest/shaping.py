@@ -1,0 +1,78 @@
+"""What happens to parsed rows, and which columns that reads."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from daybreak.config.root import Config
+from daybreak.config.source import EventConfig, ExplodeConfig
+from daybreak.ingest.expressions import Expression, Use
+from daybreak.ingest.inputs import column_types
+from daybreak.ingest.names import resolve
+
+
+@dataclass(frozen=True)
+class Shaping:
+    """Without a label, the rows are being scored."""
+
+    dedupe: tuple[str, ...] = ()
+    events: tuple[EventConfig, ...] = ()
+    explode: dict[str, ExplodeConfig] = field(default_factory=dict)
+    derive: dict[str, Expression] = field(default_factory=dict)
+    filter: Expression | None = None
+    label: Expression | None = None
+    weight: Expression | None = None
+    timestamp: str | None = None
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [*self.derive.values(), *filter(None, (self.filter, self.label, self.weight))]
+
+    @property
+    def made(self) -> list[str]:
+        """The columns that it adds or replaces."""
+        return list(dict.fromkeys((*(stream.name for stream in self.events), *self.explode, *self.derive)))
+
+    def read_by_sql(self, columns: Sequence[str]) -> dict[str, set[Use]]:
+        """The columns that expressions read, other than derived ones, and how."""
+        visible, read = [*columns, *(stream.name for stream in self.events), *self.explode], dict[str, set[Use]]()
+        derived: list[str] = []
+        for target, expression in zip([*self.derive, None, None, None], self.expressions, strict=False):
+            for reference in expression.references(visible):
+                name = resolve(reference.name, visible) or reference.name
+                if name not in derived and not (len(reference.parts) > 1 and reference.parts[0] in derived):
+                    read.setdefault(name, set()).add(reference.use)
+            if target:
+                visible.append(target)
+                derived.append(target)
+        return read
+
+    def depending_on(self, names: Collection[str], columns: Sequence[str]) -> list[str]:
+        """These columns, and those derived from them."""
+        found = list(names)
+        for target, expression in self.derive.items():
+            if any(resolve(reference.name, found) for reference in expression.references(columns)):
+                found.append(target)
+        return found
+
+
+def shaping_of(config: Config) -> Shaping:
+    source = config.source
+    return Shaping(
+        dedupe=source.dedupe,
+        events=source.events,
+        explode=source.explode,
+        derive={name: Expression(f"source.derive.{name}", text) for name, text in source.derive.items()},
+        filter=Expression("source.filter", source.filter) if source.filter else None,
+        label=Expression("label", config.label),
+        weight=Expression("weight", config.weight) if config.weight else None,
+        timestamp=source.timestamp,
+    )
+
+
+def names_in(config: Config) -> list[str]:
+    """The names that clean columns take, where a file spells them otherwise."""
+    source, features = config.source, config.features
+    names = [*column_types(features), config.label, config.weight, source.timestamp, *source.types, *source.derive]
+    names += [key for table in (*source.joins, *source.events) for key in table.keys]
+    names += [*source.dedupe, *source.explode, *(listed.column for listed in source.explode.values())]
+    return [name for name in names if name]
