@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
+from zipimport import zipimporter
 
 from daybreak import prerequisites
 from daybreak.config.root import SparkConfig
@@ -110,6 +111,18 @@ def carried() -> Iterator[None]:
     except DaybreakError as error:
         payload = json.dumps([isinstance(error, PermanentError), str(error)]).encode().hex()
         raise RuntimeError(f"daybreak-error:{payload}") from error
+    finally:
+        _forget_archives()
+
+
+def _forget_archives() -> None:
+    """Before each task PySpark has every zip importer read its archive's index again, which outlasts a small task.
+
+    Python makes the importers anew when it needs them, from the indexes that it has.
+    """
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimporter):
+            del sys.path_importer_cache[path]
 
 
 @contextmanager
