@@ -1,20 +1,49 @@
-# Airflow and Daybreak in one environment. Build from the repository's root.
-FROM python:3.11-slim-bookworm
+# Build from the repository's root, with --target:
+#   airflow      Airflow without TensorFlow or Spark: the API server, DAG processor and triggerer
+#   stages       the daybreak command: Spark's master and workers, training hosts, pods
+#   stages-gpu   the same, with CUDA and NCCL
+#   worker       where Airflow runs tasks: both environments, side by side. STAGES=stages-gpu makes it one for GPUs.
+ARG STAGES=stages
 
+FROM nvidia/cuda:12.8.1-devel-ubuntu22.04 AS cuda
+
+FROM python:3.11-slim-bookworm AS base
+RUN useradd --create-home --uid 1000 daybreak \
+    && install --directory --owner daybreak /opt/airflow /opt/daybreak \
+    && install --directory --owner daybreak --mode 700 /home/daybreak/airflow
+ENV PIP_NO_CACHE_DIR=1 \
+    AIRFLOW_HOME=/home/daybreak/airflow \
+    AIRFLOW__CORE__DAGS_FOLDER=/opt/source/dags \
+    AIRFLOW__CORE__LOAD_EXAMPLES=false
+WORKDIR /home/daybreak
+
+FROM base AS airflow
+COPY . /opt/source
+USER daybreak
+RUN /opt/source/deploy/install-airflow.sh /opt/airflow
+ENV PATH=/opt/airflow/bin:$PATH
+
+FROM base AS installed
 # Java runs Spark; the compiler builds Horovod.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends default-jre-headless g++ make procps \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --create-home --uid 1000 daybreak
+    && apt-get install -y --no-install-recommends default-jre-headless g++ make openssh-client procps \
+    && rm -rf /var/lib/apt/lists/*
+COPY . /opt/source
 USER daybreak
-WORKDIR /home/daybreak
-ENV PATH=/home/daybreak/venv/bin:$PATH \
-    AIRFLOW_HOME=/home/daybreak/airflow \
-    AIRFLOW__CORE__DAGS_FOLDER=/home/daybreak/source/dags \
-    AIRFLOW__CORE__LOAD_EXAMPLES=false
+ENV PATH=/opt/daybreak/bin:$PATH \
+    PYSPARK_PYTHON=/opt/daybreak/bin/python
+RUN python -m venv /opt/daybreak \
+    && pip install --constraint /opt/source/requirements.txt /opt/source
 
-COPY --chown=daybreak . source
-RUN python -m venv venv \
-    && pip install --no-cache-dir --constraint source/requirements.txt "./source[airflow]" \
-    && daybreak setup \
-    && mkdir --mode 700 airflow
+FROM installed AS stages
+RUN daybreak setup
+
+FROM installed AS stages-gpu
+COPY --from=cuda /usr/local/cuda-12.8 /usr/local/cuda
+RUN pip install --constraint /opt/source/requirements.txt "tensorflow[and-cuda]" \
+    && daybreak setup --gpu
+
+FROM ${STAGES} AS worker
+COPY --from=airflow --chown=daybreak /opt/airflow /opt/airflow
+ENV PATH=/opt/airflow/bin:$PATH \
+    DAYBREAK_PYTHON=/opt/daybreak/bin/python

@@ -23,7 +23,7 @@ with TestClient(create_app("core")) as client:
         for who, headers in {"stranger": {}, "roleless": as_role(None), "viewer": as_role("viewer")}.items()
         for page in ("test/report", "test/models", "other/models")
     }
-answer({key: [each.status_code, each.text, each.headers.get("content-security-policy")] for key, each in replies.items()})
+answer({key: [got.status_code, got.text, got.headers.get("content-security-policy")] for key, got in replies.items()})
 """
 
 
