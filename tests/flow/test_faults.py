@@ -66,6 +66,7 @@ def test_a_promotion_killed_around_its_commit_points_is_finished_by_a_retry(judg
 
 
 @pytest.mark.full
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("store", ["folder", "minio"])
 def test_no_fault_at_any_call_shows_a_partial_champion_or_defeats_a_retry(judged, tmp_path, store):
     with minio_bucket(tmp_path) if store == "minio" else nullcontext(locate(tmp_path)) as root:
