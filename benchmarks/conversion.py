@@ -15,7 +15,7 @@ from daybreak.flow.run import run_day
 
 
 def stock_recipe(spark: SparkSession, folder: Path) -> None:
-    """Spark's CSV reader to Parquet, a count of all values, and a broadcast join for each column. It does not shuffle."""
+    """Spark's CSV reader to Parquet, a count of all values, and a broadcast join for each column."""
     schema = ", ".join([f"{name} int" for name in ("click", *NUMBERS)] + [f"{name} string" for name in IDS])
     spark.read.csv(str(folder / "logs"), schema, sep="\t").write.parquet(str(folder / "stock/clean"))
     rows = spark.read.parquet(str(folder / "stock/clean"))

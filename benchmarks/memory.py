@@ -20,9 +20,7 @@ TABLE_ROWS = [40_000_000, 12_000_000, 8_000_000, 6_000_000] + [50_000] * 22
 def report(title: str, job: Job) -> None:
     for each in launch(job):
         share = sum(table.share(job.row_bytes) for table in job.tables if each.rank in table.owners) >> 20
-        print(
-            f"{title}, rank {each.rank}: share {share:,} MB, peak {each.peak_memory_mb:,} MB, over by {each.peak_memory_mb - share:,}"
-        )
+        print(f"{title}, rank {each.rank}: share {share:,} MB, peak {each.peak_memory_mb - share:+,} MB")
 
 
 def main() -> None:

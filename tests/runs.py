@@ -26,7 +26,7 @@ CONFIG = {
         "multi_hot": [{"name": "tags", "separator": "|"}],
     },
     "model": {"embedding_dim": 8, "bottom_mlp": [8], "top_mlp": [16, 1]},
-    "train": {"learning_rate": 0.02},
+    "train": {"learning_rate": 0.02, "epochs": 1},
     # These holdouts are tiny. Tests of the comparison set their own limits.
     "gate": {"max_auc_loss": 0.03, "max_ne_loss": 0.05},
 }

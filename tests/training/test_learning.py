@@ -8,7 +8,7 @@ import pytest
 from daybreak.config.training import TrainConfig
 from daybreak.errors import PermanentError
 from daybreak.storage.uris import locate
-from daybreak.training.schedule import rate_share
+from daybreak.training.schedule import default_epochs, rate_share
 from tests.encoded import DAY, encoded
 from tests.training.jobs import FEATURES, columns, examples, job_for, logits, trained_here
 
@@ -22,6 +22,12 @@ def test_the_rate_warms_up_holds_decays_and_stays_down():
     config = TrainConfig(warmup_steps=4, decay_start_step=6, decay_steps=4, decay_power=2, final_rate_share=0)
 
     assert [rate_share(config, step, 20) for step in (0, 3, 6, 8, 10, 19)] == [0.25, 1, 1, 0.25, 0, 0]
+
+
+def test_only_a_fresh_model_on_small_data_with_common_ids_gets_a_second_epoch():
+    cases = [(80_000, 3000, True), (80_000, 3000, False), (80_000, 50_000, True), (10**7, 3000, True)]
+
+    assert [default_epochs(*case) for case in cases] == [2, 1, 1, 1]
 
 
 def started(job):

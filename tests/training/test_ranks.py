@@ -83,7 +83,7 @@ def test_the_first_error_is_that_of_the_rank_that_raised(data, plant):
 def test_no_process_outlives_the_launcher_and_none_shows_a_secret(data, plant, tmp_path, monkeypatch, ending):
     plant(f"pathlib.Path({str(tmp_path)!r}, 'asleep').touch(); time.sleep(9999)", ("starting", 0))
     monkeypatch.setenv("AWS_SESSION_TOKEN", "a-private-token")
-    code = "import sys; from daybreak.training import job, launcher; launcher.launch(job.Job.model_validate_json(sys.argv[1]))"
+    code = "import sys; from daybreak.training.launcher import *; launch(Job.model_validate_json(sys.argv[1]))"
     launcher = psutil.Popen(
         [sys.executable, "-c", code, prepared(job_for(data)).model_dump_json()], stderr=subprocess.DEVNULL
     )

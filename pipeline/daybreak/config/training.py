@@ -35,7 +35,9 @@ class TrainConfig(Section):
     batch_size: PositiveInt | None = Field(
         default=None, description="Rows per step, over all ranks. By default 64 to 4,096, by the number of rows."
     )
-    epochs: PositiveInt | None = Field(default=None, description="Passes over the rows: 1, or 10 with early_stopping.")
+    epochs: PositiveInt | None = Field(
+        default=None, description="Passes over the rows. By default 1 or 2, by the data."
+    )
     early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switch)] = Field(
         default=None, description="true, or its settings: keep the epoch that does best on rows set aside."
     )

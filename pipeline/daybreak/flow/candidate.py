@@ -21,6 +21,7 @@ from daybreak.storage.location import Location
 from daybreak.storage.manifests import once, require_manifest
 from daybreak.storage.uris import locate
 from daybreak.training.job import Job, Training
+from daybreak.training.schedule import default_epochs
 from daybreak.training.train import discard_checkpoints, train
 from daybreak.validation.changes import Meaning
 
@@ -99,12 +100,14 @@ class Candidate:
 
     def job(self) -> Job:
         config, parent = self.config, self._parent_folder("checkpoint")
-        origins = dict.fromkeys(self.today.conversion.joined, "joined") | dict.fromkeys(
-            config.source.derive, "derived"
-        )
+        origins = dict.fromkeys(self.today.conversion.joined, "joined") | dict.fromkeys(config.source.derive, "derived")
+        settings, table_rows = with_absolute_paths(config), sum(each.rows for each in self.schema.tables)
+        if not settings.epochs and not settings.early_stopping:
+            epochs = default_epochs(self.shards.rows, table_rows, is_fresh=parent is None)
+            settings = settings.model_copy(update={"epochs": epochs})
         return Job(
             model=config.model,
-            train=with_absolute_paths(config),
+            train=settings,
             encoding=self.encoding,
             shards=self.shards,
             watched=self._shard_plan(range(self.shards.rows, self.encoding.rows)) if self._watched_rows else None,

@@ -68,7 +68,7 @@ def validate(
         champion=against,
         verdict=verdict,
         evaluation=found,
-        rows=RunRows(**dict(candidate.today.manifest.rows), trained=candidate.encoding.rows, holdout=found.rows),
+        rows=RunRows(**dict(candidate.today.manifest.rows), trained=candidate.shards.rows, holdout=found.rows),
         notes=[*notes, *candidate.plan.notes],
         check=check,
         scoring=scoring,

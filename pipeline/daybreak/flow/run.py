@@ -58,7 +58,7 @@ class _Run:
         for note in window.notes:
             progress.say(note)
         if not check.passed and day not in pointer.accepted_days:
-            remedy = f"If the data is right, `daybreak exclude --day {day} --undo` accepts it."
+            remedy = f"If the data is right, `daybreak exclude CONFIG --day {day} --undo` accepts it."
             report = reports.store_failed_check(config, self._today, check, window.notes, remedy)
             yield self._ended("bad_data", pointer, *check.reasons, remedy, report=report.uri)
         require_gate_columns(config.gate, [*self._today.conversion.columns, *self._today.conversion.absent])

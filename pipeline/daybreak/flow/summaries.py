@@ -29,7 +29,7 @@ def encoded(candidate: Candidate) -> Encoded:
     return Encoded(
         day=candidate.today.day,
         parent=candidate.plan.parent,
-        trained=encoding.rows,
+        trained=candidate.shards.rows,
         holdout=candidate.plan.holdout_rows,
         table_rows={each.name: each.rows for each in candidate.schema.tables},
         files=[(candidate.folder / encoding.folder / "examples" / file.path).uri for file in encoding.files],

@@ -40,7 +40,7 @@ def check_window(config: Config, converter: Converter, today: CleanDay, pointer:
 def describe_exclusion(day: date, event: Event) -> str:
     how = "a rollback by " if event.action == "rollback" else "the " if event.is_by_gate else ""
     why = f" ({event.reason.rstrip('.')})" if event.reason else ""
-    return f"{day} was excluded by {how}{event.by}{why}. `daybreak exclude --day {day} --undo` takes it back."
+    return f"{day} was excluded by {how}{event.by}{why}. `daybreak exclude CONFIG --day {day} --undo` takes it back."
 
 
 def _consider(config: Config, clean: CleanDay, pointer: Pointer, window: Window) -> None:

@@ -92,9 +92,9 @@ class FusedTables:
                 )
                 return
             state = [tf.gather(slot, rows) for slot in slots]
-            descent, state = self._rule.step(Update(gradient, state, number, partial(self._row_mean, rows)))
+            descent, updated = self._rule.step(Update(gradient, state, number, partial(self._row_mean, rows)))
             moved = tf.gather(matrix, rows) - rate * descent  # with an update, several times as fast as scatter_sub
-            for variable, values in zip(self.variables, [moved, *state], strict=True):
+            for variable, values in zip(self.variables, [moved, *updated], strict=True):
                 variable.scatter_update(tf.IndexedSlices(values, rows))
 
     def read(self, shard: Shard, rows: NDArray[np.int64], slot: int) -> NDArray[np.float32]:

@@ -34,7 +34,7 @@ def group_of(placement: Placement) -> str:
 
 def lay_out(group: Sequence[Placement], width: int, ranks: int) -> dict[str, list[Shard]]:
     """Each table's shards, in the order of its owners."""
-    used, shards = [0] * ranks, {}
+    used, shards = [0] * ranks, dict[str, list[Shard]]()
     for each in group:
         shards[each.table] = []
         for index, rank in enumerate(each.owners):

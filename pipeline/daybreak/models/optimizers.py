@@ -76,7 +76,7 @@ class RowWiseAdagrad(Adagrad):
 class Adam(Rule):
     """Kingma and Ba, 2015. It is lazy: a row and its moments move only when a batch has the row."""
 
-    slots, default_rate = 2, 0.008
+    slots, default_rate = 2, 0.003
     beta_1: float = 0.9
     beta_2: float = 0.999
     epsilon: float = 1e-8
@@ -91,7 +91,7 @@ class Adam(Rule):
 class GlobalAdam(Adam):
     """Dense Adam, as HugeCTR's global update: a step costs as much as the tables are large."""
 
-    is_global, default_rate = True, 0.003
+    is_global = True
 
 
 def rule_for(name: OptimizerName, accumulator_decay: float = 1.0) -> Rule:

@@ -17,7 +17,7 @@ from daybreak.training.start import restore
 
 
 def export(model: Location, origins: Mapping[str, str]) -> None:
-    """From the folder's `checkpoint` and `features` to its `saved_model`. Tables are variables, so no 2 GB limit holds."""
+    """From the folder's `checkpoint` and `features` to its `saved_model`. No 2 GB limit holds for variables."""
     state, features, folder = restore(model / "checkpoint"), model / "features", model / "saved_model"
     schema = state.embeddings.schema
     tensors, encoder = describe_inputs(schema, origins), Encoder(schema, features)

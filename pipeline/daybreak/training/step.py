@@ -65,7 +65,7 @@ class Stepper:
         return [loss, *tape.gradient(loss, sources, scale, unconnected_gradients="zero")]
 
     def _loss(self, logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """Sampling negatives at a rate r raises the logit by -ln r. That is added here, so the model stays calibrated."""
+        """Sampling negatives at a rate r raises the logit by -ln r. Adding that here keeps the model calibrated."""
         logits -= math.log(self._config.negative_rate)
         return tf.reduce_sum((tf.nn.softplus(logits) - labels * logits) * weights)
 
