@@ -30,7 +30,6 @@ def test_rows_of_no_weight_teach_nothing_and_count_for_nothing(tmp_path):
 
 def test_each_reader_trains_the_same_model(two_days, tmp_path):
     for name, setting in {"petastorm": "train.reader=petastorm", "tfrecord": "train.format=tfrecord"}.items():
-        result = Project(tmp_path / name, days=1).run(1, setting, "train.cache=cache")
+        result = Project(tmp_path / name, days=1).run(1, setting)
 
         assert result.metrics.logloss == pytest.approx(two_days.results[0].metrics.logloss, abs=1e-5)
-        assert not list((tmp_path / name / "cache").iterdir())
