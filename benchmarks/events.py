@@ -47,7 +47,7 @@ def seconds_to_convert(cluster, rows, is_skewed=False):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000, help="impressions in the smaller day")
+    parser.add_argument("--rows", type=int, default=30_000, help="impressions in the smaller day")
     rows = parser.parse_args().rows
     with Cluster(SparkConfig()) as cluster:
         seconds_to_convert(cluster, 10_000)

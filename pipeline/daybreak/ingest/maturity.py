@@ -11,7 +11,6 @@ from daybreak.errors import PermanentError
 from daybreak.ingest.event_files import EventFiles
 from daybreak.ingest.files import find_files, pattern_for
 from daybreak.ingest.manifest import StreamDay
-from daybreak.storage.location import Location
 
 MARKER = "_SUCCESS"
 LATER_DAYS = 7
@@ -44,7 +43,7 @@ def require_reach(config: Config, day: date, streams: dict[str, StreamDay]) -> N
     """Each stream has been delivered up to the end of its window."""
     for stream, need in zip(config.source.events, streams_needed(config, day)[1:], strict=True):
         found = streams.get(stream.name)
-        if found and not stream.assume_complete and not _reaches(need, found, config.folder):
+        if found and not stream.assume_complete and not _reaches(config, need, found):
             reach = f"end at {_shown(found.latest, need)}" if found.latest else "hold no events"
             raise ImmatureError(
                 f"The labels of {day} are not mature: the files of {stream.name} {reach}, and its window closes at "
@@ -53,7 +52,7 @@ def require_reach(config: Config, day: date, streams: dict[str, StreamDay]) -> N
             )
 
 
-def _reaches(need: StreamNeed, found: StreamDay, base: Location) -> bool:
+def _reaches(config: Config, need: StreamNeed, found: StreamDay) -> bool:
     if found.latest and found.latest >= need.end:
         return True
     is_merely_quiet = found.latest is not None and found.latest + found.usual_silence >= need.end
@@ -63,14 +62,16 @@ def _reaches(need: StreamNeed, found: StreamDay, base: Location) -> bool:
     own = pattern_for(need.path, last.date())
     later = (pattern_for(need.path, last.date() + timedelta(ahead + 1)) for ahead in range(LATER_DAYS))
     folder_end = need.path.find("/", need.path.rindex("}"))
-    marker = f"{need.path[:folder_end]}/{MARKER}" if folder_end > 0 else f"{need.path}/{MARKER}"
+    folder = need.path[:folder_end] if folder_end > 0 else need.path
+    markers = [f"{folder}/{name}" for name in (MARKER, config.airflow.wait.marker) if name and "/" not in name]
     # The presence of an hour's files says enough. A day's may stop at any time.
-    paths = [marker, need.path] if is_merely_quiet or _HOUR.search(need.path) else [marker]
+    paths = [*markers, need.path] if is_merely_quiet or _HOUR.search(need.path) else markers
     proofs = [
         pattern_for(_HOUR.sub(hour, path), last.date()) for path in paths for hour in (f"{last:%H}", str(last.hour))
     ]
     return any(
-        find_files(pattern, base) for pattern in dict.fromkeys((*proofs, *(each for each in later if each != own)))
+        find_files(pattern, config.folder)
+        for pattern in dict.fromkeys((*proofs, *(each for each in later if each != own)))
     )
 
 
