@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from daybreak.features import training_rows
@@ -73,3 +74,18 @@ def test_the_order_follows_the_seed_and_not_the_partitioning(work, cluster, monk
     assert len(spread.encoding.files) > len(whole.encoding.files)
     assert spread.table() == whole.table() != reseeded.table()
     assert sorted(spread.table()["x"].to_pylist()) == list(range(3000))
+
+
+@pytest.mark.parametrize("first", [[None, None], [5.0, 5.0]])
+def test_a_fit_to_no_variation_is_made_again(work, first):
+    parent, _ = transformed(work, pa.array(first, pa.float64()), transform="standardise")
+
+    assert transformed(work, [3.0, 5.0], parent, transform="standardise")[1] == [-1, 1]
+
+
+def test_long_lists_make_smaller_tasks(work, monkeypatch):
+    monkeypatch.setattr(training_rows, "VALUES_PER_TASK", 1000)
+    features = {"multi_hot": ["tags"]}
+    short, long = (encoded(work, {"tags": [["a"] * size] * 100}, features, files=10) for size in (1, 97))
+
+    assert (len(short.encoding.files), len(long.encoding.files)) == (1, 10)

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -5,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from daybreak.errors import PermanentError
 from daybreak.flow.predict import predict
 from daybreak.storage.uris import locate
-from tests.runs import day, logged
+from tests.runs import Project, day, logged
 
 pytestmark = pytest.mark.slow
 
@@ -51,3 +53,17 @@ def test_an_older_version_can_be_named(project):
 def test_a_missing_input_is_an_error_and_not_a_missing_value(project):
     with pytest.raises(PermanentError, match="has no column 'price'"):
         scored(project, "item,user,tags\ni1,u1,t1\n")
+
+
+def test_a_joined_column_may_be_derived_under_its_own_name_and_is_fitted_anew_when_that_changes(tmp_path, cluster):
+    source = {"path": "logs/{day}/*.csv", "joins": [{"path": "users.csv", "key": "user"}], "derive": {"age": "age + 0"}}
+    features = {"numeric": [{"name": "age", "transform": "standardise"}], "categorical": ["item"]}
+    project = Project(tmp_path, days=2, source=source, features=features)
+    (tmp_path / "users.csv").write_text("user,age\n" + "".join(f"u{number},{20 + number}\n" for number in range(50)))
+    project.run(1, cluster=cluster)
+    second = project.run(2, "source.derive.age=age / 100", cluster=cluster)
+    schema = json.loads((project.registry.folder(second.version) / "features/schema.json").read())
+
+    assert second.parent
+    assert 0.2 < schema["inputs"][0]["mean"] < 0.7
+    assert len(set(scored(project, "user,item\nu1,i1\nu40,i1\n")) - {None}) == 2

@@ -1,7 +1,7 @@
 """The encode stage: training rows become shuffled examples, under vocabularies that extend the parent's."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from daybreak.config.features import FeaturesConfig
 from daybreak.features.examples import ExampleFile, ExampleFormat, write_examples
 from daybreak.features.fitting import fit_schema
 from daybreak.features.schema import Schema
-from daybreak.features.training_rows import VALUES_PER_TASK, TrainingRows
+from daybreak.features.training_rows import TrainingRows
 from daybreak.features.transforms import encode_columns
 from daybreak.hashing import to_unit
 from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT
@@ -43,11 +43,12 @@ def encode(
     parent_features: Location | None,
     run_folder: Location,
     file_format: ExampleFormat,
+    redefined: Collection[str] = (),
 ) -> Encoding:
     name, started = f"encoded/{unique_name()}", time.monotonic()
-    schema = fit_schema(cluster, features, rows, parent_features, run_folder / name / "features")
-    tasks = rows.tasks(cluster.slots, len(schema.columns))
-    file_count = max(len(tasks), rows.count * len(schema.columns) // VALUES_PER_TASK)
+    schema = fit_schema(cluster, features, rows, parent_features, run_folder / name / "features", redefined)
+    tasks = rows.tasks(cluster.slots, schema.columns)
+    file_count = len(tasks)
     encoder = _Encoder(schema, run_folder / name, file_count, file_format)
     written = cluster.shuffle(encoder.scatter, encoder.write, tasks, file_count)
     return Encoding(

@@ -1,6 +1,6 @@
 """Fit vocabularies and transforms to the training rows. One task finishes each feature; the driver sees no values."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -29,14 +29,24 @@ SAMPLE_ROWS = 1_000_000
 
 
 def fit_schema(
-    cluster: Cluster, features: FeaturesConfig, rows: TrainingRows, parent: Location | None, folder: Location
+    cluster: Cluster,
+    features: FeaturesConfig,
+    rows: TrainingRows,
+    parent: Location | None,
+    folder: Location,
+    redefined: Collection[str],
 ) -> Schema:
-    """Writes the schema and its vocabularies into `folder`. `parent` is the folder of those that they extend."""
+    """Writes the schema and its vocabularies into `folder`. `parent` is the folder of those that they extend.
+
+    The `redefined` inputs are derived in a new way, so the parent's statistics do not describe them.
+    """
     before = {each.name: each for each in require_manifest(parent / SCHEMA_FILE, Schema).inputs} if parent else {}
     inputs, unfinished = {}, []
     listed: list[NumericFeature | CategoricalFeature] = [*features.numeric, *features.categorical, *features.multi_hot]
     for feature in listed:
-        each = inputs[feature.name] = _inheriting(unfitted(feature), before.get(feature.name))
+        each = inputs[feature.name] = _inheriting(
+            unfitted(feature), before.get(feature.name), feature.name in redefined
+        )
         has_vocabulary = each.kind != "numeric" and not each.hash_buckets and not each.table
         if has_vocabulary or (each.transform in ("standardise", "buckets") and not each.is_inherited):
             unfinished.append((feature, each))
@@ -44,7 +54,7 @@ def fit_schema(
     types = column_types(features)
     columns = {user.name: types[user.name] for group in users for user in group}
     fitter = _Fitter(unfinished, users, columns, parent, folder, max(portion.day for portion in rows.portions))
-    fitted = cluster.shuffle(fitter.observe, fitter.finish, rows.tasks(cluster.slots, len(columns)), len(unfinished))
+    fitted = cluster.shuffle(fitter.observe, fitter.finish, rows.tasks(cluster.slots, columns), len(unfinished))
     inputs |= {each.name: each for each in fitted}
     schema = Schema(
         inputs=tuple(_sharing(each, inputs[each.table]) if each.table else each for each in inputs.values())
@@ -53,8 +63,8 @@ def fit_schema(
     return schema
 
 
-def _inheriting(each: Input, before: Input | None) -> Input:
-    if before is None or each.identity != before.identity:
+def _inheriting(each: Input, before: Input | None, is_redefined: bool) -> Input:
+    if before is None or each.identity != before.identity or before.is_provisional or (is_redefined and each.transform):
         return each
     fitted = {key: getattr(before, key) for key in ("mean", "scale", "edges", "rows", "vocabulary")}
     return each.model_copy(update=fitted | {"is_inherited": True})

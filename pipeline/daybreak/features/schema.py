@@ -21,6 +21,8 @@ class Input(Record):
     scale: float = 1.0
     buckets: int | None = None
     edges: tuple[float, ...] = ()
+    is_provisional: bool = False
+    """It was fitted to no values, or all the same, so the next run fits it again."""
     hash_buckets: int | None = None
     vocabulary: str | None = None
     """A file beside the schema."""
@@ -42,7 +44,8 @@ class Input(Record):
     @property
     def identity(self) -> str:
         """Inputs of two models mean the same where this is the same."""
-        return f"{self.name}:{self.kind}:{self.transform}:{self.buckets}:{self.hash_buckets}:{self.table}"
+        keys = ("name", "kind", "transform", "buckets", "hash_buckets", "table", "weights", "combiner")
+        return ":".join(str(getattr(self, key) or "") for key in keys)
 
 
 class Schema(Manifest):

@@ -1,6 +1,6 @@
 """The rows that a run trains on, as Spark's tasks read them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT, keys_of
 from daybreak.ingest.rows import column_as
 from daybreak.ingest.values import ColumnType
 from daybreak.storage.location import Location
+from daybreak.storage.tables import open_table
 from daybreak.timeline.portions import Portion, in_groups
 
 VALUES_PER_TASK = 20_000_000
@@ -33,8 +34,8 @@ class TrainingRows:
     seed: int
     negative_rate: float
 
-    def tasks(self, slots: int, column_count: int) -> list["TrainingRows"]:
-        most_rows = min(VALUES_PER_TASK // (column_count + 2), max(100_000, self.count // slots))
+    def tasks(self, slots: int, columns: Collection[str]) -> list["TrainingRows"]:
+        most_rows = min(int(VALUES_PER_TASK / self._values_per_row(columns)), max(100_000, self.count // slots))
         groups = in_groups(self.portions, most_rows)
         return [TrainingRows(self.work, group, self.count, self.seed, self.negative_rate) for group in groups]
 
@@ -46,3 +47,12 @@ class TrainingRows:
         if self.negative_rate == 1:
             return rows
         return rows.filter((np.asarray(rows[LABEL]) == 1) | (to_unit(mix(places)) < self.negative_rate))
+
+    def _values_per_row(self, columns: Collection[str]) -> float:
+        """Each item of a list counts. The footer of the newest large file stands for all."""
+        portion = max(reversed(self.portions), key=lambda each: each.file_rows)
+        with open_table(self.work / portion.path) as file:
+            group = file.metadata.row_group(0)
+            chunks = [group.column(index) for index in range(group.num_columns)]
+        lists = [chunk for chunk in chunks if chunk.path_in_schema.rpartition(".list.")[0] in columns]
+        return float(2 + len(columns) + sum(chunk.num_values for chunk in lists) / group.num_rows)

@@ -29,6 +29,7 @@ def as_floats(values: pa.Array | pa.ChunkedArray) -> Floats:
 def fit_numeric(each: Input, sample: Floats) -> Input:
     """`sample` has no missing values."""
     values = np.sort(sample).astype(np.float64) if len(sample) else np.zeros(1)
+    each = each.model_copy(update={"is_provisional": bool(values[0] == values[-1])})
     if each.buckets:
         edges = np.unique(np.quantile(values, np.arange(1, each.buckets) / each.buckets, method="higher"))
         return each.model_copy(update={"edges": tuple(edges.tolist()), "rows": FIRST_ROW + len(edges) + 1})

@@ -8,6 +8,7 @@ from daybreak import progress
 from daybreak.cluster import Cluster
 from daybreak.config.root import Config
 from daybreak.config.training import TrainConfig
+from daybreak.errors import DaybreakError
 from daybreak.features.encode import Encoding, encode
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.training_rows import TrainingRows
@@ -18,7 +19,7 @@ from daybreak.record import fingerprint
 from daybreak.registry.store import Registry
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import once, require_manifest
+from daybreak.storage.manifests import once, read_manifest, require_manifest
 from daybreak.storage.uris import locate
 from daybreak.training.job import Job, Training
 from daybreak.training.schedule import default_epochs
@@ -57,10 +58,16 @@ class Candidate:
 
     @cached_property
     def training(self) -> Training:
-        was_done = (self.folder / "training.json").exists()
-        training = once(self.folder / "training.json", Training, lambda: train(self.job()))
-        if not was_done:
-            discard_checkpoints(self.folder)
+        location = self.folder / "training.json"
+        if finished := read_manifest(location, Training):
+            return finished
+        try:
+            training = once(location, Training, lambda: train(self.job()))
+        except DaybreakError:
+            if not location.exists():
+                raise
+            return require_manifest(location, Training)  # a twin run has finished, and taken the checkpoints away
+        discard_checkpoints(self.folder)
         return training
 
     @property
@@ -79,6 +86,13 @@ class Candidate:
     def _parent_folder(self, part: str) -> Location | None:
         return self.registry.verified(self.registry.version(self.plan.parent), part) if self.plan.parent else None
 
+    def _redefined(self) -> list[str]:
+        """The numbers that the parent derived in another way."""
+        now = Meaning.of(self.config, {})
+        before = self.registry.version(self.plan.parent).meaning if self.plan.parent else now
+        names = (feature.name for feature in self.plan.features.numeric)
+        return [name for name in names if before.derivations([name]) != now.derivations([name])]
+
     def _encode(self) -> Encoding:
         config, plan, parent = self.config, self.plan, self._parent_folder("features")
         rows = TrainingRows(
@@ -86,7 +100,9 @@ class Candidate:
         )
         with progress.timed(f"encode {plan.training_rows:,} rows"):
             inherited = parent / "features" if parent else None
-            return encode(self.cluster, plan.features, rows, inherited, self.folder, config.train.format)
+            return encode(
+                self.cluster, plan.features, rows, inherited, self.folder, config.train.format, self._redefined()
+            )
 
     @property
     def _watched_rows(self) -> int:

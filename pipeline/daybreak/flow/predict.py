@@ -83,7 +83,10 @@ def _recipe(config: Config, logs: Survey, day: date, schema: Schema, meaning: Me
     steps = meaning.derivations(list(schema.columns))
     derive = {name: Expression(f"source.derive.{name}", sql) for name, sql in steps.items()}
     read = [found.name for step in derive.values() for found in step.references([*logs.columns, *derive])]
-    needed = [name for name in (*schema.columns, *read) if name not in derive]
+    needed = list(schema.columns)
+    for target, step in reversed(derive.items()):  # a step may read the column that it replaces
+        needed = [name for name in needed if name != target]
+        needed += [found.name for found in step.references([*logs.columns, *derive])]
     explode = {
         name: listed
         for name, listed in config.source.explode.items()

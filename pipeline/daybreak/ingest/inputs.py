@@ -27,11 +27,15 @@ def resolve_features(config: Config, columns: Sequence[str], lenient: bool = Fal
     named = [feature.name for feature in features.entries] + [bag.weights or "" for bag in features.multi_hot]
     events = [stream.name for stream in config.source.events]
     taken = {fold(name) for name in (*special, *named, *events, config.source.timestamp or "")}
-    return FeaturesConfig.model_construct(
-        numeric=_expand(features.numeric, columns, taken, lenient),
-        categorical=_expand(features.categorical, columns, taken, lenient),
-        multi_hot=tuple(_gdmix_bag(bag, columns) for bag in _expand(features.multi_hot, columns, taken, lenient)),
-    )
+    numeric, categorical = (_expand(kind, columns, taken, lenient) for kind in (features.numeric, features.categorical))
+    bags = {bag.name: _gdmix_bag(bag, columns) for bag in _expand(features.multi_hot, columns, taken, lenient)}
+
+    def with_owner(feature: Feature) -> Feature:
+        owner = bags.get(getattr(feature, "table", None) or "")
+        return feature.model_copy(update={"table": owner.name}) if owner else feature
+
+    resolved = {"numeric": numeric, "categorical": categorical, "multi_hot": bags.values()}
+    return features.model_copy(update={kind: tuple(map(with_owner, found)) for kind, found in resolved.items()})
 
 
 def column_types(features: FeaturesConfig) -> dict[str, ColumnType]:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from daybreak.config.training import ModelConfig, OptimizerName
-from daybreak.errors import PermanentError, TransientError
+from daybreak.errors import PermanentError
 from daybreak.features.schema import Schema
 from daybreak.models.embeddings import DistributedEmbeddings, chunks, numbers_in
 from daybreak.models.layout import Shard, lay_out
@@ -155,6 +155,6 @@ def _read(folder: Location, stem: str, slot: int) -> NDArray[np.float32]:
         with location.open() as file:
             return np.asarray(np.load(io.BytesIO(file.read()), allow_pickle=False))
     except (FileNotFoundError, ValueError, EOFError) as error:
-        raise TransientError(
-            f"{location} is missing or damaged. Delete the run's checkpoints to train anew."
+        raise PermanentError(
+            f"{location} is missing or damaged. To train anew, delete the run's folder `checkpoints` in the workdir."
         ) from error

@@ -77,7 +77,7 @@ def _horovodrun(config: TrainConfig, hosts: dict[str, int]) -> list[str]:
         "--start-timeout": round(config.start_timeout_seconds) + 30,
         "--ssh-port": config.ssh_port,
         "--ssh-identity-file": config.ssh_identity_file,
-        "--network-interface": config.network_interface,
+        "--network-interface": None if all(map(is_local, hosts)) else config.network_interface,
     }
     given = [text for option, value in options.items() if value for text in (option, str(value))]
     return [str(ensure_horovod()), "--gloo", "--disable-cache", *given]
@@ -88,7 +88,7 @@ def _environment(config: TrainConfig, hosts: dict[str, int]) -> dict[str, str]:
     longest = max(config.start_timeout_seconds, config.timeout_seconds, config.save_timeout_seconds)
     address = address_of(config.network_interface) if config.network_interface else ""
     return {name: os.environ[name] for name in _PUBLIC_VARIABLES if name in os.environ} | {
-        "HOROVOD_RENDEZVOUS_BIND": address or ("127.0.0.1" if all(map(is_local, hosts)) else ""),
+        "HOROVOD_RENDEZVOUS_BIND": "127.0.0.1" if all(map(is_local, hosts)) else address,
         "HOROVOD_GLOO_TIMEOUT_SECONDS": str(round(longest) + 30),
         "HOROVOD_STALL_CHECK_DISABLE": "1",
     }

@@ -81,6 +81,8 @@ def _peak_memory_mb() -> int:
 
 
 def _failure(error: Exception) -> dict[str, object]:
+    if isinstance(error, ModuleNotFoundError) and error.name == "horovod":
+        error = PermanentError("Horovod is not installed on its host. Run `daybreak setup` there.")
     is_ours = isinstance(error, DaybreakError)
     return {
         "state": "failed",

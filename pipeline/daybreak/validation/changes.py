@@ -7,7 +7,7 @@ from daybreak.ingest.expressions import Expression
 from daybreak.ingest.formats.layout import Storage
 from daybreak.ingest.names import resolve
 from daybreak.ingest.values import ColumnType
-from daybreak.record import Record
+from daybreak.record import Record, fingerprint
 
 
 class Meaning(Record):
@@ -16,12 +16,22 @@ class Meaning(Record):
     filter: str | None
     derive: dict[str, str]
     inputs: dict[str, Storage]
+    events: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
+    """What counts as an event of each stream."""
 
     @classmethod
     def of(cls, config: Config, columns: dict[str, ColumnType]) -> "Meaning":
         inputs = {name: kind.storage for name, kind in columns.items()}
         source = config.source
-        return cls(label=config.label, weight=config.weight, filter=source.filter, derive=source.derive, inputs=inputs)
+        events = {each.name: fingerprint(each.within, each.filter, each.keys) for each in source.events}
+        return cls(
+            label=config.label,
+            weight=config.weight,
+            filter=source.filter,
+            derive=source.derive,
+            inputs=inputs,
+            events=events,
+        )
 
     def derivations(self, names: Collection[str]) -> dict[str, str]:
         """The steps of `derive` that these columns depend on, in order."""
@@ -33,15 +43,22 @@ class Meaning(Record):
         return dict(reversed(steps.items()))
 
     @property
-    def label_definition(self) -> tuple[str, dict[str, str]]:
-        names = [found.name for found in Expression("label", self.label).references(list(self.derive))]
-        return "".join(self.label.split()), self.derivations(names) if self.derive else {}
+    def label_definition(self) -> tuple[str, dict[str, str], dict[str, str]]:
+        known = [*self.derive, *self.events]
+        names = [found.name for found in Expression("label", self.label).references(known)]
+        steps = self.derivations(names)
+        names += [found.name for sql in steps.values() for found in Expression("label", sql).references(known)]
+        return (
+            "".join(self.label.split()),
+            steps,
+            {name: rule for name, rule in self.events.items() if resolve(name, names)},
+        )
 
 
 def changes(before: Meaning, now: Meaning) -> list[str]:
     found = []
     if before.label_definition != now.label_definition:
-        found.append(f"The label is now {now.label!r}; the champion's is {before.label!r}, as it was derived then.")
+        found.append(f"The label is now {now.label!r}; the champion's is {before.label!r}, as it was defined then.")
     if added := [name for name, storage in now.inputs.items() if before.inputs.get(name) != storage]:
         found.append(f"Callers must now supply {', '.join(added)}, which the champion does not take in that form.")
     shared = [name for name in now.inputs if name in before.inputs]
