@@ -33,7 +33,7 @@ cluster-test: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.conversion
-	$(BIN)/python -m benchmarks.readers
+	for name in readers training memory quality events gate; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 requirements: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev -o requirements.txt -q \

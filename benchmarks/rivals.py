@@ -69,7 +69,7 @@ def main(name: str, path: str) -> None:
     data = dict(np.load(path))
     sizes = data.pop("table_rows").tolist()
     step = torchrec_step(sizes) if name == "torchrec" else keras_step(sizes, with_tables=name == "keras")
-    steps = 15 if name == "keras" else len(data["labels"]) // BATCH
+    steps = 10 if name == "keras" else len(data["labels"]) // BATCH
     for number in range(steps):
         if number == 3:
             started = time.monotonic()

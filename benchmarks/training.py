@@ -17,12 +17,10 @@ from benchmarks.workloads import IDS, NUMBERS, TABLE_ROWS
 from daybreak import progress
 from daybreak.training.launcher import launch
 
-STEPS, ROUNDS = 150, 3
+STEPS, ROUNDS = 100, 2
 SETTINGS = {
     "Daybreak, 1 rank": {"workers": 1},
     "Daybreak, 2 ranks": {"workers": 2},
-    "Daybreak, 2 ranks, XLA": {"workers": 2, "xla": True},
-    "Daybreak, 2 ranks, replicated": {"workers": 2, "placement": {"*": "replicated"}},
 }
 
 

@@ -51,7 +51,7 @@ def address_of(interface: str) -> str:
 @contextmanager
 def keeper_on(host: str, config: TrainConfig, name: str, orders: str) -> Iterator[None]:
     silence = SILENCE_SECONDS if not is_local(host) else 10**8  # here, the pipe's end tells of the launcher's
-    command = [sys.executable, "-m", "daybreak.training.keeper", name, str(silence)]
+    command = [sys.executable, "-m", "daybreak.training.keeper", name, host, str(silence)]
     if not is_local(host):
         port, identity = (["-p", str(config.ssh_port)] if config.ssh_port else []), config.ssh_identity_file
         options = ["-o", "BatchMode=yes", "-o", "ConnectTimeout=30", *port, *(["-i", identity] if identity else [])]

@@ -20,9 +20,9 @@ ORDERS_FILE = "orders.json"
 READY = "daybreak-keeper: ready"
 
 
-def folder_for(name: str) -> Path:
-    """Not by TMPDIR, which ssh may give the keeper and the ranks differently."""
-    return Path("/tmp", f"daybreak-job-{name}")
+def folder_for(name: str, host: str) -> Path:
+    """Not by TMPDIR, which ssh may give the keeper and the ranks differently. Two hosts may share /tmp."""
+    return Path("/tmp", f"daybreak-job-{name}-{host}")
 
 
 def sign_in(folder: Path) -> None:
@@ -44,7 +44,7 @@ def keep(folder: Path, silence_seconds: float) -> None:
 
 
 def _clear(folder: Path, cache: str | None) -> None:
-    closed = folder.rename(folder.with_suffix(".closed"))  # a rank that starts after this cannot sign in
+    closed = folder.rename(f"{folder}.closed")  # a rank that starts after this cannot sign in
     for file in closed.glob("*.process"):
         with suppress(psutil.NoSuchProcess, ValueError):
             process = psutil.Process(int(file.stem))
@@ -56,4 +56,4 @@ def _clear(folder: Path, cache: str | None) -> None:
 
 
 if __name__ == "__main__":
-    keep(folder_for(sys.argv[1]), float(sys.argv[2]))
+    keep(folder_for(*sys.argv[1:3]), float(sys.argv[3]))

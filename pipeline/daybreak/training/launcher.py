@@ -59,7 +59,7 @@ def _run(task: str, job: Job | None, config: TrainConfig, advance: progress.Adva
         name,
     ]
     with ExitStack() as stack:
-        for host in dict.fromkeys("localhost" if is_local(host) else host for host in hosts):
+        for host in hosts:
             sent = {
                 key: value
                 for key, value in os.environ.items()

@@ -93,4 +93,4 @@ def _failure(error: Exception) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    main(folder_for(sys.argv[1]))
+    main(folder_for(sys.argv[1], os.environ.get("HOROVOD_HOSTNAME", "localhost")))
