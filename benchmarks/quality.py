@@ -91,7 +91,7 @@ def main(data: str | None = None) -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 path = Path(scratch, "daybreak.yaml")
                 path.write_text(yaml.safe_dump(write(Path(scratch))))
-                configs = (load_config(path, [f"model.kind={kind}"]) for kind in ("dlrm", "dcnv2"))
+                configs = (load_config(path, [f"model.kind={kind}", "train.workers=1"]) for kind in ("dlrm", "dcnv2"))
                 dlrm, dcn = (run_day(config, cluster, date(2026, 3, 1), "validate").metrics.auc for config in configs)
                 print(f"{title:24} regression {baseline(load_config(path)):.4f}  DLRM {dlrm:.4f}  DCNv2 {dcn:.4f}")
 

@@ -28,10 +28,10 @@ def delivered(job: Job) -> float:
 
 def main() -> None:
     progress.console.quiet = True
-    rows = examples(1000)
+    rows = examples(250)
     with tempfile.TemporaryDirectory() as scratch:
         consumed = sum(
-            report.rows_per_second for report in launch(reference_job(Path(scratch), rows[: len(rows) // 6]))
+            report.rows_per_second for report in launch(reference_job(Path(scratch), rows[: len(rows) // 3]))
         )
         print(f"Training on 2 ranks consumes {consumed:,.0f} rows/s")
         for form, reader in (("parquet", "arrow"), ("parquet", "petastorm"), ("tfrecord", "arrow")):

@@ -1,5 +1,6 @@
 """Score clean rows with an exported SavedModel, exactly as a consumer would."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -60,6 +61,7 @@ def import_tensorflow() -> ModuleType:
     with _stderr_discarded():
         import tensorflow
 
+    logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of every input whose name has a hyphen
     module: ModuleType = tensorflow
     return module
 
