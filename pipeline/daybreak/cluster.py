@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from zipimport import zipimporter
@@ -95,8 +96,8 @@ class Cluster:
             return []
         with reported():
             pieces = self._spread(items).flatMap(lambda item: _stream(scatter, item))
-            groups = pieces.groupByKey(min(keys, 8 * self.slots), partitionFunc=int)
-            results = groups.map(lambda group: (group[0], _call(gather, *group))).collect()
+            # A partition for each key lets pieces stream. groupByKey would compress and spill them in Python, twice.
+            results = pieces.partitionBy(keys, int).mapPartitions(partial(_gather, gather)).collect()
         return [result for _, result in sorted(results, key=lambda pair: pair[0])]
 
     def _spread(self, items: Sequence[Item], most: int | None = None) -> "RDD[Item]":
@@ -138,6 +139,13 @@ def reported() -> Iterator[None]:
             cause = "\n".join(line for line in str(error).splitlines() if not line.startswith("\t"))
             raise TransientError(f"Spark failed. `daybreak doctor` checks its set-up.\n{cause[:4000]}") from error
         raise
+
+
+def _gather(
+    gather: Callable[[int, Iterable[Piece]], Result], partition: Iterable[tuple[int, Piece]]
+) -> Iterator[tuple[int, Result]]:
+    for key, pairs in groupby(partition, lambda pair: pair[0]):
+        yield key, _call(gather, key, (piece for _, piece in pairs))
 
 
 def _call(task: Callable[..., Result], *arguments: Any) -> Result:
