@@ -2,7 +2,7 @@
 
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
@@ -10,7 +10,7 @@ from daybreak.config.airflow import AirflowConfig
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.judging import CheckConfig, GateConfig, HoldoutConfig
 from daybreak.config.retention import GcConfig
-from daybreak.config.section import Section, Text
+from daybreak.config.section import Section, Text, known_zone
 from daybreak.config.source import SourceConfig
 from daybreak.config.training import ModelConfig, TrainConfig
 from daybreak.storage.location import Location
@@ -77,10 +77,7 @@ class Config(Section):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str) -> str:
-        try:
-            return ZoneInfo(name).key
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"{name!r} is not a time zone. Use a name such as UTC or Europe/Paris.") from None
+        return known_zone(name)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

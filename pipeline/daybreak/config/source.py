@@ -3,12 +3,11 @@
 import re
 from datetime import timedelta
 from typing import Annotated, Any, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from daybreak.config.reader import PLACEHOLDER, ReaderConfig
-from daybreak.config.section import OneOrMore, Section, Text
+from daybreak.config.section import OneOrMore, Section, Text, known_zone
 
 __all__ = ["PLACEHOLDER", "EventConfig", "ExplodeConfig", "JoinConfig", "ReaderConfig", "SourceConfig"]
 
@@ -61,10 +60,7 @@ class EventConfig(KeyedConfig):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str | None) -> str | None:
-        try:
-            return name and ZoneInfo(name).key
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"{name!r} is not a time zone. Use a name such as UTC or Europe/Paris.") from None
+        return name and known_zone(name)
 
 
 class ExplodeConfig(Section):

@@ -18,7 +18,7 @@ from daybreak.demo.logs import LoggedDay, best_auc, generate_days, with_labels_s
 from daybreak.errors import PermanentError
 from daybreak.flow.results import RunResult
 from daybreak.flow.run import run_day
-from daybreak.storage.artifacts import copy_files
+from daybreak.storage.artifacts import copy_folder
 from daybreak.storage.s3 import S3Location
 from daybreak.training.horovod_build import ensure_horovod
 
@@ -83,9 +83,7 @@ def _with_registry(path: Path) -> Iterator[Config]:
         registry.create_bucket()
         progress.say(f"The registry is {registry}, on an S3 server at {endpoint}.")
         yield load_config(path, [f"registry={registry}"])
-        copy_files(
-            registry, local.registry_location, [entry.location.relative_to(registry) for entry in registry.walk()]
-        )
+        copy_folder(registry, local.registry_location)
         progress.say(f"\nThe registry has been copied to {local.registry_location}.\n")
 
 

@@ -52,6 +52,10 @@ def copy_files(source: Location, target: Location, names: list[str]) -> None:
         list(pool.map(lambda name: copy_file(source / name, target / name), names))
 
 
+def copy_folder(source: Location, target: Location) -> None:
+    copy_files(source, target, [entry.location.relative_to(source) for entry in source.walk()])
+
+
 def _digests(folder: Location, names: list[str]) -> dict[str, str | None]:
     with ThreadPoolExecutor(THREADS) as pool:
         return dict(zip(names, pool.map(lambda name: sha256(folder / name), names), strict=True))

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from daybreak.features.schema import Schema
 from daybreak.features.vocabulary import read_admitted
-from daybreak.storage.artifacts import copy_files
+from daybreak.storage.artifacts import copy_folder
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
 from daybreak.training.serving import Encoder
@@ -37,8 +37,7 @@ def export(model: Location, origins: Mapping[str, str]) -> None:
         tf.saved_model.save(module, scratch, signatures={"serving_default": serving})
         signature = Signature(inputs=tensors, sample_request=sample, sample_scores=scores)
         Path(scratch, SIGNATURE_FILE).write_bytes(signature.to_bytes())
-        local = locate(scratch)
-        copy_files(local, folder, [entry.location.relative_to(local) for entry in local.walk()])
+        copy_folder(locate(scratch), folder)
 
 
 def _sample_request(schema: Schema, tensors: list[Tensor], features: Location) -> dict[str, list[object]]:

@@ -6,7 +6,7 @@ from daybreak import progress
 from daybreak.errors import TransientError
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.models.placement import describe_plan, plan_tables
-from daybreak.storage.artifacts import checksums, copy_files
+from daybreak.storage.artifacts import checksums, copy_folder
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import read_manifest, require_manifest
 from daybreak.training.job import Job, Latest, RankFigures, Report, Training
@@ -23,8 +23,8 @@ def train(job: Job) -> Training:
     _require_all_rows(job, reports)
     figures = [_figures(report) for report in reports]
     if position.best_checkpoint:
-        _copy(job.run / position.best_checkpoint, job.output / "checkpoint")
-    _copy(job.encoded / "features", job.output / "features")
+        copy_folder(job.run / position.best_checkpoint, job.output / "checkpoint")
+    copy_folder(job.encoded / "features", job.output / "features")
     launch_export(job)
     curve = loss_curve(position.loss_sums, position.step, job.steps)
     return Training(
@@ -78,7 +78,3 @@ def _figures(report: Report) -> RankFigures:
     speed, wait, memory = report.rows_per_second, report.wait_seconds / (report.seconds or 1), report.peak_memory_mb
     progress.say(f"Rank {report.rank}: {speed:,.0f} rows/s, {wait:.0%} waiting for input, at most {memory:,} MB.")
     return RankFigures(rows_per_second=speed, input_wait_share=wait, peak_memory_mb=memory)
-
-
-def _copy(source: Location, target: Location) -> None:
-    copy_files(source, target, [entry.location.relative_to(source) for entry in source.walk()])
