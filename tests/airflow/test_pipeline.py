@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from daybreak.record import fingerprint
+from daybreak.registry.store import Registry
 from tests.support import write_config
 
 pytestmark = pytest.mark.slow
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.slow
 DAY = "2026-03-02"
 
 
-def write_logs(folder, registry, unreadable=0):
+def write_logs(folder, registry, unreadable=0, submitted=True):
     random = np.random.default_rng(0)
     items, prices = random.integers(20, size=5000), random.lognormal(size=5000)
     clicks = random.random(5000) < np.where(items < 10, 0.75, 0.1)
@@ -26,8 +27,21 @@ def write_logs(folder, registry, unreadable=0):
     # The config's own master would fail, so the stages can only have used spark-submit's session.
     submit = [str(Path(sys.executable).with_name("spark-submit")), "--master=local[2]", "--conf=spark.ui.enabled=false"]
     keys = {"spark": {"master": "nonsense"}, "airflow": {"spark_submit": submit, "retry_minutes": 0}}
+    keys = keys if submitted else {"airflow": {"retry_minutes": 0}}
     write_config(folder, source=source, label="click", features=features, registry=str(registry), **keys)
     return folder / "daybreak.yaml"
+
+
+def test_the_dag_takes_a_raw_file_to_a_promoted_model_in_s3(airflow, bucket, tmp_path):
+    config = write_logs(tmp_path, bucket / "ads", submitted=False)
+
+    run = airflow.run_dag("test", {"run_conf": {"day": DAY}}, DAYBREAK_CONFIGS=config)
+
+    assert run["state"] == "success", airflow.log
+    result = run["xcom"]["promote"]
+    assert result["status"] == "promoted"
+    assert result["metrics"]["auc"] > 0.75
+    assert Registry(bucket / "ads").pointer().champion == result["version"]
 
 
 def test_under_spark_submit_a_bad_day_fails_at_check_without_a_retry(airflow, bucket, tmp_path):
