@@ -39,6 +39,12 @@ CPU = Recipe(
             "addr = ('', port)",
             "import os; addr = (os.environ.get('HOROVOD_RENDEZVOUS_BIND', ''), port)",
         ),
+        # A process set has no interface of its own, and would listen wherever the host's name resolves.
+        Edit(
+            "horovod/common/gloo/gloo_context.cc",
+            "assert(global_context.IsEnabled());",
+            "assert(global_context.IsEnabled()); gloo_iface_ = global_context.gloo_iface_;",
+        ),
     ),
     flags={
         "HOROVOD_WITH_TENSORFLOW": "1",
