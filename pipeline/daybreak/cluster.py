@@ -19,6 +19,7 @@ from zipimport import zipimporter
 from daybreak import prerequisites
 from daybreak.config.root import SparkConfig
 from daybreak.errors import DaybreakError, PermanentError, TransientError
+from daybreak.storage.variables import shared_variables
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -55,11 +56,22 @@ class Cluster:
 
     @cached_property
     def session(self) -> "SparkSession":
-        """The session that this process already has, or else a new one."""
+        """The session that this process already has, or spark-submit's, or else a new one."""
         from pyspark.sql import SparkSession
 
-        if (active := SparkSession.getActiveSession()) is not None:
-            return active
+        session = SparkSession.getActiveSession() or self._start()
+        # These travel with each task. As properties they would be in Spark's UI, its event log and a pod's spec.
+        session.sparkContext.environment.update(shared_variables())
+        return session
+
+    def _start(self) -> "SparkSession":
+        from pyspark.sql import SparkSession
+
+        if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit started this process, and has the settings
+            with reported():
+                session = SparkSession.builder.appName("daybreak").getOrCreate()
+            self._owns_session = True
+            return session
         prerequisites.require(prerequisites.JAVA)
         properties = _defaults(self._config.master) | self._config.conf | {"spark.master": self._config.master}
         with reported(), _launched(properties):

@@ -13,12 +13,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
-import boto3
 from botocore import exceptions
 from botocore.config import Config
 
 from daybreak.errors import PermanentError, TransientError
 from daybreak.storage.location import ConflictError, Entry, Location
+from daybreak.storage.roles import aws_session
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -197,7 +197,7 @@ def _client(process: int, settings: tuple[tuple[str, str], ...]) -> "S3Client":
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    return boto3.Session().client("s3", config=config)
+    return aws_session().client("s3", config=config)
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
