@@ -8,6 +8,7 @@ import pytest
 from daybreak.config.streams import streams_needed
 from daybreak.errors import PermanentError
 from daybreak.flow.window import check_window
+from daybreak.ingest import convert
 from daybreak.ingest.convert import Converter
 from daybreak.ingest.manifest import EventCounts, StreamDay
 from daybreak.ingest.maturity import require_reach
@@ -120,3 +121,22 @@ def test_a_day_waits_for_its_stream_and_follows_late_files_until_they_expire(tmp
 
     assert [clean.day for clean in window.days] == [DAY]
     assert any("2026-02-27 is passed over: The labels of 2026-02-27 are not mature" in note for note in window.notes)
+
+
+@pytest.mark.slow
+def test_a_stream_that_is_completed_during_the_conversion_does_not_vouch_for_it(tmp_path, cluster, monkeypatch):
+    put(tmp_path / "shown/2026-03-01.csv", SHOWN)
+    put(tmp_path / "clicks/2026-03-01/a.csv", "id,ts\na,2026-03-01T10:05:00\n")
+    run_recipe = convert.run_recipe
+
+    def while_the_rest_arrives(*arguments):
+        if not (tmp_path / "clicks/2026-03-02").exists():
+            put(tmp_path / "clicks/2026-03-02/a.csv", "id,ts\nb,2026-03-02T00:10:00\n")
+            put(tmp_path / "clicks/2026-03-02/_SUCCESS", "")
+        return run_recipe(*arguments)
+
+    monkeypatch.setattr(convert, "run_recipe", while_the_rest_arrives)
+
+    clean = Converter(configured(tmp_path, count_orphans=False), cluster).convert(DAY, strict=True)
+
+    assert column(clean, "clicked") == [1, 1]

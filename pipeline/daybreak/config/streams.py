@@ -8,6 +8,8 @@ from daybreak.config.root import Config
 
 SOURCE = "source"
 """The name of the impressions' stream."""
+IMMATURE = "are not mature:"
+"""In each refusal of a day whose events may be still to come. Airflow knows by it that waiting can help."""
 
 
 class StreamNeed(NamedTuple):

@@ -52,10 +52,21 @@ class Converter:
             maturity.require_closed_windows(self._config, day, self._now)
             clean = self._clean_day(day, strict)
             maturity.require_reach(self._config, day, clean.manifest.streams)
+            if self._was_overtaken(clean):
+                self._done.clear()
+                clean = self._clean_day(day, strict)
         except maturity.ImmatureError as error:
             # A replay goes on past a day with no rows. For an earlier day, a run reports only other errors' reasons.
             raise (NoRowsError(str(error)) if strict else error) from None
         return clean
+
+    def _was_overtaken(self, clean: CleanDay) -> bool:
+        """Whether the files that show a stream to be complete may have come while the day was being converted."""
+        config = self._config
+        if not maturity.short_of_window(config, clean.day, clean.manifest.streams):
+            return False
+        found = event_inputs(find_event_files(config, clean.day), config.folder)
+        return not set(found) <= set(clean.conversion.event_inputs)
 
     def _clean_day(self, day: date, strict: bool) -> CleanDay:
         source = self._config.source

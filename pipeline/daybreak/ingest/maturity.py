@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from daybreak.config.root import Config
 from daybreak.config.source import PLACEHOLDER
-from daybreak.config.streams import StreamNeed, streams_needed
+from daybreak.config.streams import IMMATURE, StreamNeed, streams_needed
 from daybreak.errors import PermanentError
 from daybreak.ingest.event_files import EventFiles
 from daybreak.ingest.files import find_files, pattern_for
@@ -26,7 +26,7 @@ def require_closed_windows(config: Config, day: date, now: datetime) -> None:
     need = max(streams_needed(config, day), key=lambda need: need.end)
     if config.source.events and now < need.end:
         raise ImmatureError(
-            f"The labels of {day} are not mature: the window of {need.name} closes at {_shown(need.end, need)}. "
+            f"The labels of {day} {IMMATURE} the window of {need.name} closes at {_shown(need.end, need)}. "
             f"Run it after that. The newest mature day is {config.last_complete_day(now)}."
         )
 
@@ -34,27 +34,35 @@ def require_closed_windows(config: Config, day: date, now: datetime) -> None:
 def require_files(stream: EventFiles, day: date) -> None:
     if not stream.files:
         raise ImmatureError(
-            f"The labels of {day} are not mature: no file of {stream.config.name} matches "
+            f"The labels of {day} {IMMATURE} no file of {stream.config.name} matches "
             f"{pattern_for(stream.config.path, day)}. Check its path under source.events, and that it has arrived."
         )
 
 
 def require_reach(config: Config, day: date, streams: dict[str, StreamDay]) -> None:
     """Each stream has been delivered up to the end of its window."""
-    for stream, need in zip(config.source.events, streams_needed(config, day)[1:], strict=True):
-        found = streams.get(stream.name)
-        if found and not stream.assume_complete and not _reaches(config, need, found):
+    for need in short_of_window(config, day, streams):
+        if not _reaches(config, need, found := streams[need.name]):
             reach = f"end at {_shown(found.latest, need)}" if found.latest else "hold no events"
             raise ImmatureError(
-                f"The labels of {day} are not mature: the files of {stream.name} {reach}, and its window closes at "
-                f"{_shown(need.end, need)}. Run it when {stream.path} has caught up. If no more is to come, set "
+                f"The labels of {day} {IMMATURE} the files of {need.name} {reach}, and its window closes at "
+                f"{_shown(need.end, need)}. Run it when {need.path} has caught up. If no more is to come, set "
                 "assume_complete: true on that stream under source.events."
             )
 
 
+def short_of_window(config: Config, day: date, streams: dict[str, StreamDay]) -> list[StreamNeed]:
+    """The streams whose rows do not themselves show that they are complete."""
+    return [
+        need
+        for stream, need in zip(config.source.events, streams_needed(config, day)[1:], strict=True)
+        if (found := streams.get(stream.name))
+        and not stream.assume_complete
+        and not (found.latest and found.latest >= need.end)
+    ]
+
+
 def _reaches(config: Config, need: StreamNeed, found: StreamDay) -> bool:
-    if found.latest and found.latest >= need.end:
-        return True
     is_merely_quiet = found.latest is not None and found.latest + found.usual_silence >= need.end
     if not any(match[1] == "day" for match in PLACEHOLDER.finditer(need.path)):
         return is_merely_quiet
