@@ -14,7 +14,8 @@ RUN useradd --create-home --uid 1000 daybreak \
 ENV PIP_NO_CACHE_DIR=1 \
     AIRFLOW_HOME=/home/daybreak/airflow \
     AIRFLOW__CORE__DAGS_FOLDER=/opt/source/dags \
-    AIRFLOW__CORE__LOAD_EXAMPLES=false
+    AIRFLOW__CORE__LOAD_EXAMPLES=false \
+    AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST='[{"name": "dags-folder", "classpath": "daybreak_airflow.ConfigBundle", "kwargs": {}}]'
 WORKDIR /home/daybreak
 
 FROM base AS airflow

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from daybreak_airflow.bundle import ConfigBundle
     from daybreak_airflow.dag import retraining_dag
     from daybreak_airflow.discovery import dags_from_environment
     from daybreak_airflow.maintenance import cleanup_dag, rollback_dag
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CheckOperator",
+    "ConfigBundle",
     "ConvertOperator",
     "EncodeOperator",
     "LogsSensor",
@@ -36,6 +38,7 @@ __all__ = [
     "rollback_dag",
 ]
 _MODULES = {
+    "ConfigBundle": "bundle",
     "LogsSensor": "sensor",
     "cleanup_dag": "maintenance",
     "dags_from_environment": "discovery",

@@ -4,18 +4,19 @@ import json
 import os
 import shlex
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from airflow.sdk import BaseOperator, Connection
-from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowNotFoundException
 
 from daybreak.config.load import load_config
 from daybreak.config.root import Config
 from daybreak.errors import PermanentError
 from daybreak_airflow.child import Child, Outcome
-from daybreak_airflow.credentials import child_environment
+from daybreak_airflow.credentials import child_environment, missing_connection
 from daybreak_airflow.links import ReportLink
 
 Result = dict[str, Any]
@@ -37,7 +38,10 @@ class ConfiguredOperator(BaseOperator):
 
     def environment(self) -> dict[str, str]:
         with _no_retry_if_permanent():
-            return child_environment(Connection.get(self.aws_conn_id) if self.aws_conn_id else None)
+            try:
+                return child_environment(Connection.get(self.aws_conn_id) if self.aws_conn_id else None)
+            except AirflowNotFoundException:
+                raise missing_connection(self.aws_conn_id) from None
 
     @contextmanager
     def configured(self) -> Iterator[Config]:
@@ -78,6 +82,15 @@ class CommandOperator(ConfiguredOperator):
             self.log.info("%s", " ".join([f"{result['status']}.", *result.get("reasons", [])]))
         # XCom lives in Airflow's database, and a day can have thousands of files.
         return {key: value for key, value in result.items() if key not in ("files", "rejected_files", "scores")}
+
+    def pause(self, seconds: float) -> None:
+        """Between two commands. A kill ends it, and the task."""
+        end = time.monotonic() + seconds
+        while not (self._child and self._child.was_stopped):
+            if time.monotonic() >= end:
+                return
+            time.sleep(0.1)
+        raise AirflowException(f"{self.task_id} was killed. It is safe to run again.")
 
     def on_kill(self) -> None:
         if self._child:

@@ -1,7 +1,6 @@
 """DAGs for the configs that the environment names."""
 
 import logging
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.record import fingerprint
+from daybreak_airflow.copies import listed_configs
 from daybreak_airflow.dag import retraining_dag
 from daybreak_airflow.maintenance import cleanup_dag, rollback_dag
 from daybreak_airflow.settings import Settings
@@ -21,9 +21,8 @@ def dags_from_environment() -> dict[str, DAG]:
 
     A broken config gets a DAG that fails with the cause, since an exception would hide the other configs' DAGs.
     """
-    listed = re.split(r",|:(?!//)", os.environ.get("DAYBREAK_CONFIGS", ""))
     dags: dict[str, DAG] = {}
-    for path in dict.fromkeys(filter(None, map(str.strip, listed))):
+    for path in listed_configs():
         try:
             name = Settings(path, None).config.name
             if taken := dags.keys() & {name, f"{name}_rollback", f"{name}_cleanup"}:

@@ -23,6 +23,7 @@ SERVICES = {
     "dag-processor": [],
     "triggerer": ["--skip-serve-logs"],
 }
+BUNDLES = [{"name": "dags-folder", "classpath": "daybreak_airflow.ConfigBundle", "kwargs": {}}]
 DAG_FILE = '''"""Written by `daybreak up`: Airflow DAGs for its config."""
 
 from daybreak_airflow import dags_from_environment
@@ -64,6 +65,7 @@ def _environment(home: Path, port: int, address: str) -> dict[str, str]:
         "AIRFLOW__CORE__DAGS_FOLDER": str(home / "dags"),
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{address}/execution/",
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
+        "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(BUNDLES),
     }
 
 

@@ -13,13 +13,14 @@ from airflow.models.connection import Connection
 from airflow.models.serialized_dag import SerializedDagModel
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.xcom import XComModel
+from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI
 from fastapi.responses import HTMLResponse
 from sqlalchemy import select
 
 from daybreak.errors import PermanentError
-from daybreak_airflow.credentials import child_environment
+from daybreak_airflow.credentials import child_environment, missing_connection
 
 PAGE_TIMEOUT_SECONDS = 120
 # The tab shares Airflow's origin, where a script could act as the user. So no page may run one.
@@ -70,6 +71,8 @@ def _report(dag_id: str, *options: str) -> HTMLResponse:
             )
         except subprocess.TimeoutExpired:
             return _note("The registry did not answer in time", status=504)
+        except AirflowNotFoundException:
+            return _note("There is no page to show", str(missing_connection(name)), status=404)
         except PermanentError as error:
             return _note("There is no page to show", str(error), status=404)
         if done.returncode:

@@ -2,30 +2,26 @@
 
 import logging
 import os
-import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import pendulum
-from airflow.sdk import CronDataIntervalTimetable
+from airflow.sdk import CronDataIntervalTimetable, conf
 
 from daybreak.config.load import load_config
 from daybreak.config.root import Config
-from daybreak.errors import PermanentError, TransientError
-from daybreak.record import fingerprint
 from daybreak.storage.uris import locate
+from daybreak_airflow.copies import Copy, is_remote
 from daybreak_airflow.notices import Notices
 from daybreak_airflow.schedule import start_time
-
-COPY_SECONDS = 15 * 60
 
 
 class Settings:
     def __init__(self, config_path: str | Path, default_args: dict[str, Any] | None) -> None:
-        self.uri = os.fspath(config_path).replace("s3a://", "s3://", 1)
-        if self.uri.startswith("s3://"):
-            self.config = _from_copy(self.uri)
+        if is_remote(path := os.fspath(config_path)):
+            copy = Copy(path)
+            self.uri, self.config = copy.uri, _from_copy(copy)
         else:
             self.uri = locate(config_path).uri  # absolute, as a task has another working directory
             self.config = load_config(self.uri)
@@ -60,22 +56,12 @@ class Settings:
         )
 
 
-def _from_copy(uri: str) -> Config:
-    """Airflow parses DAG files all day long, so they read a local copy. Tasks read the config itself."""
-    copy = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser() / f"daybreak-configs/{fingerprint(uri)}.yaml"
-    if not copy.exists() or time.time() - copy.stat().st_mtime > COPY_SECONDS:
-        copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            locate(copy).write(locate(uri).read())
-        except FileNotFoundError:
-            raise PermanentError(f"There is no config at {uri}. Correct its address.") from None
-        except TransientError as error:
-            if not copy.exists():
-                raise
-            copy.touch()
-            logging.getLogger(__name__).warning("Using the last copy of %s. %s", uri, error)
-    try:
-        return load_config(copy)
-    except PermanentError as error:
-        copy.unlink(missing_ok=True)
-        raise PermanentError(str(error).replace(str(copy), uri)) from None
+def _from_copy(copy: Copy) -> Config:
+    """Tasks read the config itself. Where Airflow has not been given the bundle, nobody else will fetch it."""
+    has_bundle = "ConfigBundle" in str(conf.get("dag_processor", "dag_bundle_config_list", fallback=""))
+    if not has_bundle and not copy.is_fresh:
+        logging.getLogger(__name__).warning(
+            "Fetching %s while a DAG file is parsed. To avoid that, use daybreak_airflow.ConfigBundle.", copy.uri
+        )
+        copy.renew()
+    return copy.load()

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from importlib.resources import files
 from typing import Any, ClassVar, cast
 
 from airflow.sdk import Context, XComArg
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from daybreak.config.streams import IMMATURE, streams_needed
 from daybreak_airflow.base import CommandOperator, Result
 
 
@@ -25,11 +26,10 @@ class StageOperator(CommandOperator):
 
     :param day: the data day, such as 2026-03-01 (templated).
     :param overrides: config keys, such as `train.workers=4` (templated). Give all of a run's stages the same.
-    :param spark_submit: spark-submit and its options, for stages that use Spark. By default, the config's master.
+    :param spark_submit: spark-submit and its options. By default, the config's master.
     """
 
     stage: ClassVar[str]
-    uses_spark: ClassVar[bool] = True
     template_fields: Sequence[str] = (*CommandOperator.template_fields, "day", "overrides")
 
     def __init__(
@@ -53,7 +53,7 @@ class StageOperator(CommandOperator):
 
     def _run(self, command: Sequence[str]) -> Result:
         arguments = stage_arguments(command, self.config_path, self.day, cast(Sequence[str], self.overrides))
-        if not self.spark_submit or not self.uses_spark:
+        if not self.spark_submit:
             return self.daybreak(arguments)
         return self.daybreak(
             arguments,
@@ -64,9 +64,29 @@ class StageOperator(CommandOperator):
 
 
 class ConvertOperator(StageOperator):
-    """Turn the day's raw logs into clean Parquet."""
+    """Turn the day's raw logs into clean Parquet.
+
+    The sensor sees files, and only their rows show that an event stream has passed the end of its window. So this task
+    waits for that, for as long as logs may be late.
+    """
 
     stage = "convert"
+
+    def execute(self, context: Context) -> Result:
+        while True:
+            try:
+                return super().execute(context)
+            except AirflowFailException as error:
+                if IMMATURE not in str(error) or (seconds := self._pause_seconds()) is None:
+                    raise
+            self.log.info("Waiting %g s for the event streams to catch up.", seconds)
+            self.pause(seconds)
+
+    def _pause_seconds(self) -> float | None:
+        with self.configured() as config:
+            due = max(need.end for need in streams_needed(config, date.fromisoformat(str(self.day))))
+        is_late = datetime.now(UTC) > due + timedelta(hours=config.airflow.wait.timeout_hours)
+        return None if is_late else max(60 * config.airflow.retry_minutes, config.airflow.wait.poll_seconds)
 
 
 class CheckOperator(StageOperator):
@@ -85,14 +105,12 @@ class ShardOperator(StageOperator):
     """Plan which rows each rank reads."""
 
     stage = "shard"
-    uses_spark = False
 
 
 class TrainOperator(StageOperator):
     """Train the day's candidate with Horovod. A retry resumes from the last checkpoint."""
 
     stage = "train"
-    uses_spark = False
 
 
 class ValidateOperator(StageOperator):

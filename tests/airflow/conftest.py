@@ -2,17 +2,19 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+import psutil
 import pytest
 
 DAGS = Path(__file__).parents[2] / "dags"
 RUN_DAG = """
-import json, os, runpy, sys
+import json, os, runpy, sys, time
 from datetime import datetime
 from pathlib import Path
 from airflow.models.asset import AssetEvent
@@ -23,6 +25,8 @@ dag_id, options = sys.argv[1], json.loads(sys.argv[2])
 found = runpy.run_path(str(next(Path(os.environ["AIRFLOW__CORE__DAGS_FOLDER"]).glob("*.py"))))
 dag = next(each for each in found.values() if getattr(each, "dag_id", None) == dag_id)
 dates = {key: datetime.fromisoformat(value) for key, value in options.items() if key != "run_conf"}
+sleep = time.sleep  # dag.test() idles for a second before each task that it skips
+time.sleep = lambda seconds: sleep(0.01 if sys._getframe(1).f_code.co_name == "test" else seconds)
 run = dag.test(**({"logical_date": None} | options | dates))
 with create_session() as session:
     stored = session.query(XComModel).filter_by(dag_id=dag_id, run_id=run.run_id, key="return_value")
@@ -38,10 +42,30 @@ def answer(value):
 """
 
 
+def environment_for(home, dags, variables):
+    ours = {"AIRFLOW_HOME": home, "AIRFLOW__CORE__DAGS_FOLDER": dags, "AIRFLOW__CORE__LOAD_EXAMPLES": "false"}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
+    return inherited | {name: str(value) for name, value in (ours | variables).items()}
+
+
+class Fork(psutil.Process):
+    def __init__(self, forks, **request):
+        print(json.dumps(request), file=forks.stdin, flush=True)
+        super().__init__(int(forks.stdout.readline()))
+        self.replies = forks.stdout
+
+    @cached_property
+    def exit_status(self):
+        """It waits."""
+        return int(self.replies.readline())
+
+
 @dataclass
 class Airflow:
     home: Path
+    forks: subprocess.Popen
     dags: Path = DAGS
+    started: list[Fork] = field(default_factory=list)
 
     @property
     def log(self):
@@ -49,25 +73,12 @@ class Airflow:
 
     def start(self, script, *arguments, **variables):
         """The script hands back a value by calling `answer`."""
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")} | {
-            "AIRFLOW_HOME": str(self.home),
-            "AIRFLOW__CORE__DAGS_FOLDER": str(self.dags),
-            "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-        }
-        with (self.home / "output.log").open("w") as log:
-            return subprocess.Popen(
-                [sys.executable, "-c", ANSWER + script, *map(str, arguments)],
-                env=environment | {name: str(value) for name, value in variables.items()},
-                cwd=self.home,
-                stdout=log,
-                stderr=log,
-            )
+        request = {"script": ANSWER + script, "arguments": list(map(str, arguments)), "is_new": not self.started}
+        self.started.append(Fork(self.forks, environment=environment_for(self.home, self.dags, variables), **request))
+        return self.started[-1]
 
     def answer(self, process):
-        try:
-            assert process.wait() == 0, self.log[-5000:]
-        finally:
-            process.kill()
+        assert process.exit_status == 0, self.log[-5000:]
         return json.loads((self.home / "answer.json").read_text())
 
     def ask(self, script, *arguments, **variables):
@@ -81,22 +92,33 @@ class Airflow:
         return self.answer(self.start_dag(dag_id, options, **variables))
 
 
-@pytest.fixture(scope="module")
-def airflow_without_database(tmp_path_factory):
-    return Airflow(tmp_path_factory.mktemp("airflow"))
-
-
 @pytest.fixture(scope="session")
-def migrated_database(tmp_path_factory):
-    template = Airflow(tmp_path_factory.mktemp("airflow"))
-    template.ask("from airflow.utils.db import upgradedb; upgradedb(); answer(None)")
-    return list(template.home.glob("airflow.db*"))
+def forks(tmp_path_factory):
+    """Its folder is on its path, so a config can name `notifier.FileNotifier`."""
+    environment = environment_for(home := tmp_path_factory.mktemp("airflow"), DAGS, {})
+    command, pipe = [sys.executable, Path(__file__).with_name("forks.py")], subprocess.PIPE
+    with subprocess.Popen(command, env=environment, cwd=home, stdin=pipe, stdout=pipe, text=True) as process:
+        yield process
+        process.kill()
 
 
 @pytest.fixture
-def airflow(migrated_database, tmp_path):
-    home = tmp_path / "airflow"
-    home.mkdir()
-    for file in migrated_database:
-        shutil.copy(file, home)
-    return Airflow(home)
+def airflow(forks, tmp_path):
+    (home := tmp_path / "airflow").mkdir()
+    yield (made := Airflow(home, forks))
+    for process in made.started:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+        assert process.exit_status is not None
+
+
+@pytest.fixture(scope="session")
+def ask_new_airflow():
+    """In a process that has loaded nothing yet, and has no database."""
+
+    def ask(home, script, *arguments, **variables):
+        command = [sys.executable, "-c", ANSWER + script, *arguments]
+        subprocess.run(command, env=environment_for(home, DAGS, variables), cwd=home, check=True)
+        return json.loads((home / "answer.json").read_text())
+
+    return ask

@@ -4,6 +4,7 @@ from itertools import pairwise
 import pytest
 
 from daybreak.storage.s3 import S3Location
+from daybreak_airflow.local import BUNDLES
 from tests.airflow.configs import config_in
 
 TASKS = ["day", "wait", "convert", "check", "encode", "shard", "train", "validate", "promote"]
@@ -15,8 +16,10 @@ FORMS = [
     {"dry_run": "no"},
 ]
 DESCRIBE = """
-import json, sys
+import json, os, runpy, shutil, sys, time
+from airflow.dag_processing.bundles.manager import DagBundlesManager
 from airflow.dag_processing.dagbag import DagBag
+from airflow.sdk import conf
 from airflow.sdk.exceptions import ParamValidationError
 from airflow.serialization.serialized_objects import DagSerialization
 
@@ -36,18 +39,36 @@ def describe(dag):
         "accepts": [form for form in json.loads(sys.argv[1]) if "day" in dag.params and accepts(dag, form)],
     }
 
+def parse():
+    # The seconds of CPU that it takes, which other work on the machine does not change.
+    started = time.process_time()
+    found = runpy.run_path(f"{os.environ['AIRFLOW__CORE__DAGS_FOLDER']}/daybreak_retraining.py")
+    return [name for name in found if name.startswith("dag:")], time.process_time() - started
+
+connections = []
+sys.addaudithook(lambda event, arguments: event.startswith(("socket.connect", "http")) and connections.append(event))
+unfetched, seconds = parse()
+assert not connections
+DagBundlesManager().get_bundle("dags-folder").initialize()
+connections.clear()
 bag = DagBag()
 dags = {name: describe(dag) for name, dag in bag.dags.items()}
-modules, connections = list(sys.modules), []
-sys.addaudithook(lambda event, arguments: event.startswith(("socket.connect", "http")) and connections.append(event))
-again = list(DagBag().dags)
-answer({"dags": dags, "errors": bag.import_errors, "modules": modules, "again": again, "connections": connections})
+found = {"dags": dags, "errors": bag.import_errors, "modules": list(sys.modules), "connections": list(connections)}
+
+del os.environ["AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST"]
+conf.invalidate_cache()
+shutil.rmtree("daybreak-configs")
+answer(found | {"unfetched": unfetched, "seconds": seconds, "without_bundle": parse()[0]})
 """
 
 
 @pytest.fixture(scope="module")
-def parsed(airflow_without_database):
-    home = airflow_without_database.home
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("airflow")
+
+
+@pytest.fixture(scope="module")
+def parsed(ask_new_airflow, home):
     settings = {"start_at": "03:30", "gpu_pool": "gpus", "train_timeout_hours": 2}
     configs = {
         "a": {"name": "ads", "timezone": "Asia/Tokyo", "airflow": settings},
@@ -65,7 +86,8 @@ def parsed(airflow_without_database):
     remote.create_bucket()
     remote.write((home / "remote/daybreak.yaml").read_bytes())
     listed = f"typo.yaml, a/daybreak.yaml,absent.yaml,{home}/b/daybreak.yaml:twin/daybreak.yaml,mute.yaml,{remote}"
-    return airflow_without_database.ask(DESCRIBE, json.dumps(FORMS), DAYBREAK_CONFIGS=listed)
+    variables = {"DAYBREAK_CONFIGS": listed, "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(BUNDLES)}
+    return ask_new_airflow(home, DESCRIBE, json.dumps(FORMS), **variables)
 
 
 def test_every_dag_parses_and_a_broken_config_hides_no_other(parsed):
@@ -106,8 +128,8 @@ def test_stages_have_time_limits_and_only_training_takes_a_gpu(parsed):
     assert limits == dict.fromkeys(TASKS[2:], ["default_pool", "4:00:00"]) | {"train": ["gpus", "2:00:00"]}  # noqa: RUF024
 
 
-def test_tasks_read_the_config_itself_by_its_full_address(parsed, airflow_without_database):
-    assert parsed["dags"]["ads"]["configs"] == [f"{airflow_without_database.home}/a/daybreak.yaml"]
+def test_tasks_read_the_config_itself_by_its_full_address(parsed, home):
+    assert parsed["dags"]["ads"]["configs"] == [f"{home}/a/daybreak.yaml"]
     assert parsed["dags"]["remote"]["configs"] == ["s3://configs/remote.yaml"]
 
 
@@ -119,6 +141,15 @@ def test_parsing_loads_no_heavy_library(parsed):
     assert not {"tensorflow", "keras", "pyspark", "pyarrow", "horovod"} & set(parsed["modules"])
 
 
-def test_a_config_on_s3_is_not_fetched_at_each_parse(parsed):
-    assert "remote" in parsed["again"]
+def test_the_first_parse_takes_under_a_second(parsed):
+    assert parsed["seconds"] < 1
+
+
+def test_a_config_on_s3_is_fetched_by_the_bundle_and_never_by_a_parse(parsed):
+    assert "dag:remote" not in parsed["unfetched"]
+    assert "remote" in parsed["dags"]
     assert parsed["connections"] == []
+
+
+def test_a_config_on_s3_still_makes_its_dags_without_the_bundle(parsed):
+    assert "dag:remote" in parsed["without_bundle"]

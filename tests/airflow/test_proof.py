@@ -120,6 +120,10 @@ def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(po
             assert registry.pointer().champion == server.announced()[-1]["version"] == result["version"]
             registry.verified(registry.version(result["version"]))
 
+            server.api(f"{backfill[0].path}/clear", "POST", dry_run=False)
+            assert backfill[0].finish()["promoted"] == "skipped"
+            assert (backfill[0].xcom("day"), registry.pointer().champion) == (str(days[0]), result["version"])
+
             page.goto(server.api(f"{scheduled.path}/taskInstances/validate/links")["extra_links"]["Report"])
             expect_in_tab(page, result["version"], tmp_path / "report.png")
             page.goto(f"{server.address}/dags/test")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import psutil
 import pytest
 
+from daybreak.storage.s3 import S3Location
 from daybreak_airflow.schedule import next_start
 from tests.airflow.configs import stand_in, wait_until
 from tests.airflow.server import up
@@ -18,7 +19,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.full]
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     settings = {"approval": "always", "retries": 0, "start_at": f"{(datetime.now(UTC).hour + 12) % 24}:00"}
-    project = Project(tmp_path_factory.mktemp("project"), days=2, airflow=settings)
+    folder = tmp_path_factory.mktemp("project")
+    places = {"workdir": f"{folder}/work", "registry": f"{folder}/models"}
+    source = {"path": f"{folder}/logs/{{day}}/*.csv", "timestamp": "ts"}
+    project = Project(folder, days=2, airflow=settings, source=source, **places)
     project.run(1)
     project.run(2, may_promote=False)
     return project
@@ -27,7 +31,9 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(project):
     python = stand_in(project.folder, real=("propose", "approve", "rollback", "gc"))
-    with up(project.path, project.folder / "airflow", DAYBREAK_PYTHON=python) as server:
+    (config := S3Location("s3://scheduled/test.yaml")).create_bucket()
+    config.write(project.path.read_bytes())
+    with up(config, project.folder / "airflow", DAYBREAK_PYTHON=python) as server:
         server.api("dags/test", "PATCH", is_paused=False)
         yield server
 
@@ -97,6 +103,12 @@ def test_from_a_held_model_to_its_approval_and_its_rollback(project, server):
     link = server.api(f"{fresh.path}/taskInstances/train/links")["extra_links"]["Report"]
     assert link.startswith(f"{server.address}/dags/test/runs/manual__")
     assert second in server.client.get("/daybreak/dags/test/report", params={"run_id": fresh.id}).text
+
+
+def test_no_parse_had_to_fetch_the_config_from_s3(server):
+    server.trigger("test", day=str(day(1))).reach("day", "success")
+
+    assert not [log for log in server.home.rglob("*.log") if "while a DAG file is parsed" in log.read_text()]
 
 
 def test_the_cleanup_dag_collects_garbage(server):

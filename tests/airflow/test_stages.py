@@ -2,11 +2,11 @@
 
 import json
 import signal
-from pathlib import Path
 
 import psutil
 import pytest
 
+from daybreak.config.streams import IMMATURE
 from daybreak.registry.pointer import Event, Pointer
 from tests.airflow.configs import SUCCEED, config_in, stand_in, touch, wait_until
 
@@ -26,14 +26,14 @@ LINGER = """
 ( setsid sh -c 'trap "" TERM; echo $$ > {folder}/orphan; exec sleep 600' & )
 until [ -s {folder}/orphan ]; do sleep 0.1; done
 """
+REFUSE_AS_IMMATURE = f"echo 'Error: The labels {IMMATURE} clicks end too soon.' >&2"
 FOR_A_DAY = {"run_conf": {"day": "2026-03-01"}}
 SECRET = "s3cr3t-of-the-connection"
 
 
 @pytest.fixture
-def with_stages(airflow, tmp_path, monkeypatch):
+def with_stages(airflow, tmp_path):
     """Installs a DAG whose named stages run the given shell commands, and whose others succeed."""
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
 
     def install(settings=None, **scripts):
         arguments = {"path": str(tmp_path / "notices"), "text": "{{ event }}: {{ message }}"}
@@ -83,7 +83,7 @@ def test_a_passing_fault_is_retried_and_a_rejected_model_is_no_failure(airflow, 
 
     variables = (tmp_path / "environment").read_text()
     assert f"AWS_SECRET_ACCESS_KEY={SECRET}" in variables
-    assert "AWS_SESSION_TOKEN" not in variables
+    assert "AWS_SESSION_TOKEN=" not in variables
     assert "AIRFLOW_CONN" not in variables
     assert SECRET not in airflow.log + json.dumps(run)
 
@@ -97,6 +97,7 @@ def test_a_passing_fault_is_retried_and_a_rejected_model_is_no_failure(airflow, 
     [
         ("echo 'no column named price' >&2; exit 2", "no column named price"),
         ("echo hello", "instead of one JSON object"),
+        (f"{REFUSE_AS_IMMATURE}; exit 2", "clicks end too soon"),
     ],
 )
 def test_a_lasting_fault_fails_without_a_retry_and_people_are_told(airflow, with_stages, tmp_path, script, message):
@@ -109,6 +110,36 @@ def test_a_lasting_fault_fails_without_a_retry_and_people_are_told(airflow, with
     assert run["tasks"]["promote"][0] == run["tasks"]["promoted"][0] == "upstream_failed"
     assert (tmp_path / "notices").read_text().count("failed: convert") == 1
     assert message in (tmp_path / "notices").read_text()
+
+
+def test_convert_waits_for_a_stream_that_is_behind_and_not_yet_late(airflow, with_stages, tmp_path):
+    twice = f"[ $(wc -l < {tmp_path}/commands) -gt 2 ] || {{ {REFUSE_AS_IMMATURE}; exit 2; }}"
+    with_stages({"wait": {"timeout_hours": 10**6, "poll_seconds": 0.1}}, convert=twice, promote=REJECT)
+
+    run = airflow.run_dag("test", FOR_A_DAY)
+
+    assert (run["state"], run["tasks"]["convert"]) == ("success", ["success", 1])
+    assert (tmp_path / "commands").read_text().count("daybreak convert") == 3
+
+
+def test_a_task_that_is_killed_while_it_waits_for_a_stream_fails(airflow, with_stages):
+    with_stages({"retries": 0, "wait": {"timeout_hours": 10**6}}, convert=f"{REFUSE_AS_IMMATURE}; exit 2")
+    process = airflow.start_dag("test", FOR_A_DAY)
+    wait_until(lambda: (airflow.home / "output.log").exists() and "for the event streams to catch up" in airflow.log)
+
+    process.send_signal(signal.SIGTERM)
+
+    assert airflow.answer(process)["tasks"]["convert"] == ["failed", 1]
+    assert "convert was killed" in airflow.log
+
+
+def test_a_connection_that_does_not_exist_is_named_and_not_retried(airflow, with_stages, tmp_path):
+    with_stages({"aws_conn_id": "absent"})
+
+    run = airflow.run_dag("test", FOR_A_DAY)
+
+    assert run["tasks"]["day"] == ["failed", 1]
+    assert "Airflow has no connection 'absent'" in (tmp_path / "notices").read_text()
 
 
 def test_a_mistyped_key_of_the_form_runs_nothing(airflow, with_stages, tmp_path):
@@ -136,11 +167,7 @@ def running_task(airflow, with_stages, tmp_path):
     exit_well = f"finish() {{ {SUCCEED}; exit 0; }}; trap finish TERM"
     block = f"echo started >&2; echo $$ > {tmp_path}/stage; sleep 600 & wait"
     with_stages({"retries": 0}, convert=f"{exit_well}\n{LINGER.format(folder=tmp_path)}\n{block}")
-    with airflow.start_dag("test", FOR_A_DAY) as process:
-        try:
-            yield process, [pid_in(tmp_path / name) for name in ("stage", "orphan")]
-        finally:
-            process.kill()
+    return airflow.start_dag("test", FOR_A_DAY), [pid_in(tmp_path / name) for name in ("stage", "orphan")]
 
 
 def test_a_killed_task_fails_though_its_child_exits_well_and_leaves_no_process(airflow, running_task):
