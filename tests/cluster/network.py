@@ -15,11 +15,14 @@ import pyspark
 
 from daybreak.demo.server import loopback_environment
 from tests.airflow.configs import wait_until
-from tests.cluster.minio import KEYS, SETTINGS, minio_command, program
+from tests.cluster.minio import SETTINGS, minio_command, program
 
 ADDRESSES = {"driver": "10.77.0.1", "a": "10.77.0.2", "b": "10.77.0.3"}
 WORKERS = ("a", "b")
 MASTER = f"spark://{ADDRESSES['driver']}:7077"
+ENDPOINT = f"http://{ADDRESSES['driver']}:9000"
+WRONG_KEYS = {"AWS_ACCESS_KEY_ID": "nobody", "AWS_SECRET_ACCESS_KEY": "wrong", "AWS_SESSION_TOKEN": "stale"}
+"""What each host has of its own, so that only those that a command brings can work."""
 SPARK_CLASS = Path(pyspark.__file__).with_name("bin") / "spark-class"
 SSHD = """
 HostKey /tmp/host_key
@@ -72,14 +75,17 @@ class Network:
         return (self.folder / f"{name}.log").read_text()
 
     def start(self, host, name, *command, **variables):
-        """Its stderr goes to the log of this name, and its stdout beside it."""
+        """Its stderr goes to the log of this name, and its stdout beside it. A variable given as None is unset."""
         if host != "driver":
-            private = f'mount --bind {shlex.quote(str(self.folder / host))} /tmp && cd /tmp && exec "$@"'
-            named = f"hostname {ADDRESSES[host]} && {private}"  # Horovod's ranks find each other by their hosts' names
+            private = f"mount --bind {shlex.quote(str(self.folder / host))} /tmp && cd /tmp"
+            # As on Debian, the host's own name leads to loopback. Only train.network_interface lets the ranks meet.
+            (self.folder / host / "hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {host}\n")
+            named = f'hostname {host} && {private} && mount --bind hosts /etc/hosts && exec "$@"'
             command = (self._programs["unshare"], "--mount", "--uts", "sh", "-c", named, "sh", *command)
-        environment = loopback_environment(f"http://{ADDRESSES['driver']}:9000") | KEYS | variables
+        environment = loopback_environment(ENDPOINT) | WRONG_KEYS | variables
         environment |= {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "SPARK_LOCAL_IP": ADDRESSES[host]}
         environment |= {"SPARK_HOME": str(SPARK_CLASS.parents[1]), "PYSPARK_PYTHON": sys.executable, "TMPDIR": "/tmp"}
+        environment = {name: value for name, value in environment.items() if value is not None}
         inside = [self._programs["ip"], "netns", "exec", self._names[host], *map(str, command)]
         with (self.folder / f"{name}.out").open("w") as out, (self.folder / f"{name}.log").open("w") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": log}
