@@ -8,18 +8,20 @@ import numpy as np
 from benchmarks.reference import examples, reference_job
 from benchmarks.workloads import IDS
 from daybreak import progress
+from daybreak.models.placement import bytes_per_row
 from daybreak.storage.artifacts import copy_files
 from daybreak.training.job import Job
 from daybreak.training.launcher import launch, launch_export
-from daybreak.training.train import prepared
+from daybreak.training.train import prepared, table_plan
 from daybreak.validation.scorer import Scorer
 
 TABLE_ROWS = [40_000_000, 12_000_000, 8_000_000, 6_000_000] + [50_000] * 22
 
 
 def report(title: str, job: Job) -> None:
+    tables, row_bytes = table_plan(job), bytes_per_row(job.train, job.model.embedding_dim)
     for each in launch(job):
-        share = sum(table.share(job.row_bytes) for table in job.tables if each.rank in table.owners) >> 20
+        share = sum(table.share(row_bytes) for table in tables if each.rank in table.owners) >> 20
         print(f"{title}, rank {each.rank}: share {share:,} MB, peak {each.peak_memory_mb - share:+,} MB")
 
 

@@ -6,23 +6,20 @@ from pathlib import Path
 
 from benchmarks.reference import examples, reference_job
 from daybreak import progress
-from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.loading.batch import Examples
 from daybreak.loading.loader import Loader
 from daybreak.loading.readers import reader_for, row_groups
-from daybreak.storage.manifests import require_manifest
 from daybreak.training.job import Job
 from daybreak.training.launcher import launch
 
 
 def delivered(job: Job) -> float:
     """Rows per second, as whole batches from one process."""
-    schema = require_manifest(job.encoded / "features" / SCHEMA_FILE, Schema)
-    groups, reader = (
-        row_groups(job.encoded / "examples", job.encoding.files),
-        reader_for(job.train.format, job.train.reader),
-    )
-    list(reader(groups[:1], schema))  # imports its library
-    loader, started = Loader(job.shards, groups, schema, reader, 0, job.train.prefetch_mb << 20), time.monotonic()
+    schema, groups = job.inputs(), row_groups(job.encoded / "examples", job.encoding.files)
+    reader = reader_for(job.train.reader, schema if job.train.format == "tfrecord" else None)
+    list(reader(groups[:1]))  # imports its library
+    loader = Loader(job.shards, groups, Examples(schema), reader, 0, job.train.prefetch_mb << 20)
+    started = time.monotonic()
     return sum(batch.size for batch in loader.batches(0, 1, 0)) / (time.monotonic() - started)
 
 

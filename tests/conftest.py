@@ -15,6 +15,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.update(SPARK_LOCAL_IP="127.0.0.1", TF_CPP_MIN_LOG_LEVEL="3")
+PLANT = """
+import os, pathlib, signal, time
+if os.environ.get("HOROVOD_RANK") == "1":
+    from daybreak.training.job import Report
+    send, done = Report.send, set()
+    def sending(report):
+        if (report.state, report.step) in {moments} and (report.state, report.step) not in done:
+            done.add((report.state, report.step))
+            {fault}
+        send(report)
+    Report.send = sending
+"""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,3 +55,14 @@ def public_data():
     if "DAYBREAK_DATA" not in os.environ:
         pytest.skip("DAYBREAK_DATA does not name a copy of the public data sets")
     return Path(os.environ["DAYBREAK_DATA"])
+
+
+@pytest.fixture
+def plant(tmp_path, monkeypatch):
+    """Plant a fault in rank 1, through sitecustomize, at the moment when it reports a state and step."""
+
+    def at(fault, *moments):
+        (tmp_path / "sitecustomize.py").write_text(PLANT.format(moments=moments, fault=fault))
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    return at

@@ -51,7 +51,7 @@ class Encoded:
         return row_groups(self.run / self.encoding.folder / "examples", self.encoding.files, cache)
 
     def table(self):
-        return pa.concat_tables(read_with_arrow(self.groups(), self.schema))
+        return pa.concat_tables(read_with_arrow(self.groups()))
 
 
 def encoded(work, columns, features, parent=None, day=DAY, files=1, form="parquet", cluster=None, seed=0, rate=1.0):

@@ -1,8 +1,11 @@
 """Whole runs on generated logs. The rules from day to day have many cases, so these runs stay in one process."""
 
+import tempfile
 from contextlib import contextmanager
 from datetime import date, timedelta
+from functools import partial
 from itertools import islice
+from pathlib import Path
 from unittest import mock
 
 import yaml
@@ -40,23 +43,19 @@ def logged(number, rows=ROWS):
     return next(islice(generate_days(FIRST, rows, users=50, items=30), number - 1, None))
 
 
-def launch_here(job):
+def here(task, job):
     from daybreak.models.peers import Peers
-    from daybreak.training.loop import Trainer
+    from daybreak.training import rank, tasks
 
-    alone = [each.model_copy(update={"kind": "replicated", "owners": (0,)}) for each in job.tables]
-    return [Trainer(job.model_copy(update={"tables": alone}), Peers(), lambda _: None).train()]
-
-
-def export_here(job):
-    from daybreak.training.export import export
-
-    export(job.output, job.origins)
+    with tempfile.TemporaryDirectory() as scratch:
+        return getattr(tasks, task)(rank.Assignment(job.model_dump(), Peers(), lambda _: None, None, Path(scratch)))
 
 
 @contextmanager
 def training_in_this_process():
-    with mock.patch.multiple("daybreak.training.train", launch=launch_here, launch_export=export_here):
+    with mock.patch.multiple(
+        "daybreak.training.train", launch=lambda job: [here("train", job)], launch_export=partial(here, "export")
+    ):
         yield
 
 

@@ -3,11 +3,21 @@
 from daybreak.features.schema import Input, Schema
 from daybreak.loading.batch import Bag
 from daybreak.models.embeddings import DistributedEmbeddings
+from daybreak.models.inputs import keras_inputs
 from daybreak.models.optimizers import rule_for
 from daybreak.models.peers import Peers
 from daybreak.models.placement import plan_tables
 
-__all__ = ["Bag", "DistributedEmbeddings", "Input", "Schema", "horovod_ranks", "plan_tables", "rule_for"]
+__all__ = [
+    "Bag",
+    "DistributedEmbeddings",
+    "Input",
+    "Schema",
+    "horovod_ranks",
+    "keras_inputs",
+    "plan_tables",
+    "rule_for",
+]
 
 
 def horovod_ranks() -> Peers:

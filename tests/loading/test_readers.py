@@ -7,7 +7,7 @@ import pytest
 
 from daybreak.errors import PermanentError
 from daybreak.features import examples
-from daybreak.loading.batch import batch_of, join_batches
+from daybreak.loading.batch import Examples, batch_of, join_batches
 from daybreak.loading.loader import Loader
 from daybreak.loading.prefetch import prefetched
 from daybreak.loading.readers import reader_for
@@ -40,7 +40,8 @@ def small_groups(monkeypatch):
 def loader_for(work, form="parquet", reader="arrow", cache=None, batch_size=64):
     result = encoded(work, COLUMNS, FEATURES, form=form)
     plan = plan_shards([rows for file in result.encoding.files for rows in file.group_rows], 4, batch_size)
-    return Loader(plan, result.groups(cache), result.schema, reader_for(form, reader), seed=0, prefetch_bytes=5000)
+    read = reader_for(reader, result.schema if form == "tfrecord" else None)
+    return Loader(plan, result.groups(cache), Examples(result.schema), read, seed=0, prefetch_bytes=5000)
 
 
 def rows_by_step(loader, ranks, epoch=0):

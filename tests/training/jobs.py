@@ -65,4 +65,4 @@ def logits(job, data):
     from daybreak.training.start import restore
 
     state, batch = restore(job.output / "checkpoint"), batch_of(data.table(), data.schema)
-    return state.network(batch.dense, state.embeddings(batch.ids, batch.bags)).numpy()
+    return state.model(batch.dense, batch.ids, batch.bags).numpy()

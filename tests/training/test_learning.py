@@ -50,9 +50,9 @@ class TestOnOneRank:
         second = encoded(work, rows, features, first)
         state, batch = started(job_for(second, parent, model)), batch_of(second.table(), second.schema)
 
-        found = state.network(batch.dense, state.embeddings(batch.ids, batch.bags))
+        found = state.model(batch.dense, batch.ids, batch.bags)
         np.testing.assert_allclose(found, logits(parent, first), atol=1e-5)
-        assert int(state.embeddings.steps) == 16
+        assert int(state.steps) == 16
 
     def test_a_reused_row_starts_afresh_with_its_optimizer_state_and_others_carry_on(self, work):
         features = {"categorical": [{"name": "id", "max_age_days": 2}]}
@@ -62,7 +62,7 @@ class TestOnOneRank:
         fresh = encoded(work, {"id": list("aaaccdd")}, features)
 
         def slots(job):
-            ((group, shard),) = started(job).embeddings.shards("id")
+            ((group, shard),) = started(job).model.layers[0].shards("id")
             return np.array([group.read(shard, np.array([2, 3, 4]), slot) for slot in range(3)])
 
         warm, anew = slots(job_for(second, parent)), slots(job_for(fresh))
@@ -72,7 +72,7 @@ class TestOnOneRank:
     def test_a_loss_that_is_not_finite_publishes_nothing(self, work):
         job = job_for(examples(work), optimizer="sgd", learning_rate=1e20)
 
-        with pytest.raises(PermanentError, match=r"The loss is (nan|inf). Lower train\.learning_rate"):
+        with pytest.raises(PermanentError, match=r"The loss is (nan|inf). Lower the learning rate"):
             trained_here(job)
         assert not list(job.output.walk())
 
@@ -83,9 +83,7 @@ class TestOnOneRank:
         before = started(job)
         trained_here(job)
         after = restore(job.output / "checkpoint")
-        pairs = zip(
-            *([*each.embeddings.trainable_weights, *each.network.weights] for each in (before, after)), strict=True
-        )
+        pairs = zip(*(each.model.variables for each in (before, after)), strict=True)
 
         assert np.sqrt(sum(np.sum((a.numpy() - b.numpy()) ** 2) for a, b in pairs)) == pytest.approx(0.01, rel=1e-3)
 

@@ -1,4 +1,4 @@
-"""Real ranks under horovodrun. A fault is planted through sitecustomize, at the moment when a rank reports."""
+"""Real ranks under horovodrun."""
 
 import subprocess
 import sys
@@ -16,27 +16,6 @@ from tests.training.jobs import examples, job_for, logits, trained_here
 
 pytestmark = pytest.mark.slow
 SHARDED = {"user": "rows", "item": "columns", "tags": "whole"}
-PLANT = """
-import os, pathlib, signal, time
-if os.environ.get("HOROVOD_RANK") == "1":
-    from daybreak.training.job import Report
-    send, done = Report.send, set()
-    def sending(report):
-        if (report.state, report.step) in {moments} and (report.state, report.step) not in done:
-            done.add((report.state, report.step))
-            {fault}
-        send(report)
-    Report.send = sending
-"""
-
-
-@pytest.fixture
-def plant(tmp_path, monkeypatch):
-    def at(fault, *moments):
-        (tmp_path / "sitecustomize.py").write_text(PLANT.format(moments=moments, fault=fault))
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-
-    return at
 
 
 @pytest.fixture

@@ -76,5 +76,5 @@ def test_training_and_the_saved_model_agree_on_any_row(model, rows):
 
     np.testing.assert_allclose(dense, batch.dense, rtol=1e-5, atol=1e-30)
     np.testing.assert_equal(tf.nest.map_structure(np.asarray, (ids, bags)), (batch.ids, batch.bags))
-    expected = tf.sigmoid(state.network(batch.dense, state.embeddings(batch.ids, batch.bags)))
+    expected = tf.sigmoid(state.model(batch.dense, batch.ids, batch.bags))
     np.testing.assert_allclose(scorer.score(clean), expected, atol=1e-5)

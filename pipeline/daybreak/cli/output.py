@@ -44,10 +44,13 @@ def print_result(document: dict[str, Any], as_json: bool) -> None:
         return
     for key, value in document.items():
         title = f"{key.replace('_', ' ')}:".ljust(18)
-        if key in ("files", "scores", "rejected_files") and value:
+        if key.endswith(("files", "scores")) and key != "empty_files" and value:
             print_lines(f"{title}{len(value):,} in {value[0].rpartition('/')[0]}")
         elif key in ("reasons", "notes", "rejected_examples", "findings") and value:
             lines = (item["reason"] if isinstance(item, dict) else item for item in value)
+            print_lines(title + f"\n{'':18}".join(lines))
+        elif key == "coordinates" and value:
+            lines = (f"sweep {fit['sweep']}, {fit['coordinate']}: AUC {shown(fit['auc'])}" for fit in value)
             print_lines(title + f"\n{'':18}".join(lines))
         elif key != "stage" and value not in (None, [], {}):
             print_lines(title + shown(value))

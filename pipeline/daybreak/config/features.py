@@ -65,7 +65,7 @@ class FeaturesConfig(Section):
     multi_hot: Annotated[tuple[MultiHotFeature, ...], OneOrMore] = Field(default=(), description="Lists of ids.")
 
     @property
-    def entries(self) -> tuple[Feature, ...]:
+    def entries(self) -> tuple[NumericFeature | CategoricalFeature, ...]:
         return (*self.numeric, *self.categorical, *self.multi_hot)
 
     @model_validator(mode="after")

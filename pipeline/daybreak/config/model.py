@@ -1,14 +1,23 @@
 """The model."""
 
+import re
 from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from daybreak.config.section import Section
+from daybreak.config.effects import FixedEffect, RandomEffect
+from daybreak.config.section import Section, Text
+
+_OWNERS = {
+    **dict.fromkeys(("cross_layers", "cross_rank", "structure"), "dcnv2"),
+    **dict.fromkeys(("fixed", "random", "sweeps", "memory", "row_id"), "gdmix"),
+    "build": "custom",
+}
+"""The keys that only one kind has."""
 
 
 class ModelConfig(Section):
-    kind: Literal["dlrm", "dcnv2"] = Field(default="dlrm", description="The kind of model.")
+    kind: Literal["dlrm", "dcnv2", "gdmix", "custom"] = Field(default="dlrm", description="The kind of model.")
     embedding_dim: int = Field(default=16, ge=1, description="The width of every embedding.")
     bottom_mlp: tuple[PositiveInt, ...] | None = Field(
         default=None, min_length=1, description="Layer widths, ending in embedding_dim. By default 64, then that."
@@ -20,23 +29,43 @@ class ModelConfig(Section):
     structure: Literal["stacked", "parallel"] = Field(
         default="stacked", description="Whether DCNv2's top MLP follows the cross layers, or runs beside them."
     )
+    build: Text | None = Field(default=None, description="package.module:function, which returns your Keras model.")
+    fixed: FixedEffect = Field(default_factory=FixedEffect, description="GDMix's global model.")
+    random: tuple[RandomEffect, ...] = Field(default=(), description="GDMix's models for each user, item and so on.")
+    sweeps: PositiveInt = Field(default=3, description="How often GDMix fits each of them in turn.")
+    memory: float = Field(default=1.0, gt=0, le=1, description="The share of earlier runs' evidence that GDMix keeps.")
+    row_id: Text | None = Field(default=None, description="A column that names the rows in GDMix's files of scores.")
+
+    @property
+    def network(self) -> str | None:
+        """The kind of neural network that it has, if any."""
+        kind = self.fixed.kind if self.kind == "gdmix" else self.kind
+        return None if kind == "linear" else kind
 
     @property
     def bottom_widths(self) -> tuple[int, ...]:
         return self.bottom_mlp or (64, self.embedding_dim)
 
+    def effect_of(self, entity: str) -> RandomEffect:
+        return next(effect for effect in self.random if effect.entity == entity)
+
     def differences(self, other: "ModelConfig") -> list[str]:
         """The keys in which the two describe different models."""
         ours, theirs = (dict(model) | {"bottom_mlp": model.bottom_widths} for model in (self, other))
-        return [key for key in ours if ours[key] != theirs[key]]
+        return [key for key in ours if ours[key] != theirs[key] and key not in ("memory", "row_id")]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (last := self.bottom_widths[-1]) != self.embedding_dim and self.kind == "dlrm":
+        if (last := self.bottom_widths[-1]) != self.embedding_dim and self.network == "dlrm":
             raise ValueError(f"bottom_mlp ends in {last}; end it in embedding_dim, {self.embedding_dim}.")
         if self.top_mlp[-1] != 1:
             raise ValueError(f"top_mlp ends in {self.top_mlp[-1]}; end it in 1, the score.")
-        changed = self.model_dump(exclude_defaults=True).keys() & {"cross_layers", "cross_rank", "structure"}
-        if changed and self.kind != "dcnv2":
-            raise ValueError(f"{min(changed)} is a setting of kind: dcnv2. Remove it, or change the kind.")
+        for key in self.model_dump(exclude_defaults=True):
+            if _OWNERS.get(key, self.kind) not in (self.kind, self.network):
+                raise ValueError(f"{key} is a setting of kind: {_OWNERS[key]}. Remove it, or change the kind.")
+        if self.network == "custom" and not re.fullmatch(r"\w+(\.\w+)*:\w+", self.build or ""):
+            raise ValueError("kind: custom needs the function that makes the model, as build: my_package.models:build.")
+        entities = [effect.entity for effect in self.random]
+        if twice := [name for name in entities if entities.count(name) > 1]:
+            raise ValueError(f"random has the entity {twice[0]!r} twice. Give one entry all its features.")
         return self

@@ -4,9 +4,10 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, field_validator, model_validator
 
 from daybreak.config.airflow import AirflowConfig
+from daybreak.config.effect_columns import with_effect_columns
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.judging import CheckConfig, GateConfig, HoldoutConfig
 from daybreak.config.retention import GcConfig
@@ -57,6 +58,10 @@ class Config(Section):
         return self._folder
 
     @property
+    def local_folder(self) -> Location | None:
+        return None if "://" in self.folder.uri else self.folder
+
+    @property
     def work_location(self) -> Location:
         return locate(self.workdir, self.folder) / self.name
 
@@ -73,6 +78,12 @@ class Config(Section):
         return (now.astimezone(UTC) - self.source.longest_window).astimezone(
             ZoneInfo(self.timezone)
         ).date() - timedelta(days=1)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_the_models_columns(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        config = validate(data)
+        return config.model_copy(update={"features": with_effect_columns(config.features, config.model)})
 
     @field_validator("timezone")
     @classmethod

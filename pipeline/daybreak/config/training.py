@@ -14,7 +14,7 @@ PlacementKind = Literal["replicated", "whole", "columns", "rows"]
 Host = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*:[1-9][0-9]*$")]
 
 _SPEED_ONLY = {
-    *("workers", "reader", "prefetch_mb", "cache", "xla", "device", "checkpoint_every_steps"),
+    *("workers", "reader", "prefetch_mb", "cache", "xla", "device", "checkpoint_every_steps", "memory_mb"),
     *("placement", "host_tables", "table_memory_mb"),
     *("hosts", "hostfile", "ssh_port", "ssh_identity_file", "network_interface"),
     *("start_timeout_seconds", "timeout_seconds", "save_timeout_seconds"),
@@ -66,6 +66,7 @@ class TrainConfig(Section):
     lanes: int = Field(default=24, ge=1, description="Parts of each batch; ranks own whole lanes. At least workers.")
     prefetch_mb: int = Field(default=128, ge=1, description="The most that a rank reads ahead.")
     cache: str | None = Field(default=None, description="A local folder that keeps examples between epochs.")
+    memory_mb: int = Field(default=1024, ge=0, description="Of rows that a GDMix rank keeps; it streams the rest.")
 
     placement: dict[Text, PlacementKind] = Field(default={}, description="By table or pattern; overrides the planner.")
     host_tables: Annotated[tuple[Text, ...], OneOrMore] = Field(default=(), description="Kept out of GPU memory.")

@@ -27,6 +27,8 @@ class Encoding(Manifest):
     file_format: ExampleFormat
     files: list[ExampleFile]
     """In the shuffled order."""
+    holdout: list[ExampleFile] = []  # noqa: RUF012 - pydantic copies it
+    """For a model that reports on it while it learns."""
     positive_weight: float
     negative_weight: float
     seconds: float
@@ -44,17 +46,22 @@ def encode(
     run_folder: Location,
     file_format: ExampleFormat,
     redefined: Collection[str] = (),
+    holdout: TrainingRows | None = None,
 ) -> Encoding:
     name, started = f"encoded/{unique_name()}", time.monotonic()
     schema = fit_schema(cluster, features, rows, parent_features, run_folder / name / "features", redefined)
-    tasks = rows.tasks(cluster.slots, schema.columns)
-    file_count = len(tasks)
-    encoder = _Encoder(schema, run_folder / name, file_count, file_format)
-    written = cluster.shuffle(encoder.scatter, encoder.write, tasks, file_count)
+
+    def write(part: TrainingRows) -> list[tuple[ExampleFile, float, float]]:
+        tasks = part.tasks(cluster.slots, schema.columns)
+        encoder = _Encoder(schema, run_folder / name, len(tasks), file_format)
+        return cluster.shuffle(encoder.scatter, encoder.write, tasks, len(tasks))
+
+    written = write(rows)
     return Encoding(
         folder=name,
         file_format=file_format,
         files=[file for file, _, _ in written],
+        holdout=[file for file, _, _ in write(holdout)] if holdout else [],
         positive_weight=sum(positive for _, positive, _ in written),
         negative_weight=sum(negative for _, _, negative in written),
         seconds=time.monotonic() - started,

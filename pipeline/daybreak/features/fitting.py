@@ -42,8 +42,7 @@ def fit_schema(
     """
     before = {each.name: each for each in require_manifest(parent / SCHEMA_FILE, Schema).inputs} if parent else {}
     inputs, unfinished = {}, []
-    listed: list[NumericFeature | CategoricalFeature] = [*features.numeric, *features.categorical, *features.multi_hot]
-    for feature in listed:
+    for feature in features.entries:
         each = inputs[feature.name] = _inheriting(
             unfitted(feature), before.get(feature.name), feature.name in redefined
         )

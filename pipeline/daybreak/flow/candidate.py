@@ -1,7 +1,7 @@
 """One run's model in the making. Each step is done once; its manifest in the run's folder stands for it after that."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from daybreak import progress
@@ -15,6 +15,7 @@ from daybreak.features.training_rows import TrainingRows
 from daybreak.flow.planning import Plan
 from daybreak.ingest.manifest import CleanDay
 from daybreak.loading.shards import ShardPlan, plan_shards
+from daybreak.models.gdmix.selection import network_schema
 from daybreak.record import fingerprint
 from daybreak.registry.store import Registry
 from daybreak.storage.artifacts import unique_name
@@ -98,17 +99,24 @@ class Candidate:
         rows = TrainingRows(
             config.work_location, plan.split.training, plan.training_rows, config.train.seed, config.train.negative_rate
         )
+        holdout = replace(rows, portions=plan.split.holdout([]), count=plan.holdout_rows, negative_rate=1)
         with progress.timed(f"encode {plan.training_rows:,} rows"):
-            inherited = parent / "features" if parent else None
             return encode(
-                self.cluster, plan.features, rows, inherited, self.folder, config.train.format, self._redefined()
+                self.cluster,
+                plan.features,
+                rows,
+                parent / "features" if parent else None,
+                self.folder,
+                config.train.format,
+                self._redefined(),
+                holdout if config.model.kind == "gdmix" else None,
             )
 
     @property
     def _watched_rows(self) -> int:
         """Early stopping takes the last of the shuffled rows."""
         stopping, rows = self.config.train.early_stopping, self.encoding.rows
-        return min(rows - 1, math.ceil(stopping.fraction * rows)) if stopping else 0
+        return min(rows - 1, math.ceil(stopping.fraction * rows)) if stopping and self.config.model.network else 0
 
     def _shard_plan(self, span: range) -> ShardPlan:
         group_rows = [rows for file in self.encoding.files for rows in file.group_rows]
@@ -117,7 +125,8 @@ class Candidate:
     def job(self) -> Job:
         config, parent = self.config, self._parent_folder("checkpoint")
         origins = dict.fromkeys(self.today.conversion.joined, "joined") | dict.fromkeys(config.source.derive, "derived")
-        settings, table_rows = with_absolute_paths(config), sum(each.rows for each in self.schema.tables)
+        tables = network_schema(config.model, self.schema).tables if config.model.network else []
+        settings, table_rows = with_absolute_paths(config), sum(each.rows for each in tables)
         if not settings.epochs and not settings.early_stopping:
             epochs = default_epochs(self.shards.rows, table_rows, is_fresh=parent is None)
             settings = settings.model_copy(update={"epochs": epochs})
@@ -131,12 +140,12 @@ class Candidate:
             attempt=unique_name(),
             parent_uri=parent.uri if parent else None,
             origins=origins,
+            code_folder=config.local_folder.uri if config.local_folder else None,
         )
 
 
 def with_absolute_paths(config: Config) -> TrainConfig:
     """Beside a config in S3, local files are found from the working directory."""
-    local = None if "://" in config.folder.uri else config.folder
-    bases = {"cache": local, "ssh_identity_file": local, "hostfile": config.folder}
+    bases = {"cache": config.local_folder, "ssh_identity_file": config.local_folder, "hostfile": config.folder}
     paths = {key: locate(path, base).uri for key, base in bases.items() if (path := getattr(config.train, key))}
     return config.train.model_copy(update=paths)

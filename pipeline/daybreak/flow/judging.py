@@ -15,11 +15,13 @@ from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, once
 from daybreak.timeline.boundary import count_rows
+from daybreak.timeline.portions import Portion
 from daybreak.validation.changes import changes, is_same_task
 from daybreak.validation.evaluate import evaluate
 from daybreak.validation.gate import judge
 from daybreak.validation.metrics import Curves, Evaluation
 from daybreak.validation.report import render
+from daybreak.validation.row_scores import write_row_scores
 from daybreak.validation.scoring import score_holdout
 from daybreak.validation.verdict import Verdict
 
@@ -33,6 +35,13 @@ class Scoring(Manifest):
     seconds: float
 
 
+class RowScores(Manifest):
+    """GDMix's files, within the run's folder."""
+
+    training: tuple[str, ...] = ()
+    holdout: tuple[str, ...] = ()
+
+
 class Judgement(Record):
     champion: str | None
     verdict: Verdict
@@ -41,6 +50,7 @@ class Judgement(Record):
     notes: list[str]
     check: DayCheck
     scoring: Scoring
+    row_scores: RowScores
     report: str
     """Within the run's folder."""
 
@@ -72,6 +82,7 @@ def validate(
         notes=[*notes, *candidate.plan.notes],
         check=check,
         scoring=scoring,
+        row_scores=_row_scores(candidate),
         report=report.relative_to(candidate.folder),
     )
     if not report.exists():
@@ -119,3 +130,19 @@ def _score(candidate: Candidate, champion: Version | None, folder: Location) -> 
         evaluation, curves = evaluate(cluster, files, list(models), config.gate)
     paths = [file.relative_to(candidate.folder) for file in files]
     return Scoring(files=paths, evaluation=evaluation, curves=curves, seconds=time.monotonic() - started)
+
+
+def _row_scores(candidate: Candidate) -> RowScores:
+    config, split, folder = candidate.config, candidate.plan.split, candidate.folder / f"scores/{unique_name()}"
+
+    def write(name: str, portions: list[Portion]) -> tuple[str, ...]:
+        model, row_id = candidate.model_folder, config.model.row_id
+        files = write_row_scores(candidate.cluster, config.work_location, portions, model, row_id, folder / name)
+        return tuple(file.relative_to(candidate.folder) for file in files)
+
+    def write_both() -> RowScores:
+        with progress.timed(f"write each row's scores to {folder}"):
+            return RowScores(training=write("training", split.training), holdout=write("holdout", split.holdout([])))
+
+    is_gdmix = config.model.kind == "gdmix"
+    return once(candidate.folder / "scores.json", RowScores, write_both) if is_gdmix else RowScores()

@@ -5,12 +5,15 @@ from datetime import date
 from daybreak.cluster import Cluster
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.root import Config
+from daybreak.features.schema import SCHEMA_FILE, Schema, unfitted
 from daybreak.flow.window import Window
 from daybreak.ingest.inputs import resolve_features
+from daybreak.models.gdmix.selection import selected
+from daybreak.models.source import code_fingerprint
 from daybreak.record import fingerprint
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import LogFile, Version
-from daybreak.storage.manifests import Manifest
+from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.timeline.boundary import count_rows, newest_fraction, with_enough_positives
 from daybreak.timeline.lineage import untouched
 from daybreak.timeline.portions import FIXED, Portion, portions_of
@@ -25,11 +28,13 @@ class Plan(Manifest):
     holdout_rows: int
     logs: list[LogFile]
     notes: list[str]
+    code: str | None = None
+    """The fingerprint of a custom model's."""
 
 
 def run_name(config: Config, window: Window) -> str:
     """It names what is learnt: the day, the settings and the rows. The champion and the gate are no part of it."""
-    settings = (config.features, config.model, config.train.learning_settings(), config.holdout)
+    settings = (config.features, config.model, config.train.learning_settings(), config.holdout, *_code(config))
     rows = [(clean.day, clean.manifest.data_id) for clean in window.days]
     return f"{window.days[-1].day}-{fingerprint(settings, rows)[:8]}"
 
@@ -37,7 +42,11 @@ def run_name(config: Config, window: Window) -> str:
 def make_plan(config: Config, cluster: Cluster, registry: Registry, champion: Version | None, window: Window) -> Plan:
     today, work, notes = window.days[-1], config.work_location, []
     portions = [portion for clean in window.days for portion in portions_of(clean, work, config.source.is_fixed)]
+    features = resolve_features(config, today.conversion.columns)
+    selected(config.model, [feature.name for feature in features.entries])  # refuses a wrong name before any work
     parent, why_fresh = _parent(config, registry, champion, today.day)
+    if parent and (change := _custom_change(config, features, parent, registry)):
+        parent, why_fresh = None, change
     champion_lineage = champion.lineage if champion else []
     boundary = _boundary(config, cluster, portions, FIXED if config.source.is_fixed else today.day)
     if wanted := config.holdout.min_positives:
@@ -49,7 +58,8 @@ def make_plan(config: Config, cluster: Cluster, registry: Registry, champion: Ve
     learnt = {portion.source for portion in split.training}
     return Plan(
         parent=parent.version if parent else None,
-        features=resolve_features(config, today.conversion.columns),
+        features=features,
+        code=next(iter(_code(config)), None),
         split=split,
         training_rows=count_rows(cluster, work, split.training),
         holdout_rows=count_rows(cluster, work, split.holdout(champion_lineage)),
@@ -83,6 +93,23 @@ def _parent(config: Config, registry: Registry, champion: Version | None, day: d
         return None, "the champion has no ancestor from an earlier day" if champion else "there is no champion"
     if changed := config.model.differences(parent.model):
         return None, f"model.{changed[0]} has changed"
-    if config.train.optimizer != parent.optimizer:
+    if config.model.network and config.train.optimizer != parent.optimizer:
         return None, "train.optimizer has changed"
     return parent, ""
+
+
+def _code(config: Config) -> list[str]:
+    folder = config.local_folder.uri if config.local_folder else None
+    return [code_fingerprint(config.model.build, folder)] if config.model.build else []
+
+
+def _custom_change(config: Config, features: FeaturesConfig, parent: Version, registry: Registry) -> str | None:
+    """Nothing says what the weights of a custom model stand for, so they carry over only to the very same model."""
+    if not config.model.build:
+        return None
+    if _code(config) != [parent.code]:
+        return f"the code of {config.model.build} has changed"
+    before = require_manifest(registry.folder(parent.version) / "features" / SCHEMA_FILE, Schema).inputs
+    now = (unfitted(feature) for feature in features.entries)
+    is_same = [each.identity for each in before] == [each.identity for each in now]
+    return None if is_same else "the features of a custom model have changed"

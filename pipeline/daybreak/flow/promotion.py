@@ -62,6 +62,8 @@ def _version(candidate: Candidate, judgement: Judgement) -> Version:
         config=config.without_secrets(),
         model=config.model,
         optimizer=config.train.optimizer,
+        code=plan.code,
+        fits=candidate.training.fits,
         meaning=candidate.meaning,
         lineage=plan.split.lineage,
         logs=plan.logs,

@@ -5,6 +5,7 @@ from typing import Literal
 
 from daybreak.checks.manifest import Finding
 from daybreak.ingest.manifest import EventCounts, RowCounts, ShapingCounts
+from daybreak.models.gdmix.fits import Fit
 from daybreak.record import Record
 from daybreak.registry.versions import RunRows, Status
 from daybreak.validation.metrics import Metrics
@@ -61,6 +62,7 @@ class Trained(StageResult):
     rows_by_rank: list[int]
     loss: float
     saved_model: str
+    coordinates: tuple[Fit, ...]
 
 
 class Validated(StageResult):
@@ -72,6 +74,9 @@ class Validated(StageResult):
     metrics: Metrics
     champion_metrics: Metrics | None
     scores: list[str]
+    training_scores: list[str]
+    holdout_scores: list[str]
+    """GDMix's, by coordinate."""
     report: str
 
 
@@ -88,4 +93,5 @@ class RunResult(StageResult):
     rows: RunRows
     metrics: Metrics | None = None
     champion_metrics: Metrics | None = None
+    coordinates: tuple[Fit, ...] = ()
     report: str | None = None

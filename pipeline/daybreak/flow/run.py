@@ -21,7 +21,7 @@ from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry, require_kept
 from daybreak.registry.versions import Outcome, RunRows, Status, Version
 from daybreak.storage.manifests import once, read_manifest
-from daybreak.validation.scoring import require_gate_columns
+from daybreak.validation.scoring import require_scored_columns
 
 JUDGING_ATTEMPTS = 8
 _NOTHING_TO_JUDGE = "The champion has learnt all the newest rows, so there are none to judge a new model on."
@@ -61,7 +61,7 @@ class _Run:
             remedy = f"If the data is right, `daybreak exclude CONFIG --day {day} --undo` accepts it."
             report = reports.store_failed_check(config, self._today, check, window.notes, remedy)
             yield self._ended("bad_data", pointer, *check.reasons, remedy, report=report.uri)
-        require_gate_columns(config.gate, [*self._today.conversion.columns, *self._today.conversion.absent])
+        require_scored_columns(config, [*self._today.conversion.columns, *self._today.conversion.absent])
         yield Checked(day=day, findings=check.findings, notes=window.notes)
         name = run_name(config, window)
         plan = read_manifest(run_folder(config, name) / "plan.json", Plan)

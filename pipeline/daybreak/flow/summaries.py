@@ -52,6 +52,7 @@ def trained(candidate: Candidate) -> Trained:
         rows_by_rank=training.rows_by_rank,
         loss=training.loss,
         saved_model=(candidate.model_folder / "saved_model").uri,
+        coordinates=training.fits,
     )
 
 
@@ -65,6 +66,8 @@ def validated(candidate: Candidate, judgement: Judgement) -> Validated:
         metrics=judgement.evaluation.candidate,
         champion_metrics=judgement.evaluation.champion,
         scores=[(candidate.folder / path).uri for path in judgement.scoring.files],
+        training_scores=[(candidate.folder / path).uri for path in judgement.row_scores.training],
+        holdout_scores=[(candidate.folder / path).uri for path in judgement.row_scores.holdout],
         report=(candidate.folder / judgement.report).uri,
     )
 
@@ -74,12 +77,14 @@ def ended(registry: Registry, outcome: Outcome, pointer: Pointer) -> RunResult:
     forced = [f"{event.by} promoted it by force: {event.reason}" for event in events if event.action == "force"]
     is_undone = events and outcome.version not in pointer.succession
     undone = ["It has since been rolled back. `daybreak promote --force` takes it again."] if is_undone else []
+    version = registry.version(outcome.version)
     return RunResult(
         day=outcome.day,
         status="promoted" if events else outcome.status,
         version=outcome.version,
         champion=pointer.champion,
-        parent=registry.version(outcome.version).parent,
+        parent=version.parent,
+        coordinates=version.fits,
         reasons=[*undone, *forced, *outcome.verdict.reasons] if events else outcome.reasons,
         notes=outcome.notes,
         rows=outcome.rows,

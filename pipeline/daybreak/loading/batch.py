@@ -1,6 +1,7 @@
 """Encoded examples as the arrays that a model takes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +56,22 @@ class Batch(NamedTuple):
     def reordered(self, order: NDArray[np.int64]) -> "Batch":
         bags = tuple(bag.reordered(order) for bag in self.bags)
         return Batch(self.labels[order], self.weights[order], self.dense[order], self.ids[order], bags)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The layout of encoded examples."""
+
+    schema: Schema
+
+    def of(self, table: pa.Table) -> Batch:
+        return batch_of(table, self.schema)
+
+    def empty(self) -> Batch:
+        return empty_batch(self.schema)
+
+    def joined(self, batches: Sequence[Batch]) -> Batch:
+        return join_batches(batches)
 
 
 def join_batches(batches: Sequence[Batch]) -> Batch:

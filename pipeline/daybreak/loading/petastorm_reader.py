@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from types import ModuleType, SimpleNamespace
 from typing import Any, BinaryIO
 
@@ -16,24 +17,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 
-from daybreak.features.schema import Schema
 from daybreak.ingest.lists import from_lengths, is_list, list_lengths
 from daybreak.loading.readers import RowGroup
 from daybreak.storage.tables import open_table
 
-_ITEM_BYTES = 4
-"""Ids and weights alike."""
 
-
-def read_with_petastorm(groups: Sequence[RowGroup], _: Schema) -> Iterator[pa.Table]:
+def read_with_petastorm(groups: Sequence[RowGroup]) -> Iterator[pa.Table]:
     if not groups:
         return
     store = _Store(groups)
-    # One worker keeps the order, and a short queue bounds memory.
-    options = {"workers_count": 1, "results_queue_size": 1, "shuffle_row_groups": False}
+    # One worker keeps the order, and a short queue bounds memory. Its test for the last epoch's end races with the
+    # thread that deals out the work, and can end it early, so it is given no end.
+    options = {"num_epochs": None, "workers_count": 1, "results_queue_size": 1, "shuffle_row_groups": False}
     reader = _make_batch_reader()("file:///examples", filesystem=store, **options)
     try:
-        for result in reader:
+        for result in islice(reader, len(groups)):
             columns = (_unpacked(getattr(result, f"c{at}"), field.type) for at, field in enumerate(store.fields))
             yield pa.table(list(columns), store.fields.names)
     finally:
@@ -86,7 +84,9 @@ def _dataset(paths: str, filesystem: _Store, **_: object) -> SimpleNamespace:
 def _packed(column: pa.Array) -> pa.Array:
     if not is_list(column.type):
         return column
-    offsets = (np.concatenate([[0], np.cumsum(list_lengths(column))]) * _ITEM_BYTES).astype(np.int32)
+    offsets = (np.concatenate([[0], np.cumsum(list_lengths(column))]) * column.type.value_type.byte_width).astype(
+        np.int32
+    )
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.asarray(column.flatten()).tobytes())]
     return pa.Array.from_buffers(pa.binary(), len(column), buffers)
 
@@ -95,7 +95,7 @@ def _unpacked(values: Any, kind: pa.DataType) -> pa.Array:
     if not is_list(kind):
         return pa.array(values)
     items = np.frombuffer(b"".join(values), kind.value_type.to_pandas_dtype())
-    return from_lengths(np.fromiter(map(len, values), np.int64) // _ITEM_BYTES, pa.array(items))
+    return from_lengths(np.fromiter(map(len, values), np.int64) // items.itemsize, pa.array(items))
 
 
 @cache

@@ -4,20 +4,20 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 
-from daybreak.loading.batch import Batch
+from daybreak.loading.layout import B
 
 
-def prefetched(batches: Iterator[Batch], max_bytes: int) -> Generator[Batch]:
+def prefetched(batches: Iterator[B], max_bytes: int) -> Generator[B]:
     """The reader waits while this much is queued, so at most one batch more is ever held. Its errors arrive in turn."""
-    queue: deque[Batch | BaseException | None] = deque()
+    queue: deque[B | BaseException | None] = deque()
     changed = threading.Condition()
     held_bytes, is_closed = 0, False
 
-    def put(item: Batch | BaseException | None) -> None:
+    def put(item: B | BaseException | None) -> None:
         nonlocal held_bytes
         with changed:
             queue.append(item)
-            held_bytes += item.nbytes if isinstance(item, Batch) else 0
+            held_bytes += 0 if item is None or isinstance(item, BaseException) else item.nbytes
             changed.notify_all()
             changed.wait_for(lambda: held_bytes < max_bytes or is_closed)
 
@@ -31,14 +31,14 @@ def prefetched(batches: Iterator[Batch], max_bytes: int) -> Generator[Batch]:
         except BaseException as error:
             put(error)
 
-    def take() -> Batch | None:
+    def take() -> B | None:
         nonlocal held_bytes
         with changed:
             changed.wait_for(lambda: queue)
             item = queue.popleft()
             if isinstance(item, BaseException):
                 raise item
-            held_bytes -= item.nbytes if item else 0
+            held_bytes -= 0 if item is None else item.nbytes
             changed.notify_all()
             return item
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,18 +37,19 @@ class RowGroup:
         return copy
 
 
-Reader = Callable[[Sequence[RowGroup], Schema], Iterator[pa.Table]]
+Reader = Callable[[Sequence[RowGroup]], Iterator[pa.Table]]
 
 
 def row_groups(folder: Location, files: Sequence[ExampleFile], cache: Path | None = None) -> list[RowGroup]:
     return [RowGroup(folder, file, index, cache) for file in files for index in range(len(file.group_rows))]
 
 
-def reader_for(file_format: str, name: str) -> Reader:
-    if file_format == "tfrecord":
+def reader_for(name: str, records: Schema | None = None) -> Reader:
+    """`records` is for examples in TFRecord, which does not describe itself."""
+    if records:
         from daybreak.loading.tfrecord_reader import read_tfrecords
 
-        return read_tfrecords
+        return partial(read_tfrecords, schema=records)
     if name == "petastorm":
         from daybreak.loading.petastorm_reader import read_with_petastorm
 
@@ -55,7 +57,7 @@ def reader_for(file_format: str, name: str) -> Reader:
     return read_with_arrow
 
 
-def read_with_arrow(groups: Sequence[RowGroup], _: Schema) -> Iterator[pa.Table]:
+def read_with_arrow(groups: Sequence[RowGroup]) -> Iterator[pa.Table]:
     """Files stay open, as a footer costs a request to S3."""
     files: dict[str, pq.ParquetFile] = {}
     with ExitStack() as stack:

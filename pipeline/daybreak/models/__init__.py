@@ -1,1 +1,1 @@
-"""Embedding tables, DLRM and their optimizers."""
+"""Embedding tables, the models, and their optimizers."""

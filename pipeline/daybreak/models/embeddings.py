@@ -1,7 +1,9 @@
 """Embedding tables spread over the ranks of a job."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import keras
@@ -14,6 +16,7 @@ from daybreak.hashing import mix
 from daybreak.loading.batch import Bag
 from daybreak.models.fused import FusedTables, partition, take
 from daybreak.models.initial import initial_rows
+from daybreak.models.inputs import ids_and_bags
 from daybreak.models.layout import Shard, group_of
 from daybreak.models.optimizers import Adam, Rule
 from daybreak.models.peers import Peers
@@ -33,12 +36,29 @@ def numbers_in(rows: range) -> NDArray[np.int64]:
     return np.arange(rows.start, rows.stop, rows.step)
 
 
+@dataclass(frozen=True)
+class Setting:
+    """What a job decides for every layer that its model makes."""
+
+    peers: Peers
+    rule: Rule | None
+    seed: int | None
+    plan: Callable[[Mapping[str, int], int], list[Placement]]
+    """Takes the tables' rows and their width."""
+    layers: list["DistributedEmbeddings"] = field(default_factory=list)
+
+
+JOB_SETTING: ContextVar[Setting | None] = ContextVar("setting", default=None)
+
+
 class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
     """ids [batch, single-id features], and a Bag for each list feature -> [batch, features, width].
 
     Each rank gives its own rows, and all ranks call together. An id travels once from each rank, however often a batch
     has it. Call it with `training=True` under a gradient tape, and pass the gradients of `trainable_weights` to
     `apply_gradients`: they are summed over ranks. With `optimizer=None` it has no state to train with.
+
+    In a model of `kind: custom`, call it once, on the model's dictionary of features. The job does the rest.
     """
 
     def __init__(
@@ -53,12 +73,19 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         name: str = "embeddings",
     ) -> None:
         """With `seed=None` the tables are left at zero, to be loaded."""
+        sizes = {each.name: each.rows for each in schema.tables}
+        if job := JOB_SETTING.get():
+            if peers or plan or optimizer is not _LAZY_ADAM or seed != 0:
+                raise ValueError("The job sets peers, plan, optimizer and seed, from the config's train section.")
+            peers, plan, optimizer, seed = job.peers, job.plan(sizes, width), job.rule, job.seed
+            name += f"_{len(job.layers)}" * bool(job.layers)  # it names the collectives
+            job.layers.append(self)
         super().__init__(name=name, dtype="float32")
         self.schema, self.width, self.peers, self.rule = schema, width, peers or Peers(), optimizer
-        sizes = {each.name: each.rows for each in schema.tables}
         placed = plan_tables(sizes, width, self.peers.size) if plan is None else plan
         if {each.table: each.rows for each in placed} != sizes:
             raise ValueError(f"The plan is not for the schema's tables, which have these rows: {sizes}.")
+        self.plan, self.calls = tuple(placed), 0
         grouped = defaultdict(list)
         for each in placed:
             grouped[group_of(each)].append(each)
@@ -74,7 +101,13 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         if seed is not None:
             self._initialise(seed)
 
+    def compute_output_spec(self, *_: object, **__: object) -> keras.KerasTensor:
+        return keras.KerasTensor((None, len(self.schema.embedded), self.width))
+
     def call(self, ids: tf.Tensor, bags: Sequence[Bag] = (), training: bool = False) -> tf.Tensor:
+        self.calls += 1
+        if isinstance(ids, Mapping):
+            ids, bags = ids_and_bags(self.schema, ids)
         count, singles = tf.shape(ids)[0], len(self.schema.single)
         if not self._groups:
             return tf.zeros([count, 0, self.width])
@@ -100,10 +133,14 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         return self.peers.total(tf.add_n([tf.zeros([]), *squares]), f"{self.name}_norm")
 
     def apply_totals(
-        self, totals: Sequence[tf.IndexedSlices], rate: float | tf.Tensor, scale: float | tf.Tensor = 1.0
+        self,
+        totals: Sequence[tf.IndexedSlices],
+        rate: float | tf.Tensor,
+        scale: float | tf.Tensor = 1.0,
+        number: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """Returns the number of this step."""
-        number = tf.cast(self.steps.assign_add(1), tf.float32)
+        """Returns the number of this step. The layer counts them, unless its caller does."""
+        number = tf.cast(self.steps.assign_add(1), tf.float32) if number is None else number
         for group, total in zip(self._groups, totals, strict=True):
             group.apply(total.indices, total.values * scale, rate, number)
         return number

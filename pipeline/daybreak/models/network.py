@@ -26,7 +26,7 @@ class Network(keras.Model):  # type: ignore[misc]
     """
 
     def __init__(self, config: ModelConfig, schema: Schema, seed: int, policy: str) -> None:
-        super().__init__(name=config.kind, dtype="float32")
+        super().__init__(name=config.network, dtype="float32")
         self._policy, self._seeds = policy, count(seed)
         self._axes: dict[str, tuple[Axis, Axis]] = {}
         self._dense_layers: list[keras.layers.Dense] = []

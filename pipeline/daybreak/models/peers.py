@@ -21,3 +21,6 @@ class Peers:
     def exchanged(self, tensor: tf.Tensor, counts: tf.Tensor, name: str) -> tuple[tf.Tensor, tf.Tensor]:
         """Send consecutive rows to each rank, `counts` of them. Returns the rows received, and their counts."""
         return tensor, counts
+
+    def close(self) -> None:
+        """Leave the job."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from daybreak.config.training import PlacementKind
+from daybreak.config.training import PlacementKind, TrainConfig
 from daybreak.errors import PermanentError
 from daybreak.record import Record
 
@@ -11,6 +11,8 @@ REPLICATED_BYTES = 32 << 20
 """A table up to this size, with its optimizer state, is cheaper to copy than to fetch from."""
 NARROWEST_SLICE = 32
 """Below this width, a cut by columns sends more in ids than it saves."""
+_SLOTS = {"sgd": 0, "momentum": 1, "adagrad": 1, "adam": 2, "global_adam": 2}
+"""As in `optimizers`, which needs TensorFlow."""
 
 
 class Placement(Record):
@@ -58,6 +60,23 @@ def plan_tables(
         for rank in owners if kind != "replicated" else ():
             loads[rank] += planned[table].share(row_bytes)
     return _within_memory([planned[table] for table in rows], ranks, row_bytes, memory_bytes)
+
+
+def plan_for(config: TrainConfig, ranks: int, rows: Mapping[str, int], width: int) -> list[Placement]:
+    return plan_tables(
+        rows,
+        width,
+        ranks,
+        row_bytes=bytes_per_row(config, width),
+        memory_bytes=config.table_memory_mb and config.table_memory_mb << 20,
+        placement=config.placement,
+        host_tables=config.host_tables,
+    )
+
+
+def bytes_per_row(config: TrainConfig, width: int) -> int:
+    """Of an embedding, with its optimizer state."""
+    return 4 * (width + 1 if config.optimizer == "rowwise_adagrad" else width * (1 + _SLOTS[config.optimizer]))
 
 
 def slice_count(width: int, ranks: int) -> int:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from daybreak.config.training import ModelConfig, OptimizerName
 from daybreak.ingest.manifest import RowCounts
+from daybreak.models.gdmix.fits import Fit
 from daybreak.record import Record
 from daybreak.storage.manifests import Manifest
 from daybreak.timeline.lineage import Learnt
@@ -42,6 +43,9 @@ class Version(Manifest):
     config: dict[str, Any]
     model: ModelConfig
     optimizer: OptimizerName
+    code: str | None = None
+    """The fingerprint of a custom model's."""
+    fits: tuple[Fit, ...] = ()
     meaning: Meaning
     lineage: list[Learnt]
     logs: list[LogFile]

@@ -6,38 +6,54 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from daybreak.features.schema import Schema
+from daybreak.config.model import ModelConfig
+from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.vocabulary import read_admitted
 from daybreak.storage.artifacts import copy_folder
 from daybreak.storage.location import Location
+from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
-from daybreak.training.serving import Encoder
-from daybreak.training.signature import SIGNATURE_FILE, Signature, Tensor, describe_inputs
+from daybreak.training.gdmix.export import export_effects
+from daybreak.training.serving import Encoder, Term
+from daybreak.training.signature import COORDINATES, SCORE, SIGNATURE_FILE, Signature, Tensor, describe_inputs
 from daybreak.training.start import restore
 
 
-def export(model: Location, origins: Mapping[str, str]) -> None:
+def export_model(model: Location, config: ModelConfig, origins: Mapping[str, str]) -> None:
     """From the folder's `checkpoint` and `features` to its `saved_model`. No 2 GB limit holds for variables."""
-    state, features, folder = restore(model / "checkpoint"), model / "features", model / "saved_model"
-    schema = state.embeddings.schema
+    features = model / "features"
+    schema = require_manifest(features / SCHEMA_FILE, Schema)
     tensors, encoder = describe_inputs(schema, origins), Encoder(schema, features)
+    terms = export_effects(model, config, schema) if config.kind == "gdmix" else {"network": _network(model)}
+
+    def parts(*values: tf.Tensor) -> dict[str, tf.Tensor]:
+        encoded = encoder({tensor.column: value for tensor, value in zip(tensors, values, strict=True)})
+        return {"logits": tf.stack([term.logits(*encoded) for term in terms.values()], 1)}
 
     def serve(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        dense, ids, bags = encoder({tensor.column: value for tensor, value in zip(tensors, values, strict=True)})
-        return {"score": tf.sigmoid(state.network(dense, state.embeddings(ids, bags)))}
+        return {"score": tf.sigmoid(tf.reduce_sum(parts(*values)["logits"], 1))}
 
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, name=tensor.input) for tensor in tensors]
-    serving = tf.function(serve, autograph=False).get_concrete_function(*specs)
+    functions = {SCORE: serve} | ({COORDINATES: parts} if config.kind == "gdmix" else {})
+    traced = {
+        name: tf.function(each, autograph=False).get_concrete_function(*specs) for name, each in functions.items()
+    }
     module = tf.Module()
-    module.weights = [weight.value for weight in (*state.embeddings.weights, *state.network.weights)]
+    module.weights = [variable for term in terms.values() for variable in term.variables]
     module.lookups = list(encoder.lookups.values())
     sample = _sample_request(schema, tensors, features)
-    scores = serving(*(tf.constant(sample[spec.name], spec.dtype) for spec in specs))["score"].numpy().tolist()
+    scores = traced[SCORE](*(tf.constant(sample[spec.name], spec.dtype) for spec in specs))["score"].numpy().tolist()
+    coordinates = list(terms) if COORDINATES in traced else []
+    signature = Signature(inputs=tensors, sample_request=sample, sample_scores=scores, coordinates=coordinates)
     with tempfile.TemporaryDirectory(prefix="daybreak-export-") as scratch:
-        tf.saved_model.save(module, scratch, signatures={"serving_default": serving})
-        signature = Signature(inputs=tensors, sample_request=sample, sample_scores=scores)
+        tf.saved_model.save(module, scratch, signatures=traced)
         Path(scratch, SIGNATURE_FILE).write_bytes(signature.to_bytes())
-        copy_folder(locate(scratch), folder)
+        copy_folder(locate(scratch), model / "saved_model")
+
+
+def _network(model: Location) -> Term:
+    predictor = restore(model / "checkpoint").model
+    return Term(predictor, predictor.variables)
 
 
 def _sample_request(schema: Schema, tensors: list[Tensor], features: Location) -> dict[str, list[object]]:

@@ -1,19 +1,24 @@
 """What the launcher tells the ranks, and what they tell it."""
 
 import sys
+from collections.abc import Callable
 from typing import Literal
 
 from daybreak.config.training import ModelConfig, TrainConfig
 from daybreak.features.encode import Encoding
+from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.loading.shards import ShardPlan
+from daybreak.models.gdmix.effects import Effects
+from daybreak.models.gdmix.fits import Fit
+from daybreak.models.gdmix.selection import network_schema
 from daybreak.models.placement import Placement
 from daybreak.record import Record
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import Manifest
+from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.storage.uris import locate
 
 REPORT_MARK = "daybreak-rank:"
-_SLOTS = {"sgd": 0, "momentum": 1, "adagrad": 1, "adam": 2, "global_adam": 2}
+LATEST_FILE = "checkpoints/latest.json"
 
 
 class Job(Record):
@@ -30,13 +35,17 @@ class Job(Record):
     """The version to continue from."""
     origins: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
     """`joined` or `derived`, for the inputs that are not columns of the logs."""
-    tables: list[Placement] = []  # noqa: RUF012
+    code_folder: str | None = None
+    """Where to look first for a custom model's module."""
     resume_from: str | None = None
     """A checkpoint in the run's folder."""
+    resume_effects: Effects | None = None
+    """GDMix's, likewise."""
 
     @property
     def steps(self) -> int:
-        return self.shards.steps * self.train.most_epochs
+        """The network's."""
+        return self.shards.steps * self.train.most_epochs if self.model.network else 0
 
     @property
     def run(self) -> Location:
@@ -50,11 +59,11 @@ class Job(Record):
     def output(self) -> Location:
         return self.run / f"models/{self.attempt}"
 
-    @property
-    def row_bytes(self) -> int:
-        """Of an embedding, with its optimizer state."""
-        width, name = self.model.embedding_dim, self.train.optimizer
-        return 4 * (width + 1 if name == "rowwise_adagrad" else width * (1 + _SLOTS[name]))
+    def inputs(self) -> Schema:
+        return require_manifest(self.encoded / "features" / SCHEMA_FILE, Schema)
+
+    def network_schema(self) -> Schema:
+        return network_schema(self.model, self.inputs())
 
 
 class Position(Record):
@@ -87,6 +96,9 @@ class Report(Record):
     first_rows: int = 0
     peak_memory_mb: int = 0
     position: Position | None = None
+    fits: tuple[Fit, ...] = ()
+    note: str = ""
+    """A line for the user."""
     error: str = ""
     is_permanent: bool = False
     is_secondary: bool = False
@@ -99,6 +111,9 @@ class Report(Record):
     def send(self) -> None:
         sys.stdout.write(f"{REPORT_MARK}{self.model_dump_json(exclude_defaults=True)}\n")
         sys.stdout.flush()
+
+
+Tell = Callable[[Report], None]
 
 
 class RankFigures(Record):
@@ -123,3 +138,4 @@ class Training(Manifest):
     """Steps, each with the mean loss since the one before."""
     watched_losses: list[float]
     seconds: float
+    fits: tuple[Fit, ...] = ()

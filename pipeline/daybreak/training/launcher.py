@@ -6,8 +6,8 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from subprocess import DEVNULL, PIPE, STDOUT
 
 import psutil
@@ -28,31 +28,48 @@ Lines = queue.Queue[str | None]
 
 def launch(job: Job) -> list[Report]:
     """Each rank's last report."""
-    with progress.bar(f"train on {job.train.workers} rank{'s' * (job.train.workers > 1)}", job.steps) as advance:
-        return _run("train", job, job.train, advance)
+    return launch_ranks("daybreak.training.tasks:train", job.model_dump(mode="json"), job.train, job.steps)
+
+
+def launch_ranks(
+    task: str, document: object, config: TrainConfig, steps: int, variables: Mapping[str, str] = {}
+) -> list[Report]:
+    """Each rank calls the function at the path `task` with a `rank.Assignment`. With no steps there is no bar."""
+    title = f"train on {config.workers} rank{'s' * (config.workers > 1)}"
+    with progress.bar(title, steps) if steps else nullcontext(_no_bar) as advance:
+        return _run(task, document, config, advance, variables)
 
 
 def launch_export(job: Job) -> None:
     """In a process of its own, as it holds the whole model."""
+    config = job.train.model_copy(update={"workers": 1, "hosts": (), "hostfile": None, "device": "cpu"})
     with progress.timed("export"):
-        _run("export", job, job.train.model_copy(update={"workers": 1, "hosts": (), "hostfile": None}), lambda *_: None)
+        _run("daybreak.training.tasks:export", job.model_dump(mode="json"), config, _no_bar, is_export=True)
 
 
 def try_ranks(config: TrainConfig) -> int:
     """Start ranks that only add up a one from each. Returns the sum."""
-    return min(report.rows for report in _run("count", None, config, lambda *_: None))
+    return min(report.rows for report in _run("daybreak.training.tasks:count", None, config, _no_bar))
 
 
-def _run(task: str, job: Job | None, config: TrainConfig, advance: progress.Advance) -> list[Report]:
+def _no_bar(_done: int, _note: str) -> None:
+    pass
+
+
+def _run(
+    task: str,
+    document: object,
+    config: TrainConfig,
+    advance: progress.Advance,
+    variables: Mapping[str, str] = {},
+    is_export: bool = False,
+) -> list[Report]:
     hosts, name = ranks_by_host(config), unique_name()
-    watch = Watch(config, [host for host, count in hosts.items() for _ in range(count)], is_export=task == "export")
-    orders = {
-        "task": task,
-        "job": job and job.model_dump(mode="json"),
-        "cache": config.cache and f"{config.cache}/{name}",
-    }
+    watch = Watch(config, [host for host, count in hosts.items() for _ in range(count)], is_export)
+    cache = config.cache and f"{config.cache}/{name}"
+    orders = {"task": task, "document": document, "device": config.device, "cache": cache}
     command = [
-        *([] if task == "export" else _horovodrun(config, hosts)),
+        *([] if is_export else _horovodrun(config, hosts)),
         sys.executable,
         "-m",
         "daybreak.training.rank",
@@ -65,7 +82,9 @@ def _run(task: str, job: Job | None, config: TrainConfig, advance: progress.Adva
                 for key, value in os.environ.items()
                 if is_local(host) or key.startswith(_SENT_TO_OTHER_HOSTS)
             }
-            stack.enter_context(keeper_on(host, config, name, json.dumps(orders | {"environment": sent})))
+            stack.enter_context(
+                keeper_on(host, config, name, json.dumps(orders | {"environment": {**sent, **variables}}))
+            )
         _follow(stack.enter_context(_running(command, _environment(config, hosts))), watch, advance)
     return watch.results()
 
@@ -105,6 +124,8 @@ def _follow(lines: Lines, watch: Watch, advance: progress.Advance) -> None:
             return
         if report := watch.read(line):
             heard = time.monotonic()
+            if report.rank == 0 and report.note and report.state != "failed":
+                progress.say(report.note)
             if report.rank == 0 and report.loss is not None and report.state in ("step", "done"):
                 advance(report.step, f"loss {report.loss:.4f}, {watch.rows_per_second:,.0f} rows/s")
     raise watch.stalled()

@@ -2,17 +2,32 @@
 
 import json
 import os
+import pkgutil
 import resource
 import sys
 import traceback
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from daybreak.errors import DaybreakError, PermanentError
-from daybreak.training.job import Job, Report
+from daybreak.training.job import Report, Tell
 from daybreak.training.keeper import ORDERS_FILE, folder_for, sign_in
 
-Tell = Callable[[Report], None]
+if TYPE_CHECKING:
+    from daybreak.models.peers import Peers
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a task is given. It returns its last report."""
+
+    document: Any
+    peers: "Peers"
+    tell: Tell
+    cache: Path | None
+    scratch: Path
+    """A local folder that the keeper removes, however the job ends."""
 
 
 def main(folder: Path) -> None:
@@ -31,11 +46,7 @@ def main(folder: Path) -> None:
 
     tell(latest)
     try:
-        job = Job.model_validate(orders["job"]) if orders["job"] else None
-        if job is None:
-            result = _count_ranks()
-        else:
-            result = _export(job, tell) if orders["task"] == "export" else _train(job, tell, orders["cache"])
+        result = _perform(orders, tell, folder)
         tell(result.model_copy(update={"peak_memory_mb": _peak_memory_mb()}))
     except Exception as error:
         tell(latest.model_copy(update=_failure(error)))
@@ -43,37 +54,26 @@ def main(folder: Path) -> None:
     os._exit(0)  # unloading TensorFlow takes a second
 
 
-def _train(job: Job, tell: Tell, cache: str | None) -> Report:
-    from daybreak.training.collectives import Ranks
+def _perform(orders: dict[str, Any], tell: Tell, folder: Path) -> Report:
     from daybreak.training.devices import pin_device
-    from daybreak.training.loop import Trainer
 
-    pin_device(job.train.device, int(os.environ["HOROVOD_LOCAL_RANK"]), int(os.environ["HOROVOD_LOCAL_SIZE"]))
-    ranks = Ranks()
-    result = Trainer(job, ranks, tell, Path(cache) if cache else None).train()
-    ranks.close()
+    local_rank, local_ranks = os.environ.get("HOROVOD_LOCAL_RANK", "0"), os.environ.get("HOROVOD_LOCAL_SIZE", "1")
+    pin_device(orders["device"], int(local_rank), int(local_ranks))
+    peers, cache = _peers(), Path(orders["cache"]) if orders["cache"] else None
+    task = pkgutil.resolve_name(orders["task"])
+    result: Report = task(Assignment(orders["document"], peers, tell, cache, (cache or folder) / f"rank-{peers.rank}"))
+    peers.close()
     return result
 
 
-def _export(job: Job, tell: Tell) -> Report:
-    from daybreak.training.devices import pin_device
-    from daybreak.training.export import export
+def _peers() -> "Peers":
+    if "HOROVOD_RANK" in os.environ:
+        from daybreak.training.collectives import Ranks
 
-    pin_device("cpu", 0, 1)
-    tell(Report(rank=0, state="saving"))
-    export(job.output, job.origins)
-    return Report(rank=0, state="done")
+        return Ranks()
+    from daybreak.models.peers import Peers
 
-
-def _count_ranks() -> Report:
-    import tensorflow as tf
-
-    from daybreak.training.collectives import Ranks
-
-    ranks = Ranks()
-    count = int(ranks.total(tf.constant(1), "count"))
-    ranks.close()
-    return Report(rank=ranks.rank, state="done", rows=count)
+    return Peers()
 
 
 def _peak_memory_mb() -> int:

@@ -1,5 +1,8 @@
 """Clean values become ids and numbers, inside the SavedModel. It mirrors `daybreak.features.transforms`."""
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import numpy as np
 import tensorflow as tf
 
@@ -8,7 +11,15 @@ from daybreak.features.transforms import LARGEST, MAX_DEVIATIONS
 from daybreak.features.vocabulary import read_admitted
 from daybreak.hashing import GOLDEN, MIX_LAST_SHIFT, MIX_STEPS
 from daybreak.loading.batch import Bag
+from daybreak.models.inputs import bag_of
 from daybreak.storage.location import Location
+
+
+class Term(NamedTuple):
+    """A part of the logit, as a function of what `Encoder` gives."""
+
+    logits: Callable[[tf.Tensor, tf.Tensor, Sequence[Bag]], tf.Tensor]
+    variables: list[tf.Variable]
 
 
 class Encoder:
@@ -41,9 +52,8 @@ class Encoder:
     def _bag(self, each: Input, columns: dict[str, tf.Tensor]) -> Bag:
         items = columns[each.name]
         weights = _finite(columns[each.weights]) if each.weights else tf.ones(tf.shape(items))
-        kept = tf.not_equal(items, "") & ~tf.math.is_nan(weights)
-        offsets = tf.pad(tf.cumsum(tf.reduce_sum(tf.cast(kept, tf.int64), 1)), [[1, 0]])
-        return Bag(offsets, self._rows(each, tf.boolean_mask(items, kept)), tf.boolean_mask(weights, kept))
+        bag = bag_of(items, weights, tf.not_equal(items, "") & ~tf.math.is_nan(weights))
+        return bag._replace(ids=self._rows(each, bag.ids))
 
 
 def hash_text(values: tf.Tensor) -> tf.Tensor:

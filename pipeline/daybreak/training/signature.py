@@ -17,6 +17,8 @@ from daybreak.record import Record
 from daybreak.storage.manifests import Manifest
 
 SIGNATURE_FILE = "signature.json"
+SCORE, COORDINATES = "serving_default", "coordinates"
+"""The SavedModel's signatures."""
 
 Request = dict[str, np.ndarray]
 
@@ -35,11 +37,13 @@ class Tensor(Record):
 
 
 class Signature(Manifest):
-    signature: str = "serving_default"
+    signature: str = SCORE
     output: str = "score"
     inputs: list[Tensor]
     sample_request: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
     sample_scores: list[float] = []  # noqa: RUF012
+    coordinates: list[str] = []  # noqa: RUF012
+    """GDMix's. They are the columns of `logits`, which the signature `coordinates` returns."""
 
 
 def describe_inputs(schema: Schema, origins: Mapping[str, str]) -> list[Tensor]:

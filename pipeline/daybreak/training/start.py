@@ -1,18 +1,19 @@
 """The three ways in which a job starts: fresh, warm from a parent, or resumed from its own checkpoint."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.config.training import TrainConfig
 from daybreak.features.vocabulary import new_values
 from daybreak.hashing import hash_text
-from daybreak.models.embeddings import CHUNK_VALUES, DistributedEmbeddings
+from daybreak.models.embeddings import CHUNK_VALUES, DistributedEmbeddings, Setting
 from daybreak.models.initial import initial_rows
 from daybreak.models.optimizers import rule_for
 from daybreak.models.peers import Peers
+from daybreak.models.placement import plan_for
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
 from daybreak.training import checkpoint
 from daybreak.training.job import Job, Position
@@ -20,11 +21,9 @@ from daybreak.training.state import State
 
 
 def start(job: Job, peers: Peers) -> tuple[State, Position]:
-    config, features = job.train, job.encoded / "features"
-    schema = require_manifest(features / SCHEMA_FILE, Schema)
+    config, schema = job.train, job.network_schema()
     rule, seed = rule_for(config.optimizer, config.accumulator_decay), None if job.resume_from else config.seed
-    policy = "mixed_float16" if config.mixed_precision else "float32"
-    state = State(job.model, schema, config.optimizer, rule, seed, peers, job.tables, policy)
+    state = State(job.model, schema, config, Setting(peers, rule, seed, partial(plan_for, config, peers.size)))
     if job.resume_from:
         return state, checkpoint.load(state, job.run / job.resume_from).position
     positive, negative = job.encoding.positive_weight, job.encoding.negative_weight / config.negative_rate
@@ -32,15 +31,17 @@ def start(job: Job, peers: Peers) -> tuple[State, Position]:
         inherited = [each.name for each in schema.tables if each.is_inherited]
         checkpoint.load(state, locate(job.parent_uri) / "checkpoint", inherited)
     elif positive and negative:
-        state.network.start_at(math.log(positive / negative))
-    _start_new_values(state.embeddings, features, config.seed)
+        state.model.start_at(math.log(positive / negative))
+    for layer in state.model.layers:
+        _start_new_values(layer, job.encoded / "features", config.seed)
     return state, Position()
 
 
 def restore(folder: Location) -> State:
-    """A checkpoint's model, whole, for scoring. It needs nothing but the folder."""
+    """A checkpoint's model, whole, for scoring. It needs nothing but the folder, and a custom model's code."""
     index = checkpoint.read_index(folder)
-    state = State(index.model, index.inputs, index.optimizer)
+    config = TrainConfig(optimizer=index.optimizer)
+    state = State(index.model, index.inputs, config, Setting(Peers(), None, None, partial(plan_for, config, 1)))
     checkpoint.load(state, folder)
     return state
 

@@ -1,17 +1,12 @@
-"""A model on one rank: its layers, and their optimizer state."""
-
-from collections.abc import Sequence
+"""A network on one rank, with its optimizer state."""
 
 import tensorflow as tf
 
-from daybreak.config.training import ModelConfig, OptimizerName
+from daybreak.config.training import ModelConfig, TrainConfig
 from daybreak.features.schema import Schema
-from daybreak.models.dcn import DCNv2
-from daybreak.models.dlrm import DLRM
-from daybreak.models.embeddings import DistributedEmbeddings
-from daybreak.models.optimizers import Rule
-from daybreak.models.peers import Peers
-from daybreak.models.placement import Placement, plan_tables
+from daybreak.models.custom import Custom
+from daybreak.models.embeddings import JOB_SETTING, Setting
+from daybreak.models.predictor import Predictor, Standard
 
 FIRST_LOSS_SCALE = 2.0**12
 
@@ -19,27 +14,24 @@ FIRST_LOSS_SCALE = 2.0**12
 class State:
     """With no rule it can only score; with no seed its tables wait to be loaded."""
 
-    def __init__(
-        self,
-        config: ModelConfig,
-        schema: Schema,
-        optimizer: OptimizerName,
-        rule: Rule | None = None,
-        seed: int | None = None,
-        peers: Peers | None = None,
-        plan: Sequence[Placement] | None = None,
-        policy: str = "float32",
-    ) -> None:
-        self.config, self.optimizer, width = config, optimizer, config.embedding_dim
-        self.plan = plan or plan_tables(
-            {each.name: each.rows for each in schema.tables}, width, (peers or Peers()).size
-        )
-        self.embeddings = DistributedEmbeddings(schema, width, peers=peers, plan=self.plan, optimizer=rule, seed=seed)
-        self.network = {"dlrm": DLRM, "dcnv2": DCNv2}[config.kind](config, schema, seed or 0, policy)
+    def __init__(self, config: ModelConfig, schema: Schema, train: TrainConfig, setting: Setting) -> None:
+        self.config, self.schema, self.optimizer = config, schema, train.optimizer
+        self.peers, self.rule = setting.peers, setting.rule
+        self.model = _build(config, schema, train, setting)
         self.dense = {
-            name: [weight, *(tf.Variable(tf.zeros_like(weight)) for _ in range(rule.slots if rule else 0))]
-            for name, weight in self.network.named_weights().items()
+            name: [weight, *(tf.Variable(tf.zeros_like(weight)) for _ in range(self.rule.slots if self.rule else 0))]
+            for name, weight in self.model.weights.items()
         }
         """Each weight, and then its optimizer state."""
+        self.stored = self.dense | {name: [weight] for name, weight in self.model.frozen.items()}
+        self.steps = tf.Variable(0, dtype=tf.int64)
         self.loss_scale = tf.Variable([FIRST_LOSS_SCALE, 0.0])
         """And the steps since it last changed."""
+
+
+def _build(config: ModelConfig, schema: Schema, train: TrainConfig, setting: Setting) -> Predictor:
+    token = JOB_SETTING.set(setting)
+    try:
+        return Custom(config.build, schema, train, setting.layers) if config.build else Standard(config, schema, train)
+    finally:
+        JOB_SETTING.reset(token)

@@ -4,72 +4,74 @@ import time
 
 from daybreak import progress
 from daybreak.errors import TransientError
-from daybreak.features.schema import SCHEMA_FILE, Schema
-from daybreak.models.placement import describe_plan, plan_tables
+from daybreak.models.gdmix.effects import EFFECTS_FILE, Effects
+from daybreak.models.placement import Placement, bytes_per_row, describe_plan, plan_for
 from daybreak.storage.artifacts import checksums, copy_folder
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import read_manifest, require_manifest
-from daybreak.training.job import Job, Latest, RankFigures, Report, Training
+from daybreak.storage.manifests import read_manifest
+from daybreak.training.job import LATEST_FILE, Job, Latest, Position, RankFigures, Report, Training
 from daybreak.training.launcher import launch, launch_export
 from daybreak.training.schedule import loss_curve
 
 
 def train(job: Job) -> Training:
     """It resumes from the run's last checkpoint, if there is one."""
-    started, job = time.monotonic(), prepared(job)
-    reports = launch(job)
-    position = reports[0].position
-    assert position
+    started, tables = time.monotonic(), table_plan(job)
+    reports = launch(job := prepared(job))
+    position, fits = reports[0].position or Position(), reports[0].fits
     _require_all_rows(job, reports)
     figures = [_figures(report) for report in reports]
     if position.best_checkpoint:
         copy_folder(job.run / position.best_checkpoint, job.output / "checkpoint")
     copy_folder(job.encoded / "features", job.output / "features")
     launch_export(job)
-    curve = loss_curve(position.loss_sums, position.step, job.steps)
+    by_fit = [(number, fit.loss) for number, fit in enumerate(fits, 1)]
     return Training(
         folder=job.output.relative_to(job.run),
         files=checksums(job.output),
         rows_by_rank=[report.rows for report in reports],
         ranks=figures,
-        tables=job.tables,
-        steps=position.step,
+        tables=tables,
+        steps=position.step or len(fits),
         resumed_at_step=reports[0].first_step,
-        loss=sum(position.loss_sums) / position.step,
-        loss_curve=curve,
+        loss=fits[-1].loss if fits else sum(position.loss_sums) / position.step,
+        loss_curve=loss_curve(position.loss_sums, position.step, job.steps) if job.steps else by_fit,
         watched_losses=list(position.watched_losses),
         seconds=time.monotonic() - started,
+        fits=fits,
     )
 
 
 def prepared(job: Job) -> Job:
-    """With its plan for the tables, and the checkpoint to resume from."""
-    config, schema = job.train, require_manifest(job.encoded / "features" / SCHEMA_FILE, Schema)
-    tables = plan_tables(
-        {each.name: each.rows for each in schema.tables},
-        job.model.embedding_dim,
-        config.workers,
-        row_bytes=job.row_bytes,
-        memory_bytes=config.table_memory_mb and config.table_memory_mb << 20,
-        placement=config.placement,
-        host_tables=config.host_tables,
-    )
-    latest = read_manifest(job.run / "checkpoints/latest.json", Latest)
-    for line in [*describe_plan(tables, job.row_bytes), *([f"Resuming from {latest.checkpoint}."] if latest else [])]:
+    """With the checkpoint to resume from."""
+    if latest := read_manifest(job.run / LATEST_FILE, Latest):
+        progress.say(f"Resuming from {latest.checkpoint}.")
+    if effects := read_manifest(job.run / "checkpoints" / EFFECTS_FILE, Effects):
+        progress.say(f"Resuming after {effects.fits[-1].coordinate} in sweep {effects.fits[-1].sweep}.")
+    return job.model_copy(update={"resume_from": latest and latest.checkpoint, "resume_effects": effects})
+
+
+def table_plan(job: Job) -> list[Placement]:
+    """The one that the ranks will make. Only they know the tables of a custom model."""
+    if job.model.network in (None, "custom"):
+        return []
+    rows, width = {each.name: each.rows for each in job.network_schema().tables}, job.model.embedding_dim
+    plan = plan_for(job.train, job.train.workers, rows, width)
+    for line in describe_plan(plan, bytes_per_row(job.train, width)):
         progress.say(line)
-    return job.model_copy(update={"tables": tables, "resume_from": latest and latest.checkpoint})
+    return plan
 
 
 def discard_checkpoints(run: Location) -> None:
-    """Call once the run's training is on record."""
-    (run / "checkpoints/latest.json").delete()
-    for entry in list((run / "checkpoints").walk()):
+    """Call once the run's training is on record. The files that name the others go first."""
+    for entry in sorted((run / "checkpoints").walk(), key=lambda entry: entry.location.parent.name != "checkpoints"):
         entry.location.delete()
 
 
 def _require_all_rows(job: Job, reports: list[Report]) -> None:
     rows = sum(report.rows for report in reports)
-    expected = job.shards.rows_after(reports[0].step) - job.shards.rows_after(reports[0].first_step)
+    stepped = job.shards.rows_after(reports[0].step) - job.shards.rows_after(reports[0].first_step)
+    expected = stepped if job.steps else job.shards.rows
     if rows != expected:
         raise TransientError(f"The ranks trained on {rows:,} rows, not {expected:,}. The model is discarded.")
 

@@ -17,7 +17,7 @@ from daybreak.ingest.lists import is_list, list_lengths
 from daybreak.ingest.rows import column_as
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
-from daybreak.training.signature import SIGNATURE_FILE, Signature, request_for
+from daybreak.training.signature import COORDINATES, SCORE, SIGNATURE_FILE, Signature, request_for
 
 BATCH_ROWS = 8192
 BATCH_ITEMS = 2_000_000
@@ -30,24 +30,36 @@ class Scorer:
     def __init__(self, folder: Location) -> None:
         self._tf = import_tensorflow()
         self.columns = require_manifest(folder / "features" / SCHEMA_FILE, Schema).columns
-        self._tensors = require_manifest(folder / "saved_model" / SIGNATURE_FILE, Signature).inputs
+        self._signature = require_manifest(folder / "saved_model" / SIGNATURE_FILE, Signature)
         with (folder / "saved_model").as_local_folder() as path:
             self._model = self._tf.saved_model.load(str(path))
 
     def score(self, rows: pa.Table) -> NDArray[np.float32]:
         """A column that the rows lack reads as missing."""
-        clean = pa.table({name: column_as(rows, name, kind) for name, kind in self.columns.items()})
-        batches = (clean[start : start + BATCH_ROWS] for start in range(0, len(clean), BATCH_ROWS))
-        return np.concatenate([np.zeros(0, np.float32), *map(self._score_batch, batches)])
+        return np.concatenate([np.zeros(0, np.float32), *self._outputs(SCORE, rows)])
 
-    def _score_batch(self, clean: pa.Table) -> NDArray[np.float32]:
-        longest = max((list_lengths(column).max() for column in clean.columns if is_list(column.type)), default=1)
-        if len(clean) > 1 and len(clean) * longest > BATCH_ITEMS:
-            half = len(clean) // 2
-            return np.concatenate([self._score_batch(clean[:half]), self._score_batch(clean[half:])])
-        request = request_for(self._tensors, clean)
-        tensors = {tensor.input: self._tf.constant(request[tensor.input], tensor.dtype) for tensor in self._tensors}
-        return np.asarray(self._model.signatures["serving_default"](**tensors)["score"])
+    def coordinates(self, rows: pa.Table) -> dict[str, NDArray[np.float32]]:
+        """GDMix's logits, by coordinate."""
+        names = self._signature.coordinates
+        logits = np.concatenate([np.zeros((0, len(names)), np.float32), *self._outputs(COORDINATES, rows)])
+        return dict(zip(names, np.ascontiguousarray(logits.T), strict=True))
+
+    def _outputs(self, signature: str, rows: pa.Table) -> Iterator[NDArray[np.float32]]:
+        clean = pa.table({name: column_as(rows, name, kind) for name, kind in self.columns.items()})
+        for start in range(0, len(clean), BATCH_ROWS):
+            for batch in _small_enough(clean[start : start + BATCH_ROWS]):
+                request = request_for(self._signature.inputs, batch)
+                sent = {
+                    each.input: self._tf.constant(request[each.input], each.dtype) for each in self._signature.inputs
+                }
+                yield from map(np.asarray, self._model.signatures[signature](**sent).values())
+
+
+def _small_enough(clean: pa.Table) -> list[pa.Table]:
+    longest = max((list_lengths(column).max() for column in clean.columns if is_list(column.type)), default=1)
+    if len(clean) == 1 or len(clean) * longest <= BATCH_ITEMS:
+        return [clean]
+    return [*_small_enough(clean[: len(clean) // 2]), *_small_enough(clean[len(clean) // 2 :])]
 
 
 @lru_cache(maxsize=2)

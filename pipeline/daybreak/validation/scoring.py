@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from daybreak.cluster import Cluster
 from daybreak.config.judging import GateConfig
+from daybreak.config.root import Config
 from daybreak.hashing import hash_text
 from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT, to_mask
 from daybreak.ingest.inputs import missing_column
@@ -34,12 +35,17 @@ def score_holdout(
     folder: Location,
 ) -> list[Location]:
     """Parquet files with `key`, `label`, `weight`, each model's scores under its name, the slices and the group."""
-    size = min(ROWS_PER_FILE, max(200_000, sum(portion.file_rows for portion in holdout) // cluster.slots))
-    return cluster.map(partial(_score_group, work, models, config, folder), in_groups(holdout, size))
+    return cluster.map(partial(_score_group, work, models, config, folder), scoring_groups(cluster, holdout))
 
 
-def require_gate_columns(config: GateConfig, columns: Sequence[str]) -> None:
-    for key, names in (("gate.slices", config.slices), ("gate.group_by", [config.group_by])):
+def scoring_groups(cluster: Cluster, portions: Sequence[Portion]) -> list[list[Portion]]:
+    size = min(ROWS_PER_FILE, max(200_000, sum(portion.file_rows for portion in portions) // cluster.slots))
+    return in_groups(portions, size)
+
+
+def require_scored_columns(config: Config, columns: Sequence[str]) -> None:
+    gate, row_id = config.gate, config.model.row_id
+    for key, names in (("gate.slices", gate.slices), ("gate.group_by", [gate.group_by]), ("model.row_id", [row_id])):
         for name in filter(None, names):
             if not resolve(name, columns):
                 raise missing_column("The log", name, key, columns)

@@ -1,0 +1,107 @@
+"""Random effects, all at once against one SciPy call for each entity: python -m benchmarks.entities"""
+
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+from scipy.special import expit
+
+from daybreak.config.effects import RandomEffect
+from daybreak.features.schema import FIRST_ROW, Input, Schema
+from daybreak.loading.batch import Batch
+from daybreak.models.gdmix.coefficients import NONE, Beliefs
+from daybreak.models.gdmix.design import Design
+from daybreak.models.peers import Peers
+from daybreak.training.gdmix.coordinate import Block
+from daybreak.training.gdmix.per_entity import RandomCoordinate
+from daybreak.training.gdmix.rows import BLOCK_ROWS
+from daybreak.training.gdmix.spool import Spool
+from daybreak.training.team import Team
+
+FEATURES, MEAN_ROWS = 5, 10
+
+
+class Rows(NamedTuple):
+    """In the order of their entities."""
+
+    entities: np.ndarray
+    numbers: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    offsets: np.ndarray
+
+    def of(self, entities: slice) -> "Rows":
+        return Rows(*(array[slice(*np.searchsorted(self.entities, [entities.start, entities.stop]))] for array in self))
+
+
+def generated(count: int, seed: int = 0, spread: float = 1.0) -> Rows:
+    random = np.random.default_rng(seed)
+    entities = np.repeat(np.arange(count), random.geometric(1 / MEAN_ROWS, count))
+    numbers = spread * random.standard_normal((len(entities), FEATURES), np.float32)
+    truth, offsets = random.normal(0, 0.5, (count, 1 + FEATURES))[entities], random.normal(-1, 1, len(entities))
+    labels = random.random(len(entities)) < expit(offsets + truth[:, 0] + (numbers * truth[:, 1:]).sum(1))
+    return Rows(entities, numbers, labels.astype(np.float32), random.uniform(0.5, 2, len(entities)), offsets)
+
+
+def together(rows: Rows, l2: float) -> np.ndarray:
+    """Each entity's objective, by what one rank does: take shuffled blocks, group them by entity, fit and score."""
+    count, order = rows.entities[-1] + 1, np.random.default_rng(0).permutation(len(rows.labels))
+    design = Design(inputs=tuple(Input(name=str(at), kind="numeric") for at in range(FEATURES)), has_intercept=True)
+    schema = Schema(inputs=(*design.inputs, Input(name="id", kind="categorical", rows=FIRST_ROW + count)))
+    beliefs, team = Beliefs(NONE, design.width, l2, l2, 1), Team(Peers(), lambda: None)
+    with tempfile.TemporaryDirectory() as scratch:
+        shared = design, schema, beliefs, team, Spool(Path(scratch), 1 << 30)
+        coordinate = RandomCoordinate(RandomEffect(entity="id"), *shared, len(order))
+        for block in np.array_split(order, 1 + len(order) // BLOCK_ROWS):
+            ids, weights = FIRST_ROW + rows.entities[block, None], rows.weights[block]
+            coordinate.add(Block(Batch(rows.labels[block], weights, rows.numbers[block], ids, ()), weights, block))
+        coordinate.begin(NONE)
+        coordinate.fit(rows.offsets[order])
+        logits, found = rows.offsets[order] + coordinate.scores(), coordinate.coefficients()
+    losses = rows.weights[order] * (np.logaddexp(0, logits) - rows.labels[order] * logits)
+    penalties = np.bincount(found.keys // design.width - FIRST_ROW, l2 / 2 * found.means**2)
+    return np.bincount(rows.entities[order], losses) + penalties
+
+
+def one_by_one(rows: Rows, l2: float) -> np.ndarray:
+    """With GDMix's settings, on dense rows that are already grouped."""
+
+    def objective(point, matrix, labels, weights, offsets):
+        logits = offsets + matrix @ point
+        loss = weights @ (np.logaddexp(0, logits) - labels * logits) + l2 / 2 * point @ point
+        return loss, matrix.T @ (weights * (expit(logits) - labels)) + l2 * point
+
+    arrays = np.column_stack([np.ones(len(rows.labels)), rows.numbers]), rows.labels, rows.weights, rows.offsets
+    spans = pairwise(np.searchsorted(rows.entities, np.arange(rows.entities[-1] + 2)))
+    options = {"m": 10, "maxiter": 100, "factr": 1e-12 / np.finfo(float).eps}
+    problems = ([array[start:stop] for array in arrays] for start, stop in spans)
+    return np.array(
+        [optimize.fmin_l_bfgs_b(objective, np.zeros(1 + FEATURES), args=each, **options)[1] for each in problems]
+    )
+
+
+def timed(solve, rows: Rows) -> tuple[np.ndarray, float]:
+    """Processor time: both use one core."""
+    started = time.thread_time()
+    return solve(rows, 1.0), time.thread_time() - started
+
+
+def main() -> None:
+    rows = generated(100_000)
+    (ours, seconds), (theirs, their_seconds) = timed(together, rows), timed(one_by_one, rows)
+    print(
+        f"100,000 entities: {seconds:.1f} s against {their_seconds:.1f} s, {their_seconds / seconds:.1f} times as fast"
+    )
+    print(
+        f"Objectives differ by {ours.sum() / theirs.sum() - 1:.1e} in all, at most {abs(ours / theirs - 1).max():.1e}"
+    )
+    larger = timed(together, generated(1_000_000))[1]
+    print(f"1,000,000 entities: {larger:.1f} s, {larger / seconds:.1f} times as long")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""The user's own Keras model."""
+
+import pkgutil
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from daybreak.config.training import TrainConfig
+from daybreak.errors import DaybreakError, PermanentError
+from daybreak.features.schema import Schema
+from daybreak.loading.batch import Bag, empty_batch
+from daybreak.models.embeddings import DistributedEmbeddings
+from daybreak.models.inputs import by_name
+from daybreak.models.network import Labels
+from daybreak.models.predictor import Predictor, Values
+
+
+class Custom(Predictor):
+    """Weights are known by their place in the model, as the names that Keras gives depend on what else it has built.
+
+    `layers` fills as the model makes them.
+    """
+
+    def __init__(self, path: str, schema: Schema, train: TrainConfig, layers: list[DistributedEmbeddings]) -> None:
+        self._path, self._schema, self.layers = path, schema, layers
+        keras.utils.set_random_seed(train.seed)
+        with _policy("mixed_float16" if train.mixed_precision else "float32"), self._blamed():
+            self._model = pkgutil.resolve_name(path)(schema)
+            if not isinstance(self._model, keras.Model):
+                self._refuse(f"returns a {type(self._model).__name__}, not a keras.Model")
+            self._try_out()
+        tables = {id(weight) for layer in layers for weight in layer.weights}
+        own = [variable for variable in self._model.variables if id(variable) not in tables]
+        named = {f"{at}/{variable.name}": variable for at, variable in enumerate(own)}
+        self.weights = {name: variable.value for name, variable in named.items() if variable.trainable}
+        self.frozen = {name: variable.value for name, variable in named.items() if not variable.trainable}
+
+    def __call__(self, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag], training: bool = False) -> tf.Tensor:
+        output = self._model(self._wanted(by_name(self._schema, dense, ids, bags)), training=training)
+        if not tf.is_tensor(output) or output.shape[1:].as_list() not in ([], [1]):
+            found = tf.nest.map_structure(lambda tensor: str(tensor.shape), output)
+            self._refuse(f"gives a model whose output is {found}; it must be one logit for each row")
+        return tf.cast(tf.reshape(getattr(output, "_keras_logits", output), [-1]), tf.float32)  # a sigmoid leaves them
+
+    def penalty(self) -> tf.Tensor | float:
+        return sum(tf.cast(tf.reduce_sum(loss), tf.float32) for loss in self._model.losses)
+
+    def fitted(self, name: str, stored: Values, labels: list[Labels | None], variable: tf.Variable) -> Values:
+        """A plain `Embedding` grows with its vocabulary."""
+        if stored.shape == variable.shape:
+            return stored
+        if not name.endswith("/embeddings") or stored.shape[1:] != variable.shape[1:]:
+            self._refuse_checkpoint(f"its weight {name} was {stored.shape}, and is {variable.shape}")
+        return np.concatenate([stored[: variable.shape[0]], variable.numpy()[len(stored) :]])
+
+    def require_outline(self, names: list[str], widths: list[int] | None) -> None:
+        if set(names) != {*self.weights, *self.frozen} or widths != [layer.width for layer in self.layers]:
+            self._refuse_checkpoint("it has other layers")
+
+    def _wanted(self, features: dict[str, tf.Tensor]) -> object:
+        """A functional model gets the features that it declares; any other gets all."""
+        declared = self._model.input if isinstance(self._model, keras.Function) else dict.fromkeys(features)
+        names = {key: key for key in declared} if isinstance(declared, dict) else None
+        names = names or keras.tree.map_structure(lambda tensor: tensor.name, declared)
+        if unknown := [name for name in keras.tree.flatten(names) if name not in features]:
+            self._refuse(f"gives a model with the input {unknown[0]!r}; the features are {', '.join(features)}")
+        return keras.tree.map_structure(features.get, names)
+
+    def _try_out(self) -> None:
+        """Tracing builds the layers that wait for a call, and sends nothing to other ranks."""
+        example = empty_batch(self._schema)[2:]
+        spec = tf.nest.map_structure(lambda array: tf.TensorSpec([None, *array.shape[1:]], array.dtype), example)
+
+        def trial(dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> tf.Tensor:
+            with tf.GradientTape(persistent=True) as tape:
+                logits = self(dense, ids, bags, training=True)
+            for layer in self.layers:
+                matrices = [weight.value for weight in layer.trainable_weights]
+                if not layer.trainable:
+                    self._refuse("freezes a DistributedEmbeddings, which is not supported")
+                if not all(isinstance(each, tf.IndexedSlices) for each in tape.gradient(logits, matrices)):
+                    self._refuse("makes a DistributedEmbeddings that the output does not depend on")
+            return logits
+
+        tf.function(self.__call__, autograph=False).get_concrete_function(*spec)
+        for layer in self.layers:
+            layer.calls = 0
+        tf.function(trial, autograph=False).get_concrete_function(*spec)
+        if any(layer.calls != 1 for layer in self.layers):
+            self._refuse("gives a model that calls a DistributedEmbeddings more than once; use its result twice")
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (DaybreakError, MemoryError, tf.errors.ResourceExhaustedError):
+            raise
+        except Exception as error:
+            self._refuse(f"failed:\n{''.join(traceback.format_exception(error))[-3000:]}")
+
+    def _refuse(self, why: str) -> NoReturn:
+        raise PermanentError(f"model.build, {self._path}, {why}.")
+
+    def _refuse_checkpoint(self, why: str) -> NoReturn:
+        self._refuse(f"gives another model than the stored one: {why}. Run once with train.warm_start: false")
+
+
+@contextmanager
+def _policy(name: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)

@@ -1,0 +1,19 @@
+"""What GDMix reports as it goes."""
+
+from daybreak.record import Record
+
+
+class Fit(Record):
+    """Where GDMix stands after fitting one coordinate. An AUC is None where the rows have one class."""
+
+    sweep: int
+    coordinate: str
+    loss: float
+    training_auc: float | None
+    auc: float | None
+    """On the holdout."""
+    seconds: float
+
+    def __str__(self) -> str:
+        training, holdout = ("none" if auc is None else f"{auc:.4f}" for auc in (self.training_auc, self.auc))
+        return f"Sweep {self.sweep}, {self.coordinate}: AUC {holdout} on the holdout, {training} in training."

@@ -1,0 +1,57 @@
+"""Encoded features as a dictionary of plain tensors, which any Keras layer can take.
+
+A number is [batch, 1], and 0 where it is missing; `<name>__missing` is 1 there. An id is [batch, 1]. A list is
+[batch, longest], padded with 0, which no item has; its weights, under their column's name, are padded alike.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import keras
+import tensorflow as tf
+
+from daybreak.features.schema import MISSING_ROW, Schema
+from daybreak.loading.batch import Bag
+
+MISSING_SUFFIX = "__missing"
+
+
+def keras_inputs(schema: Schema) -> dict[str, keras.KerasTensor]:
+    """A `keras.Input` for each entry of that dictionary."""
+    kinds: dict[str, tuple[int | None, str]] = {}
+    kinds |= {each.name + suffix: (1, "float32") for each in schema.dense for suffix in ("", MISSING_SUFFIX)}
+    kinds |= {each.name: (1, "int32") for each in schema.single} | {each.name: (None, "int32") for each in schema.bags}
+    kinds |= {each.weights: (None, "float32") for each in schema.bags if each.weights}
+    return {name: keras.Input((size,), dtype=kind, name=name.replace("/", "_")) for name, (size, kind) in kinds.items()}
+
+
+def by_name(schema: Schema, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> dict[str, tf.Tensor]:
+    is_missing, features = tf.math.is_nan(dense), dict[str, tf.Tensor]()
+    for suffix, matrix in (("", tf.where(is_missing, 0.0, dense)), (MISSING_SUFFIX, tf.cast(is_missing, tf.float32))):
+        features |= {each.name + suffix: matrix[:, at : at + 1] for at, each in enumerate(schema.dense)}
+    features |= {each.name: tf.cast(ids[:, at : at + 1], tf.int32) for at, each in enumerate(schema.single)}
+    for each, bag in zip(schema.bags, bags, strict=True):
+        features[each.name] = _padded(tf.cast(bag.ids, tf.int32), bag.offsets)
+        features |= {each.weights: _padded(bag.weights, bag.offsets)} if each.weights else {}
+    return features
+
+
+def ids_and_bags(schema: Schema, features: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, list[Bag]]:
+    count, bags = tf.shape(next(iter(features.values())))[0], []
+    columns = [tf.cast(tf.reshape(features[each.name], [-1, 1]), tf.int32) for each in schema.single]
+    for each in schema.bags:
+        items = features[each.name]
+        weights = features[each.weights] if each.weights else tf.ones(tf.shape(items))
+        bags.append(bag_of(items, weights, tf.not_equal(items, MISSING_ROW)))
+    return tf.concat([tf.zeros([count, 0], tf.int32), *columns], 1), bags
+
+
+def bag_of(items: tf.Tensor, weights: tf.Tensor, kept: tf.Tensor) -> Bag:
+    """From padded lists."""
+    offsets = tf.pad(tf.cumsum(tf.reduce_sum(tf.cast(kept, tf.int64), 1)), [[1, 0]])
+    return Bag(offsets, tf.boolean_mask(items, kept), tf.boolean_mask(weights, kept))
+
+
+def _padded(values: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+    """At least one wide, as layers cannot pool over nothing."""
+    matrix = tf.RaggedTensor.from_row_splits(values, offsets, validate=False).to_tensor()
+    return tf.pad(matrix, [[0, 0], [0, tf.maximum(0, 1 - tf.shape(matrix)[1])]])

@@ -1,0 +1,1 @@
+"""GDMix on the ranks of a job, and in the export."""

@@ -1,0 +1,57 @@
+"""Models as users might write them, and get them wrong."""
+
+import keras
+from keras import layers, ops
+
+from daybreak.embeddings import DistributedEmbeddings, keras_inputs
+
+
+def plain(schema):
+    """Keras's own layers alone, on some of the features, ending in a probability."""
+    rows = {each.name: each.rows for each in schema.tables}
+    user, price = keras.Input((), name="user", dtype="int32"), keras.Input((1,), name="price")
+    tags = keras.Input((None,), name="tags", dtype="int32")
+    listed = ops.sum(layers.Embedding(rows["tags"], 2)(tags) * ops.cast(tags > 0, "float32")[..., None], axis=1)
+    hidden = ops.concatenate([layers.Embedding(rows["user"], 4)(user), listed, layers.BatchNormalization()(price)], 1)
+    head = layers.Dense(1, activation="sigmoid", kernel_regularizer=keras.regularizers.L2(1e-4))
+    return keras.Model([user, price, tags], head(layers.Dropout(0.1)(hidden)))
+
+
+class Subclassed(keras.Model):
+    def __init__(self, schema, calls=1, outputs=1, l2=0.0):
+        super().__init__()
+        self.table, self.count = DistributedEmbeddings(schema, 3), calls
+        self.head = layers.Dense(outputs, kernel_regularizer=keras.regularizers.L2(l2))
+
+    def call(self, features):
+        vectors = [ops.sum(self.table(features), axis=1) for _ in range(self.count)]
+        return self.head(ops.concatenate([*vectors, features["price"], features["price__missing"]], 1))
+
+
+def penalised(schema):
+    return Subclassed(schema, l2=10.0)
+
+
+def twice(schema):
+    return Subclassed(schema, calls=2)
+
+
+def unused(schema):
+    return Subclassed(schema, calls=0)
+
+
+def wide(schema):
+    return Subclassed(schema, outputs=2)
+
+
+def stranger(schema):
+    age = keras.Input((1,), name="age")
+    return keras.Model(age, layers.Dense(1)(age))
+
+
+def no_model(schema):
+    return keras_inputs(schema)
+
+
+def broken(schema):
+    raise KeyError("planted")
