@@ -1,0 +1,124 @@
+"""The estimator: a DataFrame goes to a store, and Horovod ranks train a Keras model on it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import pyarrow as pa
+import tensorflow as tf
+from pyspark.ml import Estimator
+from pyspark.sql import DataFrame
+
+from daybreak.config.training import TrainConfig
+from daybreak.record import fingerprint
+from daybreak.spark_ml import checkpoints
+from daybreak.spark_ml.compiling import compiled_copy
+from daybreak.spark_ml.dataset import write_dataset
+from daybreak.spark_ml.job import KerasJob
+from daybreak.spark_ml.model import KerasModel
+from daybreak.spark_ml.packing import pack
+from daybreak.spark_ml.params import ParameterError
+from daybreak.spark_ml.saving import Saveable
+from daybreak.spark_ml.settings import ESTIMATOR_SPECS, Settings
+from daybreak.spark_ml.shapes import Columns, fit_columns
+from daybreak.spark_ml.steps import evaluate
+from daybreak.storage.artifacts import unique_name
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import read_manifest
+from daybreak.storage.uris import locate
+from daybreak.training.job import LATEST_FILE, Latest
+from daybreak.training.launcher import launch_ranks
+
+
+class KerasEstimator(Saveable, Estimator[KerasModel]):
+    """Fits a Keras model to a DataFrame. `explainParams()` describes the parameters."""
+
+    SPECS = ESTIMATOR_SPECS
+
+    def _fit(self, dataset: DataFrame) -> KerasModel:
+        values = self._values()
+        settings = Settings.of(values)
+        _require_callables(values)
+        model, run_id = compiled_copy(values, len(settings.label_cols)), settings.run_id or f"keras_{unique_name()}"
+        job = _job(dataset, model, settings, values, locate(settings.store) / f"runs/{run_id}")
+        device = "auto" if settings.use_gpu else "cpu"
+        config = TrainConfig(workers=job.ranks, lanes=job.ranks, hosts=settings.hosts, device=device)
+        variables = {name: str(value) for name, value in (values["backend_env"] or {}).items()}
+        launch_ranks(
+            "daybreak.spark_ml.learner:fit", job.to_document(), config, job.steps * (settings.verbose == 1), variables
+        )
+        history = checkpoints.load(model, job.run / job.result).history
+        _finish(job)
+        return KerasModel(
+            model=model,
+            history=history,
+            feature_columns=list(settings.feature_cols),
+            label_columns=list(settings.label_cols),
+            output_kinds=list(job.columns.output_kinds),
+            custom_objects=values["custom_objects"],
+            run_id=run_id,
+        )
+
+
+def _job(
+    frame: DataFrame, model: keras.Model, settings: Settings, values: Mapping[str, Any], run: Location
+) -> KerasJob:
+    columns, sample = fit_columns(frame, model, settings)
+    _build(model, columns, sample)
+    if latest := read_manifest(run / LATEST_FILE, Latest):
+        checkpoints.read_index(model, run / latest.checkpoint)
+    slots = sum(int(host.partition(":")[2]) for host in settings.hosts)
+    ranks = settings.num_proc or slots or min(frame.sparkSession.sparkContext.defaultParallelism, os.cpu_count() or 1)
+    seed = int(fingerprint(run.name), 16) % 2**31 if settings.random_seed is None else settings.random_seed
+    attempt, tasks = unique_name(), ranks * settings.partitions_per_process
+    return KerasJob(
+        settings=settings,
+        ranks=ranks,
+        seed=seed,
+        run=run,
+        attempt=attempt,
+        columns=columns,
+        model=pack(model, values["custom_objects"]),
+        dataset=write_dataset(frame, columns, settings, tasks, seed, run / f"data/{attempt}"),
+        floatx=keras.config.floatx(),
+        callbacks=values["callbacks"],
+        checkpoint_callback=values["checkpoint_callback"],
+        transformation=values["transformation_fn"],
+        resume_from=latest.checkpoint if latest else None,
+    )
+
+
+def _build(model: keras.Model, columns: Columns, sample: pa.Table) -> None:
+    """Makes the variables of the metrics and the optimizer, and shows that the loss suits the labels."""
+    try:
+        evaluate(model, columns, [tf.constant(column.array(sample)) for column in columns.all], training=False)
+    except (TypeError, ValueError, KeyError, tf.errors.InvalidArgumentError) as error:
+        labels = ", ".join(repr(column.name) for column in columns.labels)
+        raise ParameterError(f"The loss, loss_weights or metrics do not suit the columns {labels}: {error}") from error
+    model.reset_metrics()
+    if not model.optimizer.built:
+        model.optimizer.build(model.trainable_weights)
+
+
+def _require_callables(values: Mapping[str, Any]) -> None:
+    callbacks, keeper, function = values["callbacks"], values["checkpoint_callback"], values["transformation_fn"]
+    if not isinstance(callbacks, list | tuple) or not all(
+        isinstance(each, keras.callbacks.Callback) for each in callbacks
+    ):
+        raise ParameterError("callbacks must be a list of keras.callbacks.Callback.")
+    if any(isinstance(each, keras.callbacks.BackupAndRestore) for each in callbacks):
+        raise ParameterError("callbacks has a BackupAndRestore, which is not supported. Give a run_id, which resumes.")
+    if keeper is not None and not isinstance(keeper, keras.callbacks.ModelCheckpoint):
+        raise ParameterError("checkpoint_callback must be a keras.callbacks.ModelCheckpoint.")
+    if function is not None and not callable(function):
+        raise ParameterError("transformation_fn must be a function.")
+
+
+def _finish(job: KerasJob) -> None:
+    """The run keeps its result, and the rows of its last fit."""
+    (job.run / LATEST_FILE).write(Latest(checkpoint=job.result).to_bytes())
+    kept = (f"{job.result}/", f"data/{job.attempt}/", LATEST_FILE)
+    for entry in [*(job.run / "checkpoints").walk(), *(job.run / "data").walk()]:
+        if not entry.location.relative_to(job.run).startswith(kept):
+            entry.location.delete()

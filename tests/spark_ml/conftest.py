@@ -1,0 +1,17 @@
+import pytest
+
+
+@pytest.fixture(scope="package")
+def frame(cluster):
+    from tests.spark_ml.models import frame_of
+
+    yield (rows := frame_of(cluster.session))
+    rows.unpersist()
+
+
+@pytest.fixture
+def here():
+    from tests.spark_ml.models import ranks_in_this_process
+
+    with ranks_in_this_process():
+        yield
