@@ -23,7 +23,11 @@ def data(tmp_path):
     return examples(locate(tmp_path))
 
 
-def test_a_job_killed_on_two_ranks_and_resumed_on_three_equals_an_unbroken_one_on_one(data, bucket, plant, tmp_path):
+def test_a_job_killed_on_two_ranks_and_resumed_on_three_equals_an_unbroken_one_on_one(
+    data, bucket, plant, tmp_path, monkeypatch
+):
+    """It is exported as a large model is, in a process of its own."""
+    monkeypatch.setattr("daybreak.training.train.SMALL_MODEL_VALUES", 0)
     settings = {"epochs": 2, "checkpoint_every_steps": 7, "clip_norm": 0.2, "warmup_steps": 3}
     unbroken, in_s3 = job_for(data, **settings), examples(bucket)
     expected = trained_here(unbroken)

@@ -13,6 +13,7 @@ from daybreak.models.gdmix.fits import Fit
 from daybreak.models.gdmix.selection import network_schema
 from daybreak.models.placement import Placement
 from daybreak.record import Record
+from daybreak.storage.artifacts import copy_folder
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.storage.uris import locate
@@ -37,6 +38,8 @@ class Job(Record):
     """`joined` or `derived`, for the inputs that are not columns of the logs."""
     code_folder: str | None = None
     """Where to look first for a custom model's module."""
+    may_export: bool = False
+    """Whether rank 0 has room for the whole model. Exporting there saves starting TensorFlow again."""
     resume_from: str | None = None
     """A checkpoint in the run's folder."""
     resume_effects: Effects | None = None
@@ -58,6 +61,12 @@ class Job(Record):
     @property
     def output(self) -> Location:
         return self.run / f"models/{self.attempt}"
+
+    def complete_output(self, position: "Position | None") -> None:
+        """Put beside the ranks' work what the export needs."""
+        if position and position.best_checkpoint:
+            copy_folder(self.run / position.best_checkpoint, self.output / "checkpoint")
+        copy_folder(self.encoded / "features", self.output / "features")
 
     def inputs(self) -> Schema:
         return require_manifest(self.encoded / "features" / SCHEMA_FILE, Schema)
@@ -97,6 +106,7 @@ class Report(Record):
     peak_memory_mb: int = 0
     position: Position | None = None
     fits: tuple[Fit, ...] = ()
+    has_exported: bool = False
     note: str = ""
     """A line for the user."""
     error: str = ""

@@ -12,7 +12,13 @@ from daybreak.training.rank import Assignment
 
 def train(work: Assignment) -> Report:
     job = _job(work)
-    return Descent(job, work).train() if job.model.kind == "gdmix" else NetworkLearner(job, work).train()
+    report = Descent(job, work).train() if job.model.kind == "gdmix" else NetworkLearner(job, work).train()
+    if not job.may_export or work.peers.rank or tf.config.get_visible_devices("GPU"):
+        return report
+    work.tell(report.model_copy(update={"state": "saving"}))
+    job.complete_output(report.position)
+    export_model(job.output, job.model, job.origins)
+    return report.model_copy(update={"has_exported": True})
 
 
 def export(work: Assignment) -> Report:

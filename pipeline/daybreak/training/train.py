@@ -6,25 +6,27 @@ from daybreak import progress
 from daybreak.errors import TransientError
 from daybreak.models.gdmix.effects import EFFECTS_FILE, Effects
 from daybreak.models.placement import Placement, bytes_per_row, describe_plan, plan_for
-from daybreak.storage.artifacts import checksums, copy_folder
+from daybreak.storage.artifacts import checksums
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import read_manifest
 from daybreak.training.job import LATEST_FILE, Job, Latest, Position, RankFigures, Report, Training
 from daybreak.training.launcher import launch, launch_export
 from daybreak.training.schedule import loss_curve
 
+SMALL_MODEL_VALUES = 1 << 25
+
 
 def train(job: Job) -> Training:
     """It resumes from the run's last checkpoint, if there is one."""
     started, tables = time.monotonic(), table_plan(job)
-    reports = launch(job := prepared(job))
+    is_small = sum(each.rows for each in job.inputs().tables) * job.model.embedding_dim <= SMALL_MODEL_VALUES
+    reports = launch(job := prepared(job).model_copy(update={"may_export": is_small}))
     position, fits = reports[0].position or Position(), reports[0].fits
     _require_all_rows(job, reports)
     figures = [_figures(report) for report in reports]
-    if position.best_checkpoint:
-        copy_folder(job.run / position.best_checkpoint, job.output / "checkpoint")
-    copy_folder(job.encoded / "features", job.output / "features")
-    launch_export(job)
+    if not reports[0].has_exported:
+        job.complete_output(position)
+        launch_export(job)
     by_fit = [(number, fit.loss) for number, fit in enumerate(fits, 1)]
     return Training(
         folder=job.output.relative_to(job.run),

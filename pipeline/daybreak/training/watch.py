@@ -69,7 +69,10 @@ class Watch:
 
     def stalled(self) -> DaybreakError:
         """All ranks report at the same points, so the others are waiting for those that have reported least."""
-        late = [rank for rank, count in self._heard.items() if count == min(self._heard.values())]
+        heard = {
+            rank: count for rank, count in self._heard.items() if self._latest[rank].state != "done"
+        } or self._heard
+        late = [rank for rank, count in heard.items() if count == min(heard.values())]
         return TransientError(
             f"{', '.join(map(self._name, late))} made no progress for {self.patience_seconds:g} s at step "
             f"{self._latest[late[0]].step}, so the job was ended. Run it again; if it really takes this long, raise "
