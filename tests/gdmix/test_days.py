@@ -55,6 +55,21 @@ def test_a_second_day_learns_only_new_rows_and_every_output_agrees(tmp_path):
 
 
 @pytest.mark.slow
+def test_features_and_solving_may_change_under_a_warm_start_and_a_pattern_may_stand_for_an_entity(tmp_path):
+    features = FEATURES | {"categorical": ["item", {"name": "use*", "hash_buckets": 16}]}
+    project = Project(tmp_path, days=2, model=MODEL, features=features)
+    first, random = (
+        project.run(1),
+        "model.random=[{entity: item, features: [price]}, {entity: user, features: [tags]%s}]",
+    )
+    second = project.run(2, random % "", "model.sweeps=1", "model.fixed={features: [price], max_iterations: 9}")
+
+    assert (second.parent, second.metrics.auc > 0.65) == (first.version, True)
+    fresh = project.run(2, random % ", l2: 2", "holdout.fraction=0.1", until="encode")
+    assert (fresh.parent, fresh.table_rows["user"]) == (None, 2 + 16)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dlrm", pytest.param("dcnv2", marks=pytest.mark.full)])
 def test_the_fixed_effect_may_be_a_network(tmp_path, kind):
     model = CONFIG["model"] | MODEL | {"fixed": {"kind": kind}}

@@ -1,8 +1,11 @@
 """Each parameter means what it does to Horovod, or is refused."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
+from keras import ops
 from pyspark.ml.linalg import DenseVector
 from pyspark.sql import functions as sql
 
@@ -44,6 +47,41 @@ def test_the_same_run_id_goes_on_and_the_same_seed_repeats(frame, tmp_path):
     assert len({file.parent for file in (tmp_path / "runs/a").rglob("*.parquet")}) == 1
     with pytest.raises(ValueError, match=r"another model or optimizer than this\. Give another run_id"):
         stage.setOptimizer("sgd").fit(frame)
+
+
+def test_a_new_rate_counts_when_a_run_goes_on_and_an_average_of_weights_is_the_result(frame, tmp_path):
+    def optimizer(rate):
+        return keras.optimizers.SGD(rate, use_ema=True, ema_momentum=0.9)
+
+    stage, plain = estimator(tmp_path, optimizer=optimizer(0.1), run_id="a", shuffle=False, batch_size=10), small()
+    first = stage.fit(frame.limit(60)).getModel()
+    second = stage.setOptimizer(optimizer(1e-5)).fit(frame.limit(60)).getModel()
+
+    plain.compile(optimizer(0.1), "mse")
+    plain.fit(DATA["x"][:60], DATA["amount"][:60], 10, 1, 0, shuffle=False)
+    np.testing.assert_allclose(first.get_weights()[0], plain.get_weights()[0], atol=1e-5)
+    assert float(second.optimizer.learning_rate) == pytest.approx(1e-5)
+
+
+def test_closures_lambdas_and_partials_stay_themselves_and_lists_follow_the_labels(frame, tmp_path):
+    def quantile(level):
+        def loss(truth, predicted):
+            return ops.maximum(level * (truth - predicted), (level - 1) * (truth - predicted))
+
+        return loss
+
+    x = keras.Input((4,))
+    nothing = keras.layers.Lambda(lambda values: ops.zeros_like(values[:, :1]))(x)
+    model = keras.Model(x, {name: keras.layers.Dense(1, name=name)(nothing) for name in "zya"})
+    losses = [quantile(0.1), quantile(0.9), partial(lambda truth, predicted, by: (truth + by - predicted) ** 2, by=3)]
+    rows = frame.withColumns(dict.fromkeys("zya", sql.col("x")[0]))
+
+    fitted = estimator(
+        tmp_path, model=model, label_cols=list("zya"), loss=losses, optimizer=keras.optimizers.SGD(0.1), epochs=8
+    ).fit(rows)
+
+    found = fitted.getModel()(DATA["x"][:1])
+    assert [float(found[name][0, 0]) for name in "zya"] == pytest.approx([-1.28, 1.28, 3], abs=0.2)
 
 
 def test_callbacks_set_the_rate_and_the_checkpoint_callback_picks_the_result(frame, tmp_path):
@@ -121,13 +159,13 @@ def late(column, value):
         ({"batchsize": 4}, {}, "no parameter 'batchsize'. Did you mean 'batch_size'"),
     ],
 )
-def test_what_does_not_fit_is_named_before_any_rank_starts(frame, tmp_path, parameters, change, message):
+def test_what_does_not_fit_is_named_before_any_rank_starts(frame, tmp_path, parameters, change, message, monkeypatch):
+    monkeypatch.setattr("daybreak.spark_ml.estimator.launch_ranks", lambda *_: pytest.fail("Ranks were started."))
+
     with pytest.raises(ValueError, match=message):
         estimator(tmp_path).setParams(**parameters).fit(
             frame.withColumns({name: make() for name, make in change.items()})
         )
-
-    assert not list(tmp_path.rglob("*.npy"))
 
 
 def test_a_parameter_map_cannot_slip_in_what_is_not_honoured(frame, tmp_path):

@@ -1,8 +1,11 @@
 """The estimator on two real ranks, against plain Keras."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
+from keras.callbacks import LambdaCallback
 from sklearn.metrics import roc_auc_score
 
 from daybreak.errors import TransientError
@@ -70,7 +73,7 @@ def test_it_learns_as_well_as_plain_fit_and_transform_equals_predict(frame, buck
     assert "clicked" not in labels or roc_auc_score(DATA["clicked"][HELD], scored["clicked__output"][HELD]) > 0.88
 
 
-def test_a_killed_fit_resumes_and_each_step_is_that_of_all_rows_at_twice_the_rate(frame, tmp_path, plant):
+def test_a_killed_fit_resumes_and_each_step_is_that_of_all_rows_at_twice_the_rate(frame, tmp_path, plant, capfd):
     """With one batch of all rows, whatever their order, and unevenly split."""
     options = {"optimizer": keras.optimizers.SGD(0.01, momentum=0.5), "batch_size": 602, "epochs": 4, "run_id": "a"}
     stage, plain = estimator(tmp_path / "store", num_proc=2, backend_env={"PLANTED": 9}, **options), small()
@@ -78,12 +81,12 @@ def test_a_killed_fit_resumes_and_each_step_is_that_of_all_rows_at_twice_the_rat
     with pytest.raises(TransientError, match="Rank 1 died"):
         stage.fit(frame)
     plant("pass")
-    fitted = stage.fit(frame)
+    fitted = stage.setCallbacks([LambdaCallback(on_epoch_begin=lambda epoch, _: print("began", epoch))]).fit(frame)
 
     plain.compile(keras.optimizers.SGD(0.02, momentum=0.5), "mse")
     history = plain.fit(DATA["x"], DATA["amount"], 1203, 4, 0).history
     assert fitted.getHistory()["loss"] == pytest.approx(history["loss"], rel=1e-4)
-    assert int(fitted.getModel().optimizer.iterations) == 4
+    assert re.findall(r"began (\d)", capfd.readouterr().err) in (["2", "3"], ["3"])  # rank 0 may save once more
     for ours, theirs in zip(fitted.getModel().get_weights(), plain.get_weights(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 

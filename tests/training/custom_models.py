@@ -55,3 +55,10 @@ def no_model(schema):
 
 def broken(schema):
     raise KeyError("planted")
+
+
+def constrained(schema):
+    """Its one weight would be negative, and it ends in a reshaped probability."""
+    price = keras.Input((1,), name="price")
+    head = layers.Dense(1, "sigmoid", use_bias=False, kernel_initializer="ones", kernel_constraint="non_neg")
+    return keras.Model(price, layers.Flatten()(head(price))[:, 0])

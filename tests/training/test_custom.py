@@ -79,6 +79,13 @@ def test_plain_keras_layers_learn_and_carry_over_to_a_larger_vocabulary(tmp_path
         trained_here(custom_job(encoded(locate(tmp_path), rows, FEATURES, parent=data), "Subclassed", parent))
 
 
+def test_a_constraint_holds_and_a_reshaped_probability_gets_no_second_sigmoid(tmp_path):
+    rows = columns() | {"__label": np.int8(np.arange(1011) % 10 == 0)}
+    trained_here(job := custom_job(encoded(locate(tmp_path), rows, FEATURES), "constrained", learning_rate=0.5))
+
+    np.testing.assert_allclose(Scorer(job.output).score(pa.table(rows)), 0.5)
+
+
 def test_a_regularizer_counts(tmp_path):
     spreads = []
     for function in ("Subclassed", "penalised"):

@@ -1,5 +1,7 @@
 """GDMix's entities and offset are inputs too, whether or not `features` lists them."""
 
+from fnmatch import fnmatchcase
+
 from daybreak.config.features import CategoricalFeature, FeaturesConfig, NumericFeature
 from daybreak.config.model import ModelConfig
 
@@ -18,7 +20,8 @@ def with_effect_columns(features: FeaturesConfig, model: ModelConfig) -> Feature
         raise ValueError(f"{offset!r} is model.fixed.offset, which is added as it is. Remove it from the features.")
     listed = {feature.name: feature for feature in features.categorical}
     for name in entities:
-        feature = listed.get(name, CategoricalFeature(name=name))
+        patterns = (each for each in features.categorical if each.is_pattern and fnmatchcase(name, each.name))
+        feature = listed.get(name) or next(patterns, CategoricalFeature(name=name)).model_copy(update={"name": name})
         unset = {key: value for key, value in ENTITY_DEFAULTS.items() if key not in feature.model_fields_set}
         listed[name] = feature if feature.table else feature.model_copy(update=unset)
     numeric = (*features.numeric, *([NumericFeature(name=offset, transform="none")] if offset else []))

@@ -50,9 +50,16 @@ class ModelConfig(Section):
         return next(effect for effect in self.random if effect.entity == entity)
 
     def differences(self, other: "ModelConfig") -> list[str]:
-        """The keys in which the two describe different models."""
-        ours, theirs = (dict(model) | {"bottom_mlp": model.bottom_widths} for model in (self, other))
-        return [key for key in ours if ours[key] != theirs[key] and key not in ("memory", "row_id")]
+        """The keys in which the two describe different models, so that one cannot continue from the other."""
+        ours, theirs = self._essentials(), other._essentials()
+        return [key for key in ours if ours[key] != theirs[key]]
+
+    def _essentials(self) -> dict[str, object]:
+        """A linear coordinate may change its features, and how it is solved."""
+        fixed = self.fixed.model_dump(exclude={"max_iterations", *([] if self.network else ["features"])})
+        random = {each.entity: each.model_dump(exclude={"features", "min_rows", "max_rows"}) for each in self.random}
+        others = self.model_dump(exclude={"sweeps", "memory", "row_id"})
+        return others | {"bottom_mlp": self.bottom_widths, "fixed": fixed, "random": random}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

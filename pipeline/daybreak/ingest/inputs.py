@@ -27,7 +27,9 @@ def resolve_features(config: Config, columns: Sequence[str], lenient: bool = Fal
     named = [feature.name for feature in features.entries] + [bag.weights or "" for bag in features.multi_hot]
     events = [stream.name for stream in config.source.events]
     taken = {fold(name) for name in (*special, *named, *events, config.source.timestamp or "")}
-    numeric, categorical = (_expand(kind, columns, taken, lenient) for kind in (features.numeric, features.categorical))
+    entities = [effect.entity for effect in config.model.random]
+    numeric = _expand(features.numeric, columns, taken, lenient)
+    categorical = _expand(features.categorical, columns, taken, lenient, entities)
     bags = {bag.name: _gdmix_bag(bag, columns) for bag in _expand(features.multi_hot, columns, taken, lenient)}
 
     def with_owner(feature: Feature) -> Feature:
@@ -56,14 +58,17 @@ def missing_column(origin: object, name: str, key: str, columns: Collection[str]
     )
 
 
-def _expand(features: Sequence[F], columns: Sequence[str], taken: set[str], lenient: bool) -> tuple[F, ...]:
+def _expand(
+    features: Sequence[F], columns: Sequence[str], taken: set[str], lenient: bool, entities: Sequence[str] = ()
+) -> tuple[F, ...]:
+    """GDMix's entities are listed by name already, and are enough of a match for a pattern."""
     expanded = []
     for feature in features:
         if not feature.is_pattern or feature.name in columns:
             expanded.append(feature)
             continue
         matches = [name for name in columns if fnmatchcase(fold(name), fold(feature.name)) and fold(name) not in taken]
-        if not matches and not lenient:
+        if not matches and not lenient and not any(fnmatchcase(name, feature.name) for name in entities):
             raise missing_column("The log", feature.name, "features", columns)
         taken.update(map(fold, matches))
         expanded += [feature.model_copy(update={"name": name}) for name in sorted(matches, key=_natural_order)]

@@ -19,6 +19,8 @@ from daybreak.models.inputs import by_name
 from daybreak.models.network import Labels
 from daybreak.models.predictor import Predictor, Values
 
+_ONLY_RESHAPING = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "StridedSlice")
+
 
 class Custom(Predictor):
     """Weights are known by their place in the model, as the names that Keras gives depend on what else it has built.
@@ -45,7 +47,12 @@ class Custom(Predictor):
         if not tf.is_tensor(output) or output.shape[1:].as_list() not in ([], [1]):
             found = tf.nest.map_structure(lambda tensor: str(tensor.shape), output)
             self._refuse(f"gives a model whose output is {found}; it must be one logit for each row")
-        return tf.cast(tf.reshape(getattr(output, "_keras_logits", output), [-1]), tf.float32)  # a sigmoid leaves them
+        return tf.cast(tf.reshape(_before_sigmoid(output), [-1]), tf.float32)
+
+    def constrain(self) -> None:
+        for weight in self._model.trainable_weights:
+            if weight.constraint:
+                weight.assign(weight.constraint(weight))
 
     def penalty(self) -> tf.Tensor | float:
         return sum(tf.cast(tf.reduce_sum(loss), tf.float32) for loss in self._model.losses)
@@ -108,6 +115,16 @@ class Custom(Predictor):
 
     def _refuse_checkpoint(self, why: str) -> NoReturn:
         self._refuse(f"gives another model than the stored one: {why}. Run once with train.warm_start: false")
+
+
+def _before_sigmoid(output: tf.Tensor) -> tf.Tensor:
+    """The logits of a model that ends in a probability. Only a graph shows how a tensor was made."""
+    tensor = output
+    while tf.is_symbolic_tensor(tensor) and tensor.op.type in _ONLY_RESHAPING:
+        tensor = tensor.op.inputs[0]
+    if tf.is_symbolic_tensor(tensor) and tensor.op.type == "Sigmoid" and tensor.shape[1:].num_elements() == 1:
+        return tensor.op.inputs[0]
+    return getattr(output, "_keras_logits", output)
 
 
 @contextmanager

@@ -45,6 +45,9 @@ class Predictor(ABC):
         """What the last call adds to the mean loss."""
         return 0.0
 
+    def constrain(self) -> None:  # noqa: B027
+        """After each update."""
+
     def start_at(self, logit: float) -> None:  # noqa: B027
         """Make a new model predict about this, if it knows how."""
 

@@ -17,6 +17,8 @@ class KerasIndex(Manifest):
     optimizer: str
     ranks: int
     """The stored learning rate has been multiplied by them."""
+    given_rate: float
+    """The one that the estimator had."""
     course_id: str | None
     """None once the fit has ended."""
     position: Position

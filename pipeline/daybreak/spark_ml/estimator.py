@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import keras
@@ -13,7 +14,7 @@ from pyspark.sql import DataFrame
 from daybreak.config.training import TrainConfig
 from daybreak.record import fingerprint
 from daybreak.spark_ml import checkpoints
-from daybreak.spark_ml.compiling import compiled_copy
+from daybreak.spark_ml.compiling import compile_model, copy_with_arguments
 from daybreak.spark_ml.dataset import write_dataset
 from daybreak.spark_ml.job import KerasJob
 from daybreak.spark_ml.model import KerasModel
@@ -24,7 +25,6 @@ from daybreak.spark_ml.settings import ESTIMATOR_SPECS, Settings
 from daybreak.spark_ml.shapes import Columns, fit_columns
 from daybreak.spark_ml.steps import evaluate
 from daybreak.storage.artifacts import unique_name
-from daybreak.storage.location import Location
 from daybreak.storage.manifests import read_manifest
 from daybreak.storage.uris import locate
 from daybreak.training.job import LATEST_FILE, Latest
@@ -40,10 +40,19 @@ class KerasEstimator(Saveable, Estimator[KerasModel]):
         values = self._values()
         settings = Settings.of(values)
         _require_callables(values)
-        model, run_id = compiled_copy(values, len(settings.label_cols)), settings.run_id or f"keras_{unique_name()}"
-        job = _job(dataset, model, settings, values, locate(settings.store) / f"runs/{run_id}")
-        device = "auto" if settings.use_gpu else "cpu"
-        config = TrainConfig(workers=job.ranks, lanes=job.ranks, hosts=settings.hosts, device=device)
+        model, arguments = copy_with_arguments(values, len(settings.label_cols))
+        columns, sample = fit_columns(dataset, model, settings, arguments["loss"])
+        compile_model(model, arguments, values, settings.label_cols if columns.has_named_outputs else ())
+        _build(model, columns, sample)
+        job = _job(dataset, model, columns, settings, values)
+        config = TrainConfig(
+            workers=job.ranks,
+            lanes=job.ranks,
+            hosts=settings.hosts,
+            device="auto" if settings.use_gpu else "cpu",
+            start_timeout_seconds=settings.start_timeout_seconds,
+            timeout_seconds=settings.timeout_seconds,
+        )
         variables = {name: str(value) for name, value in (values["backend_env"] or {}).items()}
         launch_ranks(
             "daybreak.spark_ml.learner:fit", job.to_document(), config, job.steps * (settings.verbose == 1), variables
@@ -57,15 +66,14 @@ class KerasEstimator(Saveable, Estimator[KerasModel]):
             label_columns=list(settings.label_cols),
             output_kinds=list(job.columns.output_kinds),
             custom_objects=values["custom_objects"],
-            run_id=run_id,
+            run_id=job.run.name,
         )
 
 
 def _job(
-    frame: DataFrame, model: keras.Model, settings: Settings, values: Mapping[str, Any], run: Location
+    frame: DataFrame, model: keras.Model, columns: Columns, settings: Settings, values: Mapping[str, Any]
 ) -> KerasJob:
-    columns, sample = fit_columns(frame, model, settings)
-    _build(model, columns, sample)
+    run = locate(settings.store) / f"runs/{settings.run_id or f'keras_{unique_name()}'}"
     if latest := read_manifest(run / LATEST_FILE, Latest):
         checkpoints.read_index(model, run / latest.checkpoint)
     slots = sum(int(host.partition(":")[2]) for host in settings.hosts)
@@ -109,6 +117,8 @@ def _require_callables(values: Mapping[str, Any]) -> None:
         raise ParameterError("callbacks must be a list of keras.callbacks.Callback.")
     if any(isinstance(each, keras.callbacks.BackupAndRestore) for each in callbacks):
         raise ParameterError("callbacks has a BackupAndRestore, which is not supported. Give a run_id, which resumes.")
+    if any(isinstance(each, keras.callbacks.TensorBoard) for each in callbacks) and not find_spec("tensorboard"):
+        raise ParameterError("callbacks has a TensorBoard, which needs `pip install tensorboard`.")
     if keeper is not None and not isinstance(keeper, keras.callbacks.ModelCheckpoint):
         raise ParameterError("checkpoint_callback must be a keras.callbacks.ModelCheckpoint.")
     if function is not None and not callable(function):

@@ -34,11 +34,9 @@ class KerasLearner:
         keras.utils.set_random_seed(job.seed + work.peers.rank)
         self._model, self._position = job.model.unpack(), Position()
         self._history: dict[str, list[Any]] = {}
-        if (
-            job.resume_from
-            and (index := checkpoints.load(self._model, job.run / job.resume_from)).course_id == job.course_id
-        ):
-            self._position, self._history = index.position, index.history
+        self._given_rate = float(self._model.optimizer.learning_rate)
+        if job.resume_from:
+            self._resume(job.run / job.resume_from)
         scale_rate(self._model, job.ranks)
         self.loader, self._held = loader_for(job, False), loader_for(job, True) if job.dataset.validation else None
         self._stepper = KerasStepper(self._model, job.columns, work.peers, job.settings.gradient_compression == "fp16")
@@ -56,6 +54,7 @@ class KerasLearner:
         self._model.reset_metrics()
         self._callbacks.on_train_begin()
         report = Trainer(course, self, self._position, work.peers, work.tell).train()
+        self._model.optimizer.finalize_variable_values(self._model.trainable_weights)
         self._callbacks.on_train_end(self._logs)
         if work.peers.rank == 0 and job.checkpoint_callback and Path(job.checkpoint_callback.filepath).exists():
             self._model.load_weights(job.checkpoint_callback.filepath)
@@ -90,10 +89,18 @@ class KerasLearner:
     def save(self, folder: Location, position: Position) -> None:
         self._save(folder, position, self._job.course_id)
 
+    def _resume(self, folder: Location) -> None:
+        """A rate that callbacks have changed carries over, unless the estimator now has another."""
+        index = checkpoints.load(self._model, folder)
+        if index.given_rate != self._given_rate and not checkpoints.has_schedule(self._model.optimizer):
+            self._model.optimizer.learning_rate = self._given_rate
+        if index.course_id == self._job.course_id:
+            self._position, self._history = index.position, index.history
+
     def _save(self, folder: Location, position: Position, course_id: str | None) -> None:
         if self._team.rank == 0:
             fields = {"ranks": self._job.ranks, "course_id": course_id, "position": position, "history": self._history}
-            checkpoints.save(self._model, folder, **fields)
+            checkpoints.save(self._model, folder, given_rate=self._given_rate, **fields)
 
     def _validate(self, tick: Tick) -> dict[str, Any]:
         if self._held is None:

@@ -1,8 +1,12 @@
-"""A Keras model as the bytes of a .keras file, with the user's classes and functions that loading it needs."""
+"""Keras objects in their saved form, with the user's classes and functions that loading them needs."""
 
+import json
 import tempfile
+import threading
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from inspect import isfunction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,40 +15,74 @@ import keras
 
 from daybreak.spark_ml.params import ParameterError
 
+Objects = dict[str, Any]
+_renaming = threading.Lock()
+
 
 class Packed(NamedTuple):
     data: bytes
-    objects: dict[str, Any]
+    """A .keras file."""
+    objects: Objects
 
-    def unpack(self, is_stored: bool = False) -> keras.Model:
-        """Only what this program packed itself may hold a lambda's bytecode."""
-        with tempfile.TemporaryDirectory(prefix="daybreak-keras-") as scratch, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Skipping variable loading for optimizer")  # one that has taken no step
-            (file := Path(scratch, "model.keras")).write_bytes(self.data)
-            try:
-                return keras.saving.load_model(file, custom_objects=self.objects, safe_mode=is_stored)
-            except (TypeError, ValueError, NotImplementedError) as error:
-                cause = str(error).splitlines()[-1][:600]
-                raise ParameterError(
-                    f"Keras cannot load the model from its own saved form. Give each of your layers a get_config, and "
-                    f"name in custom_objects the classes and functions that they use. Keras says: {cause}"
-                ) from error
+    def unpack(self) -> keras.Model:
+        with _keras_file() as file:
+            file.write_bytes(self.data)
+            return keras.saving.load_model(file, custom_objects=self.objects)
 
 
 def pack(model: Any, custom_objects: Mapping[str, Any]) -> Packed:
     if not isinstance(model, keras.Model):
         raise ParameterError(f"model is {model!r:.60}. Give a keras.Model.")
+    with _keras_file() as file, _by_name(model) as objects:
+        model.save(file)
+        with zipfile.ZipFile(file) as archive:
+            config = archive.read("config.json").decode()
+        return Packed(file.read_bytes(), dict(custom_objects) | _mentioned(objects, config))
+
+
+def described(value: Any) -> tuple[Any, Objects]:
+    """The config of an optimizer, a loss or a metric."""
+    with _by_name(value) as objects:
+        config = keras.saving.serialize_keras_object(value)
+    return config, _mentioned(objects, json.dumps(config))
+
+
+@contextmanager
+def _keras_file() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="daybreak-keras-") as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(has not yet been built|includes a `lambda`)")
-        model.save(file := Path(scratch, "model.keras"))
-        return Packed(file.read_bytes(), own_objects(model) | dict(custom_objects))
+        warnings.filterwarnings("ignore", ".*(has not yet been built|Skipping variable loading for optimizer)")
+        try:
+            yield Path(scratch, "model.keras")
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise ParameterError(
+                "Keras cannot save the model and load it again. Give each of your layers a get_config, and name in "
+                f"custom_objects the classes and functions that they use. Keras says: {str(error)[-600:]}"
+            ) from error
 
 
-def own_objects(value: Any) -> dict[str, Any]:
-    """The classes and functions within it that are not Keras's, so that custom_objects seldom needs to name them."""
-    found = (each if isfunction(each) else type(each) for each in _within(value, set()))
-    own = (each for each in found if not each.__module__.startswith("keras.") and each.__name__ != "<lambda>")
-    return {keras.saving.get_registered_name(each): each for each in own}
+@contextmanager
+def _by_name(value: Any) -> Iterator[Objects]:
+    """The classes and functions within it that are not Keras's. Keras saves their names, so meanwhile each has its own.
+
+    It would take two closures of one factory for the same, and save a lambda as bytecode, without its globals.
+    """
+    found = dict.fromkeys(each if isfunction(each) else type(each) for each in _within(value, set()))
+    with _renaming:
+        objects, names = Objects(), {each: each.__name__ for each in found if not each.__module__.startswith("keras.")}
+        try:
+            for each, name in names.items():
+                if name == "<lambda>" or keras.saving.get_registered_name(each) in objects:
+                    each.__name__ = f"{name.strip('<>')}_{len(objects)}"
+                objects[keras.saving.get_registered_name(each)] = each
+            yield objects
+        finally:
+            for each, name in names.items():
+                if each.__name__ != name:
+                    each.__name__ = name
+
+
+def _mentioned(objects: Objects, config: str) -> Objects:
+    return {name: each for name, each in objects.items() if json.dumps(name) in config}
 
 
 def _within(value: Any, seen: set[int]) -> Iterator[Any]:

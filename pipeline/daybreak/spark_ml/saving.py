@@ -10,7 +10,7 @@ from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable
 from daybreak.errors import PermanentError
 from daybreak.spark_ml.packing import Packed, pack
 from daybreak.spark_ml.params import Declared
-from daybreak.spark_ml.values import decode, encode, require_no_bytecode
+from daybreak.spark_ml.values import decode, encode
 
 FORMAT_VERSION = 1
 PIECE_BYTES = 16 << 20
@@ -34,7 +34,6 @@ class _Writer(MLWriter):
         self._stage, self._values = stage, {name: encode(value, name) for name, value in values.items()}
         self._packed = None if model is None else pack(model, values.get("custom_objects") or {})
         if self._packed:
-            require_no_bytecode(self._packed)
             self._values["model"] = encode(self._packed.objects, "model")
 
     def saveImpl(self, path: str) -> None:  # noqa: N802 - Spark's name
@@ -65,5 +64,5 @@ class _Reader(MLReader[Any]):
         values = {name: decode(value) for name, value in metadata["paramMap"].items()}
         if "model" in values:
             pieces = sorted(self.sparkSession.read.parquet(f"{path}/keras").collect())
-            values["model"] = Packed(b"".join(piece for _, piece in pieces), values["model"]).unpack(is_stored=True)
+            values["model"] = Packed(b"".join(piece for _, piece in pieces), values["model"]).unpack()
         return self._kind()._resetUid(metadata["uid"]).setParams(**values)

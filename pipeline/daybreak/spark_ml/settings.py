@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
 
 from daybreak.config.section import OneOrMore, Text
 from daybreak.config.training import Host
@@ -49,6 +49,8 @@ ESTIMATOR_SPECS = {
     "use_gpu": Spec("Whether ranks take GPUs, where there are any.", True),
     "run_id": Spec("Names the run in the store. The same one goes on from its checkpoint."),
     "verbose": Spec("0 is silent; 2 prints each epoch; 1 shows progress too.", 1),
+    "start_timeout_seconds": Spec("For the ranks to start and take a first step.", 600),
+    "timeout_seconds": Spec("For each step, and for the callbacks at an epoch's end.", 600),
     "backend": Spec("Ranks are started by horovodrun; see num_proc and hosts.", only=()),
     "train_reader_num_workers": Spec(_ONE_READER, None, ("TrainReaderNumWorker",), (1,)),
     "val_reader_num_workers": Spec(_ONE_READER, None, ("ValReaderNumWorker",), (1,)),
@@ -98,6 +100,8 @@ class Settings(Record):
     use_gpu: bool
     run_id: str | None = Field(default=None, pattern=r"^\w[\w .:=+-]*$")
     verbose: int = Field(ge=0, le=2)
+    start_timeout_seconds: PositiveFloat
+    timeout_seconds: PositiveFloat
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

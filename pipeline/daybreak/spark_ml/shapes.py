@@ -22,6 +22,7 @@ class Columns(Record):
     weight: Column | None
     output_kinds: tuple[str, ...]
     """That of its label; or a vector, where several numbers predict one."""
+    has_named_outputs: bool
 
     @property
     def all(self) -> list[Column]:
@@ -47,7 +48,7 @@ def packed_inputs(model: keras.Model, columns: Sequence[Column], arrays: Sequenc
 
 
 def in_label_order(outputs: Any, names: Sequence[str]) -> list[Any]:
-    if isinstance(outputs, dict) and set(outputs) == set(names):
+    if _are_named(outputs, names):
         return [outputs[name] for name in names]
     if len(flat := keras.tree.flatten(outputs)) != len(names):
         raise ParameterError(f"The model has {len(flat)} outputs, and the label columns are {list(names)}.")
@@ -56,7 +57,7 @@ def in_label_order(outputs: Any, names: Sequence[str]) -> list[Any]:
 
 def packed_labels(outputs: Any, names: Sequence[str], arrays: Sequence[Any]) -> Any:
     """In the structure of the outputs."""
-    if isinstance(outputs, dict) and set(outputs) == set(names):
+    if _are_named(outputs, names):
         return dict(zip(names, arrays, strict=True))
     return keras.tree.pack_sequence_as(outputs, list(arrays))
 
@@ -71,7 +72,7 @@ def fit_features(model: keras.Model, columns: Sequence[Column], rows: pa.Table) 
     )
 
 
-def fit_columns(frame: DataFrame, model: keras.Model, settings: Settings) -> tuple[Columns, pa.Table]:
+def fit_columns(frame: DataFrame, model: keras.Model, settings: Settings, loss: Any) -> tuple[Columns, pa.Table]:
     """Returns the rows that it looked at too. A model that was not built now is."""
     features = [Column.of(frame, name, f"x{at}") for at, name in enumerate(settings.feature_cols)]
     labels = [Column.of(frame, name, f"y{at}") for at, name in enumerate(settings.label_cols)]
@@ -79,8 +80,8 @@ def fit_columns(frame: DataFrame, model: keras.Model, settings: Settings) -> tup
     declared_inputs(model, settings.feature_cols)
     rows = _sample(frame, [*features, *labels, *weights])
     fitted = fit_features(model, features, rows)
-    outputs = in_label_order(_try_on(model, fitted, rows), settings.label_cols)
-    shapes = settings.label_shapes or _label_shapes(model, labels, outputs, rows)
+    outputs = in_label_order(tried := _try_on(model, fitted, rows), settings.label_cols)
+    shapes = settings.label_shapes or _label_shapes(loss, labels, outputs, rows)
     if len(shapes) != len(labels):
         raise ParameterError(f"label_shapes has {len(shapes)} shapes, and label_cols is {list(settings.label_cols)}.")
     labels = [label.taking(shape[1:], keras.config.floatx(), rows) for label, shape in zip(labels, shapes, strict=True)]
@@ -89,11 +90,16 @@ def fit_columns(frame: DataFrame, model: keras.Model, settings: Settings) -> tup
         "vector" if label.kind == "scalar" and output[0].shape.num_elements() > 1 else label.kind
         for label, output in zip(labels, outputs, strict=True)
     )
-    return Columns(features=fitted, labels=tuple(labels), weight=weight, output_kinds=kinds), rows
+    shaped = {"output_kinds": kinds, "has_named_outputs": _are_named(tried, settings.label_cols)}
+    return Columns(features=fitted, labels=tuple(labels), weight=weight, **shaped), rows
+
+
+def _are_named(tensors: Any, names: Sequence[str]) -> bool:
+    return isinstance(tensors, dict) and set(tensors) == set(names)
 
 
 def _is_by_name(model: keras.Model, names: Sequence[str]) -> bool:
-    return isinstance(model, keras.Function) and isinstance(model.input, dict) and set(model.input) == set(names)
+    return isinstance(model, keras.Function) and _are_named(model.input, names)
 
 
 def _natural_type(column: Column) -> str:
@@ -118,10 +124,9 @@ def _try_on(model: keras.Model, columns: Sequence[Column], rows: pa.Table) -> An
         raise ParameterError(f"The model does not take the columns {shapes}: {error}") from error
 
 
-def _label_shapes(model: keras.Model, labels: Sequence[Column], outputs: Sequence[Any], rows: pa.Table) -> list[Any]:
+def _label_shapes(loss: Any, labels: Sequence[Column], outputs: Sequence[Any], rows: pa.Table) -> list[Any]:
     """Those of the outputs; or, for a sparse loss, without their last axis."""
-    losses = keras.tree.flatten(model.loss)
-    is_sparse = any("sparse" in str(getattr(loss, "name", loss)).lower() for loss in losses)
+    is_sparse = any("sparse" in str(getattr(each, "name", each)).lower() for each in keras.tree.flatten(loss))
     shapes = [tuple(output.shape) for output in outputs]
     return [
         shape[:-1] if is_sparse and label.sizes(rows)[0] * shape[-1] == output[0].shape.num_elements() > 1 else shape

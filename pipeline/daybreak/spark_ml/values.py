@@ -1,10 +1,7 @@
 """Parameters as JSON. Nothing is pickled: classes and functions are saved by import path, and others are refused."""
 
 import inspect
-import io
-import json
 import pkgutil
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +9,7 @@ import keras
 import numpy as np
 
 from daybreak.errors import PermanentError
-from daybreak.spark_ml.packing import Packed, own_objects
+from daybreak.spark_ml.packing import described
 from daybreak.spark_ml.params import ParameterError
 from daybreak.spark_ml.settings import plain
 
@@ -32,8 +29,8 @@ def encode(value: Any, parameter: str) -> Any:
     if isinstance(value, keras.callbacks.Callback):
         return {"callback": _path(type(value), parameter), "arguments": encode(_arguments(value, parameter), parameter)}
     if hasattr(type(value), "get_config"):
-        _refuse_lambdas(json.dumps(config := keras.saving.serialize_keras_object(value)), parameter)
-        return {"keras": config, "objects": encode(own_objects(value), parameter)}
+        config, objects = described(value)
+        return {"keras": config, "objects": encode(objects, parameter)}
     return {"import": _path(value, parameter)}
 
 
@@ -49,16 +46,6 @@ def decode(value: Any) -> Any:
     if not (inspect.isclass(kind := _imported(value["callback"])) and issubclass(kind, keras.callbacks.Callback)):
         raise PermanentError(f"The saved stage names {value['callback']} as a callback, which it is not.")
     return kind(**decode(value["arguments"]))
-
-
-def require_no_bytecode(packed: Packed) -> None:
-    with zipfile.ZipFile(io.BytesIO(packed.data)) as archive:
-        _refuse_lambdas(archive.read("config.json").decode(), "model")
-
-
-def _refuse_lambdas(config: str, parameter: str) -> None:
-    if '"__lambda__"' in config:
-        raise ParameterError(f"{parameter} cannot be saved: it has a lambda. {_MOVE_IT}")
 
 
 def _path(value: Any, parameter: str) -> str:

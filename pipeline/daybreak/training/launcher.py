@@ -17,12 +17,14 @@ from daybreak.config.training import TrainConfig
 from daybreak.storage.artifacts import unique_name
 from daybreak.training.horovod_build import ensure_horovod
 from daybreak.training.hosts import address_of, is_local, keeper_on, ranks_by_host
-from daybreak.training.job import Job, Report
+from daybreak.training.job import REPORT_MARK, Job, Report
 from daybreak.training.watch import Watch
 
 _PUBLIC_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "SSH_AUTH_SOCK")
 """These may stand on a command line."""
 _SENT_TO_OTHER_HOSTS = ("AWS_", "HOROVOD_", "NCCL_", "NO_GCE_CHECK", "TF_")
+_PRINTED = "[0]<stdout>:"
+"""How horovodrun marks what the user's code prints on rank 0."""
 Lines = queue.Queue[str | None]
 
 
@@ -85,7 +87,8 @@ def _run(
             stack.enter_context(
                 keeper_on(host, config, name, json.dumps(orders | {"environment": {**sent, **variables}}))
             )
-        _follow(stack.enter_context(_running(command, _environment(config, hosts))), watch, advance)
+        environment = _environment(config, hosts, {**os.environ, **variables})
+        _follow(stack.enter_context(_running(command, environment)), watch, advance)
     return watch.results()
 
 
@@ -102,11 +105,11 @@ def _horovodrun(config: TrainConfig, hosts: dict[str, int]) -> list[str]:
     return [str(ensure_horovod()), "--gloo", "--disable-cache", *given]
 
 
-def _environment(config: TrainConfig, hosts: dict[str, int]) -> dict[str, str]:
+def _environment(config: TrainConfig, hosts: dict[str, int], variables: Mapping[str, str]) -> dict[str, str]:
     """Our deadlines come before Horovod's, as only we can say which rank is late."""
     longest = max(config.start_timeout_seconds, config.timeout_seconds, config.save_timeout_seconds)
     address = address_of(config.network_interface) if config.network_interface else ""
-    return {name: os.environ[name] for name in _PUBLIC_VARIABLES if name in os.environ} | {
+    return {name: variables[name] for name in _PUBLIC_VARIABLES if name in variables} | {
         "HOROVOD_RENDEZVOUS_BIND": "127.0.0.1" if all(map(is_local, hosts)) else address,
         "HOROVOD_GLOO_TIMEOUT_SECONDS": str(round(longest) + 30),
         "HOROVOD_STALL_CHECK_DISABLE": "1",
@@ -128,6 +131,8 @@ def _follow(lines: Lines, watch: Watch, advance: progress.Advance) -> None:
                 progress.say(report.note)
             if report.rank == 0 and report.loss is not None and report.state in ("step", "done"):
                 advance(report.step, f"loss {report.loss:.4f}, {watch.rows_per_second:,.0f} rows/s")
+        elif line.startswith(_PRINTED) and REPORT_MARK not in line:
+            progress.say(line.removeprefix(_PRINTED).rstrip())
     raise watch.stalled()
 
 

@@ -73,6 +73,7 @@ class Stepper:
             layer.apply_totals(gradients, rate, factor, number)
         for variables, gradient in zip(state.dense.values(), dense, strict=True):
             apply_whole(state.rule, variables, gradient * factor, rate, number)
+        state.model.constrain()
 
     def _adjust_scale(self, is_finite: tf.Tensor) -> None:
         """A step that overflows is left out, and halves the scale. A long run without one doubles it."""
