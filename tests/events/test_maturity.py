@@ -73,23 +73,38 @@ def test_a_stream_without_files_is_refused_before_spark_starts(tmp_path):
     ],
 )
 def test_a_stream_must_show_that_it_has_come_as_far_as_the_window(tmp_path, stream, file, minutes_short, is_mature):
-    config = configured(tmp_path, **stream)
     put(tmp_path / "clicks" / file, "")
+
+    assert has_caught_up(configured(tmp_path, **stream), minutes_short, minutes_since=120) == is_mature
+
+
+def test_an_hour_that_has_just_ended_may_still_be_filling(tmp_path):
+    config = configured(tmp_path, path="clicks/{day}/{hour}/*")
+    put(tmp_path / "clicks/2026-03-02/00/a", "")
+
+    assert [has_caught_up(config, minutes_short, minutes_since=10) for minutes_short in (30, 4)] == [False, True]
+    put(tmp_path / "clicks/2026-03-02/00/_SUCCESS", "")
+    assert has_caught_up(config, minutes_short=30, minutes_since=10)
+
+
+def has_caught_up(config, minutes_short, minutes_since):
+    end = streams_needed(config, DAY)[1].end
     found = StreamDay(
         counts=EventCounts(events=1, orphans=0, matched=1, read=1, rejected=0),
         rejected_example=None,
         by_hour=[],
         hours_before=[],
-        latest=streams_needed(config, DAY)[1].end - timedelta(minutes=minutes_short),
+        latest=end - timedelta(minutes=minutes_short),
         usual_silence=timedelta(minutes=5),
     )
 
     try:
-        refusal = require_reach(config, DAY, {"clicked": found})
+        refusal = require_reach(config, DAY, {"clicked": found}, end + timedelta(minutes=minutes_since))
     except PermanentError as error:
         refusal = str(error)
 
-    assert refusal is None if is_mature else "not mature: the files of clicked end at" in refusal
+    assert refusal is None or "not mature: the files of clicked end at" in refusal
+    return refusal is None
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ class Converter:
         try:
             maturity.require_closed_windows(self._config, day, self._now)
             clean = self._clean_day(day, strict)
-            maturity.require_reach(self._config, day, clean.manifest.streams)
+            maturity.require_reach(self._config, day, clean.manifest.streams, self._now)
             if self._was_overtaken(clean):
                 self._done.clear()
                 clean = self._clean_day(day, strict)

@@ -15,6 +15,8 @@ from daybreak.ingest.manifest import StreamDay
 MARKER = "_SUCCESS"
 LATER_DAYS = 7
 """How far ahead a folder is looked for, as proof that a quiet stream has moved on."""
+FILLING = timedelta(hours=2)
+"""For so long after a window's end, the files of its last hour may still be arriving."""
 _HOUR = re.compile(r"\{hour(?::[^{}]*)?\}")
 
 
@@ -39,10 +41,10 @@ def require_files(stream: EventFiles, day: date) -> None:
         )
 
 
-def require_reach(config: Config, day: date, streams: dict[str, StreamDay]) -> None:
+def require_reach(config: Config, day: date, streams: dict[str, StreamDay], now: datetime) -> None:
     """Each stream has been delivered up to the end of its window."""
     for need in short_of_window(config, day, streams):
-        if not _reaches(config, need, found := streams[need.name]):
+        if not _reaches(config, need, found := streams[need.name], now):
             reach = f"end at {_shown(found.latest, need)}" if found.latest else "hold no events"
             raise ImmatureError(
                 f"The labels of {day} {IMMATURE} the files of {need.name} {reach}, and its window closes at "
@@ -62,7 +64,7 @@ def short_of_window(config: Config, day: date, streams: dict[str, StreamDay]) ->
     ]
 
 
-def _reaches(config: Config, need: StreamNeed, found: StreamDay) -> bool:
+def _reaches(config: Config, need: StreamNeed, found: StreamDay, now: datetime) -> bool:
     is_merely_quiet = found.latest is not None and found.latest + found.usual_silence >= need.end
     if not any(match[1] == "day" for match in PLACEHOLDER.finditer(need.path)):
         return is_merely_quiet
@@ -72,8 +74,9 @@ def _reaches(config: Config, need: StreamNeed, found: StreamDay) -> bool:
     folder_end = need.path.find("/", need.path.rindex("}"))
     folder = need.path[:folder_end] if folder_end > 0 else need.path
     markers = [f"{folder}/{name}" for name in (MARKER, config.airflow.wait.marker) if name and "/" not in name]
-    # The presence of an hour's files says enough. A day's may stop at any time.
-    paths = [*markers, need.path] if is_merely_quiet or _HOUR.search(need.path) else markers
+    # The presence of a past hour's files says enough. A day's may stop at any time.
+    is_hour_past = _HOUR.search(need.path) and now >= need.end + FILLING
+    paths = [*markers, need.path] if is_merely_quiet or is_hour_past else markers
     proofs = [
         pattern_for(_HOUR.sub(hour, path), last.date()) for path in paths for hour in (f"{last:%H}", str(last.hour))
     ]
