@@ -113,8 +113,12 @@ def test_a_cluster_that_loses_hosts_gives_the_predictions_of_a_local_run(network
     )
     network.link("b", "up")
 
+    applications = network.log("master").count("Registered app")
+    assert Command(network, "resumed", "train", spread.path, "--day", day(1), launcher=SUBMIT).end()["stage"] == "train"
+    assert "Resuming from" in (tmp_path / "resumed.out").read_text()
+    assert network.log("master").count("Registered app") == applications > 0, "training held executors"
+
     result = Command(network, "again", "run", spread.path, "--day", day(1)).end()
-    assert "Resuming from" in network.log("again")
     assert (result["status"], result["rows"]) == ("promoted", expected["rows"])
     assert result["rows"]["trained"] + result["rows"]["holdout"] == ROWS
     logs = [file for pattern in ("*.log", "*.out", "*/spark/*/*/std*") for file in tmp_path.glob(pattern)]
