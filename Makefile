@@ -1,8 +1,9 @@
 PYTHON ?= python3
+BENCHMARKS ?= day month readers training memory quality entities transform events gate
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo up lint test test-quick test-full cluster-test bench requirements
+.PHONY: setup demo up lint test test-quick test-full cluster-test drill bench docs requirements
 
 setup: .venv/installed
 	@$(BIN)/daybreak setup
@@ -32,8 +33,13 @@ cluster-test: setup
 	$(BIN)/pytest -rsP tests/cluster
 
 bench: setup
-	$(BIN)/python -m benchmarks.conversion
-	for name in readers training memory quality events gate; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+drill: setup
+	$(BIN)/python -m tests.drill.month $(SEED)
+
+docs: .venv/installed
+	$(BIN)/python -m tests.docs.reference
 
 requirements: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev -o requirements.txt -q \

@@ -13,7 +13,7 @@ BATCH, WIDTH, PAIRS = 4096, 16, 27 * 26 // 2
 Step = Callable[[np.ndarray, np.ndarray, np.ndarray], object]
 
 
-def keras_step(table_rows: list[int], with_tables: bool) -> Step:
+def keras_model(table_rows: list[int], with_tables: bool):
     import keras
     import keras_rs
 
@@ -29,9 +29,13 @@ def keras_step(table_rows: list[int], with_tables: bool) -> Step:
         pairs = keras_rs.layers.DotInteraction()([summary, *vectors])
     model = keras.Model([numbers, other], mlp(256, 128, 1)(keras.ops.concatenate([summary, pairs], 1)))
     model.compile(keras.optimizers.Adagrad(0.03), keras.losses.BinaryCrossentropy(from_logits=True))
-    model.make_train_function()
+    return model
+
+
+def keras_step(table_rows: list[int], with_tables: bool) -> Step:
     import tensorflow as tf
 
+    model = keras_model(table_rows, with_tables)
     step, constant = tf.function(model.train_step), tf.random.normal((BATCH, PAIRS))
     model.train_on_batch(
         [np.zeros((BATCH, 13)), np.zeros((BATCH, 26), np.int32) if with_tables else constant], np.zeros(BATCH)

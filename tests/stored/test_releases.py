@@ -1,0 +1,75 @@
+"""What earlier releases stored opens whole in this one."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from daybreak.errors import PermanentError
+from daybreak.flow.cleaning import collect_garbage
+from daybreak.flow.predict import predict
+from daybreak.flow.reports import history_page
+from daybreak.registry import decisions
+from daybreak.storage.uris import locate
+from tests.runs import Project, day
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+def release(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.mark.parametrize("kind", ["dlrm", "gdmix", "custom"])
+def test_a_project_predicts_the_same_and_goes_on_from_its_champion(release, kind):
+    project, expected = Project(release / kind), json.loads((release / kind / "expected.json").read_text())
+    first, second = (result["version"] for result in expected["results"])
+    scores = predict(project.config(), locate(project.folder / f"logs/{day(3)}/part.csv"), None, day(3))["score"]
+    repeated, judged = project.run(2), project.run(2, until="validate")
+
+    np.testing.assert_allclose(scores[:200], expected["scores"], atol=1e-5)
+    assert repeated.version == judged.version == second
+    assert judged.metrics.auc == expected["results"][1]["metrics"]["auc"]
+    assert b"A decision to keep." in history_page(project.config())
+    third = project.run(3, "train.learning_rate=1e-9", "gate.min_positives=2")
+    assert (third.parent, third.rows.trained) == (second, 2000)
+    assert third.metrics.auc == pytest.approx(third.champion_metrics.auc, abs=0.05 if kind == "gdmix" else 0.005)
+    collect_garbage(project.config(), dry_run=False)
+    assert decisions.rollback(project.registry, first, False, "").champion == first
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "models/*/champion.json",
+        "models/*/versions/*/version.json",
+        "models/*/outcomes/*",
+        "work/*/clean/*/*/manifest.json",
+        "work/*/runs/*/plan.json",
+    ],
+)
+def test_a_newer_format_is_refused(release, pattern):
+    for file in (release / "dlrm").glob(pattern):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99, "unknown": 1}))
+
+    with pytest.raises(PermanentError, match=r"has format version 99.*Upgrade Daybreak"):
+        Project(release / "dlrm").run(2)
+
+
+def test_spark_stages_load_and_their_run_goes_on(release, cluster):
+    from daybreak.spark_ml import KerasEstimator, KerasModel
+    from tests.spark_ml.models import arrays, ranks_in_this_process
+
+    folder, rows = release / "spark_ml", arrays()["x"][:20]
+    model, stage = KerasModel.load(str(folder / "model")).getModel(), KerasEstimator.load(str(folder / "estimator"))
+    frame = cluster.session.createDataFrame([(row, 1.0) for row in rows.tolist()], "x array<float>, amount double")
+    with ranks_in_this_process():
+        later = stage.setStore(folder / "store").fit(frame).getModel()
+
+    np.testing.assert_allclose(model(rows), json.loads((folder / "expected.json").read_text()), atol=1e-5)
+    assert int(later.optimizer.iterations) == int(model.optimizer.iterations) + 1
