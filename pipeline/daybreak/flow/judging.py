@@ -7,6 +7,7 @@ from importlib import metadata
 from daybreak import progress
 from daybreak.checks.stage import DayCheck
 from daybreak.flow.candidate import Candidate
+from daybreak.flow.row_scores import RowScores, row_scores
 from daybreak.flow.standing import earlier_gains
 from daybreak.record import Record, fingerprint
 from daybreak.registry.pointer import Pointer
@@ -15,13 +16,11 @@ from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, once
 from daybreak.timeline.boundary import count_rows
-from daybreak.timeline.portions import Portion
 from daybreak.validation.changes import changes, is_same_task
 from daybreak.validation.evaluate import evaluate
 from daybreak.validation.gate import judge
 from daybreak.validation.metrics import Curves, Evaluation
 from daybreak.validation.report import render
-from daybreak.validation.row_scores import write_row_scores
 from daybreak.validation.scoring import score_holdout
 from daybreak.validation.verdict import Verdict
 
@@ -33,13 +32,6 @@ class Scoring(Manifest):
     """None where the champion has learnt every row."""
     curves: dict[str, Curves]
     seconds: float
-
-
-class RowScores(Manifest):
-    """GDMix's files, within the run's folder."""
-
-    training: tuple[str, ...] = ()
-    holdout: tuple[str, ...] = ()
 
 
 class Judgement(Record):
@@ -82,7 +74,7 @@ def validate(
         notes=[*notes, *candidate.plan.notes],
         check=check,
         scoring=scoring,
-        row_scores=_row_scores(candidate),
+        row_scores=row_scores(candidate),
         report=report.relative_to(candidate.folder),
     )
     if not report.exists():
@@ -130,19 +122,3 @@ def _score(candidate: Candidate, champion: Version | None, folder: Location) -> 
         evaluation, curves = evaluate(cluster, files, list(models), config.gate)
     paths = [file.relative_to(candidate.folder) for file in files]
     return Scoring(files=paths, evaluation=evaluation, curves=curves, seconds=time.monotonic() - started)
-
-
-def _row_scores(candidate: Candidate) -> RowScores:
-    config, split, folder = candidate.config, candidate.plan.split, candidate.folder / f"scores/{unique_name()}"
-
-    def write(name: str, portions: list[Portion]) -> tuple[str, ...]:
-        model, row_id = candidate.model_folder, config.model.row_id
-        files = write_row_scores(candidate.cluster, config.work_location, portions, model, row_id, folder / name)
-        return tuple(file.relative_to(candidate.folder) for file in files)
-
-    def write_both() -> RowScores:
-        with progress.timed(f"write each row's scores to {folder}"):
-            return RowScores(training=write("training", split.training), holdout=write("holdout", split.holdout([])))
-
-    is_gdmix = config.model.kind == "gdmix"
-    return once(candidate.folder / "scores.json", RowScores, write_both) if is_gdmix else RowScores()

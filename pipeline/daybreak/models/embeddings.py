@@ -1,9 +1,7 @@
 """Embedding tables spread over the ranks of a job."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
 import keras
@@ -21,6 +19,7 @@ from daybreak.models.layout import Shard, group_of
 from daybreak.models.optimizers import Adam, Rule
 from daybreak.models.peers import Peers
 from daybreak.models.placement import Placement, plan_tables
+from daybreak.models.setting import JOB_SETTING
 
 CHUNK_VALUES = 1 << 23
 """Tables are filled, saved and loaded in pieces of this many numbers."""
@@ -34,21 +33,6 @@ def chunks(rows: range, width: int) -> Iterator[range]:
 
 def numbers_in(rows: range) -> NDArray[np.int64]:
     return np.arange(rows.start, rows.stop, rows.step)
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What a job decides for every layer that its model makes."""
-
-    peers: Peers
-    rule: Rule | None
-    seed: int | None
-    plan: Callable[[Mapping[str, int], int], list[Placement]]
-    """Takes the tables' rows and their width."""
-    layers: list["DistributedEmbeddings"] = field(default_factory=list)
-
-
-JOB_SETTING: ContextVar[Setting | None] = ContextVar("setting", default=None)
 
 
 class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]

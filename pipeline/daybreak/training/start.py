@@ -8,11 +8,12 @@ import numpy as np
 from daybreak.config.training import TrainConfig
 from daybreak.features.vocabulary import new_values
 from daybreak.hashing import hash_text
-from daybreak.models.embeddings import CHUNK_VALUES, DistributedEmbeddings, Setting
+from daybreak.models.embeddings import CHUNK_VALUES, DistributedEmbeddings
 from daybreak.models.initial import initial_rows
 from daybreak.models.optimizers import rule_for
 from daybreak.models.peers import Peers
 from daybreak.models.placement import plan_for
+from daybreak.models.setting import Setting
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
 from daybreak.training import checkpoint

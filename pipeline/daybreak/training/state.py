@@ -5,8 +5,8 @@ import tensorflow as tf
 from daybreak.config.training import ModelConfig, TrainConfig
 from daybreak.features.schema import Schema
 from daybreak.models.custom import Custom
-from daybreak.models.embeddings import JOB_SETTING, Setting
 from daybreak.models.predictor import Predictor, Standard
+from daybreak.models.setting import JOB_SETTING, Setting
 
 FIRST_LOSS_SCALE = 2.0**12
 
