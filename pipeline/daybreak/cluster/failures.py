@@ -1,0 +1,49 @@
+"""How an error in a task becomes one of ours on the driver."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from zipimport import zipimporter
+
+from daybreak.errors import DaybreakError, PermanentError, TransientError
+
+_CARRIED = re.compile(r"daybreak-error:([0-9a-f]+)")
+
+
+@contextmanager
+def carried() -> Iterator[None]:
+    """Inside a task: lets our errors reach the driver, to which Spark passes only their text."""
+    try:
+        yield
+    except DaybreakError as error:
+        payload = json.dumps([isinstance(error, PermanentError), str(error)]).encode().hex()
+        raise RuntimeError(f"daybreak-error:{payload}") from error
+    finally:
+        _forget_archives()
+
+
+def _forget_archives() -> None:
+    """Before each task PySpark has every zip importer read its archive's index again, which outlasts a small task.
+
+    Python makes the importers anew when it needs them, from the indexes that it has.
+    """
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimporter):
+            del sys.path_importer_cache[path]
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """On the driver: turns a failed Spark job into one of our errors."""
+    try:
+        yield
+    except Exception as error:
+        if found := _CARRIED.search(str(error)):
+            permanent, message = json.loads(bytes.fromhex(found[1]))
+            raise (PermanentError if permanent else TransientError)(message) from None
+        if type(error).__module__.startswith(("py4j", "pyspark")):
+            cause = "\n".join(line for line in str(error).splitlines() if not line.startswith("\t"))
+            raise TransientError(f"Spark failed. `daybreak doctor` checks its set-up.\n{cause[:4000]}") from error
+        raise
