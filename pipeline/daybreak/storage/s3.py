@@ -1,32 +1,20 @@
-"""Objects in S3. Everything goes through boto3, so credentials and the endpoint are resolved in one way."""
+"""Objects in S3."""
 
 import fnmatch
 import io
-import os
 import re
 import tempfile
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
-from botocore import exceptions
-from botocore.config import Config
-
-from daybreak.errors import PermanentError, TransientError
+from daybreak.errors import PermanentError
 from daybreak.storage.location import ConflictError, Entry, Location
-from daybreak.storage.roles import aws_session
-
-if TYPE_CHECKING:
-    from mypy_boto3_s3 import S3Client
-
-CONFLICT_CODES = {"PreconditionFailed", "ConditionalRequestConflict"}
-RETRIED_CODES = {"RequestTimeout", "SlowDown", "ExpiredToken"}
-READ_AHEAD_BYTES = 8 << 20
-_client_lock = threading.Lock()
+from daybreak.storage.ranges import RangeReader
+from daybreak.storage.s3_client import request
 
 
 class S3Location(Location):
@@ -40,30 +28,33 @@ class S3Location(Location):
 
     def exists(self) -> bool:
         # Unlike HEAD, a listing tells a missing bucket from a missing key.
-        with self.request() as s3:
+        with request(self) as s3:
             found = s3.list_objects_v2(Bucket=self.bucket, Prefix=self.key, MaxKeys=1).get("Contents", [])
         return any(item["Key"] == self.key for item in found)
 
     def open(self) -> BinaryIO:
-        return io.BufferedReader(_RangeReader(self), buffer_size=1 << 16)
+        with request(self) as s3:
+            head = s3.head_object(Bucket=self.bucket, Key=self.key)
+        reader = RangeReader(head["ContentLength"], partial(self._read_range, head["ETag"]))
+        return io.BufferedReader(reader, buffer_size=1 << 16)
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
         with tempfile.SpooledTemporaryFile(max_size=1 << 24) as file:
             yield cast(BinaryIO, file)
             file.seek(0)
-            with self.request() as s3:
+            with request(self) as s3:
                 s3.upload_fileobj(file, self.bucket, self.key)
 
     def read_tagged(self) -> tuple[bytes, str]:
-        with self.request() as s3:
+        with request(self) as s3:
             reply = s3.get_object(Bucket=self.bucket, Key=self.key)
             return reply["Body"].read(), reply["ETag"]
 
     def write_if(self, data: bytes, tag: str | None) -> None:
         condition: dict[str, Any] = {"IfMatch": tag} if tag else {"IfNoneMatch": "*"}
         try:
-            with self.request() as s3:
+            with request(self) as s3:
                 s3.put_object(Bucket=self.bucket, Key=self.key, Body=data, **condition)
         except FileNotFoundError as error:
             raise ConflictError(f"{self} was removed by someone else.") from error
@@ -78,7 +69,7 @@ class S3Location(Location):
                 yield entry
 
     def delete(self) -> None:
-        with self.request() as s3:
+        with request(self) as s3:
             s3.delete_object(Bucket=self.bucket, Key=self.key)
 
     @contextmanager
@@ -90,114 +81,28 @@ class S3Location(Location):
             yield Path(folder)
 
     def create_bucket(self) -> None:
-        with self.request() as s3:
+        with request(self) as s3:
             s3.create_bucket(Bucket=self.bucket)
 
-    @contextmanager
-    def request(self) -> Iterator["S3Client"]:
-        """A client, with its errors turned into ours."""
-        try:
-            with _client_lock:
-                s3 = _client(os.getpid(), tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
-            yield s3
-        except exceptions.ClientError as error:
-            raise self._explain(error) from error
-        except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError, exceptions.ProfileNotFound) as error:
-            raise PermanentError(
-                f"No credentials for {self}: {error}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-            ) from error
-        except exceptions.ParamValidationError as error:
-            raise PermanentError(f"{self} is not a valid S3 address; write s3://bucket/prefix.") from error
-        except exceptions.BotoCoreError as error:
-            raise TransientError(f"S3 did not answer for {self}: {error}. Check AWS_ENDPOINT_URL.") from error
-
-    def _explain(self, error: exceptions.ClientError) -> Exception:
-        code = error.response.get("Error", {}).get("Code", "")
-        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-        if code == "NoSuchBucket":
-            return PermanentError(f"The bucket of {self} does not exist. Create it, or correct the address.")
-        if status == 404:
-            return FileNotFoundError(f"{self} does not exist.")
-        if code in CONFLICT_CODES:
-            return ConflictError(f"{self} was changed by someone else.")
-        if status >= 500 or status == 429 or code in RETRIED_CODES:
-            return TransientError(f"S3 failed for {self}: {code}.")
-        return PermanentError(
-            f"S3 refused {self}: {code}. Check the credentials, and that they may list the bucket, get and put."
-        )
-
     def _starting_with(self, start: str) -> Iterator[Entry]:
-        with self.request() as s3:
+        with request(self) as s3:
             for page in s3.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=(self / start).key):
                 for item in page.get("Contents", []):
                     if not item["Key"].endswith("/"):
                         yield Entry(S3Location(f"s3://{self.bucket}/{item['Key']}"), item["Size"], item["ETag"])
 
+    def _read_range(self, tag: str, start: int, end: int) -> bytes:
+        """The tag keeps all of a reader's ranges to one version of the object."""
+        with request(self) as s3:
+            reply = s3.get_object(Bucket=self.bucket, Key=self.key, Range=f"bytes={start}-{end - 1}", IfMatch=tag)
+            return reply["Body"].read()
+
     def _download(self, path: Path) -> None:
         if ".." in path.parts:
             raise PermanentError(f"{self} has '..' in its name, so Daybreak did not write it. Remove it.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with self.request() as s3:
+        with request(self) as s3:
             s3.download_file(self.bucket, self.key, str(path))
-
-
-class _RangeReader(io.RawIOBase):
-    """Reads one version of an object by ranges, which grow while reading goes straight on, as each request is slow."""
-
-    def __init__(self, location: S3Location) -> None:
-        with location.request() as s3:
-            head = s3.head_object(Bucket=location.bucket, Key=location.key)
-        self._location, self._size, self._tag, self._position = location, head["ContentLength"], head["ETag"], 0
-        self._ahead, self._straight_bytes = memoryview(b""), 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position != self._position:
-            self._position, self._ahead, self._straight_bytes = position, memoryview(b""), 0
-        return position
-
-    def readall(self) -> bytes:
-        data = self._fetch(self._size)
-        self.seek(len(data), os.SEEK_CUR)
-        return data
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._ahead:
-            self._ahead = memoryview(self._fetch(max(len(buffer), min(self._straight_bytes, READ_AHEAD_BYTES))))
-        size = min(len(buffer), len(self._ahead))
-        buffer[:size], self._ahead = self._ahead[:size], self._ahead[size:]
-        self._position += size
-        self._straight_bytes += size
-        return size
-
-    def _fetch(self, size: int) -> bytes:
-        end = min(self._size, self._position + size)
-        if end <= self._position:
-            return b""
-        location, span = self._location, f"bytes={self._position}-{end - 1}"
-        with location.request() as s3:
-            return s3.get_object(Bucket=location.bucket, Key=location.key, Range=span, IfMatch=self._tag)["Body"].read()
-
-
-@lru_cache(maxsize=4)
-def _client(process: int, settings: tuple[tuple[str, str], ...]) -> "S3Client":
-    """One client for each process, as connections do not survive a fork, and for each set of AWS variables."""
-    config = Config(
-        connect_timeout=10,
-        read_timeout=120,
-        max_pool_connections=32,
-        retries={"mode": "standard", "total_max_attempts": 5},
-        # Some S3-compatible stores keep the checksum framing in the object. Versions carry our own SHA-256.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-    )
-    return aws_session().client("s3", config=config)
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
