@@ -126,3 +126,11 @@ def test_a_path_through_a_file_and_an_unknown_scheme_are_explained(tmp_path):
         locate(tmp_path / "file/below").write(b"")
     with pytest.raises(PermanentError, match="give a path or an s3:// address"):
         locate("gs://bucket/logs")
+
+
+def test_pruning_removes_only_folders_without_files(tmp_path):
+    for name in ("kept/rows", "emptied/inner/.plan.json.lock"):
+        locate(tmp_path / name).write(b"")
+    locate(tmp_path).prune()
+
+    assert [path.name for path in tmp_path.iterdir()] == ["kept"]

@@ -1,6 +1,5 @@
 """`gc`: remove old models' files from the registry, and finished work from the workdir."""
 
-import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -13,7 +12,6 @@ from daybreak.registry.pointer import Event, Pointer
 from daybreak.registry.retention import expired_versions
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import Version, day_of_run
-from daybreak.storage.folder import LocalLocation
 from daybreak.storage.location import Entry, Location
 from daybreak.storage.manifests import read_manifest
 
@@ -86,10 +84,7 @@ def _delete(folder: Location, entries: list[Entry]) -> None:
         manifest.delete()
     _delete_all(file for file in files if not file.name.endswith(".json"))
     _delete_all(plans)
-    if isinstance(folder, LocalLocation):  # a disk also keeps empty folders, locks and writes that were cut short
-        for each in [*filter(lambda path: path.is_dir(), folder.path.glob("*")), folder.path]:
-            if not any(LocalLocation(str(each)).walk()):
-                shutil.rmtree(each, ignore_errors=True)
+    folder.prune()
 
 
 def _delete_all(files: Iterable[Location]) -> None:

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -74,6 +75,12 @@ class LocalLocation(Location):
     def delete(self) -> None:
         with self._explained():
             self.path.unlink(missing_ok=True)
+
+    def prune(self) -> None:
+        """Their locks and unfinished writes go with them."""
+        for folder in [*filter(Path.is_dir, self.path.glob("*")), self.path]:
+            if not any(LocalLocation(str(folder)).walk()):
+                shutil.rmtree(folder, ignore_errors=True)
 
     @contextmanager
     def as_local_folder(self) -> Iterator[Path]:

@@ -84,5 +84,9 @@ class Location(ABC):
         """Remove this file, if it exists."""
 
     @abstractmethod
+    def prune(self) -> None:
+        """Remove this folder, or else those directly in it, where `walk` finds no file."""
+
+    @abstractmethod
     def as_local_folder(self) -> AbstractContextManager[Path]:
         """This folder's files on local disk, for reading."""

@@ -72,6 +72,9 @@ class S3Location(Location):
         with request(self) as s3:
             s3.delete_object(Bucket=self.bucket, Key=self.key)
 
+    def prune(self) -> None:
+        """S3 has no folders."""
+
     @contextmanager
     def as_local_folder(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="daybreak-") as folder:
