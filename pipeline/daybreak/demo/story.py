@@ -7,13 +7,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from pyarrow import csv
-
 from daybreak import progress
 from daybreak.cluster import Cluster
 from daybreak.config.load import load_config
 from daybreak.config.root import Config
 from daybreak.demo import server
+from daybreak.demo.files import LOGS_CONFIG, write_day
 from daybreak.demo.logs import LoggedDay, best_auc, generate_days, with_labels_shuffled
 from daybreak.errors import PermanentError
 from daybreak.flow.results import RunResult
@@ -23,17 +22,9 @@ from daybreak.storage.s3 import S3Location
 from daybreak.training.horovod_build import ensure_horovod
 
 DAYS, BAD_DAY, ROWS = 5, 3, 100_000
-CONFIG = """\
+CONFIG = f"""\
 # Written by `daybreak demo`, which replaces this folder's logs, work and models each time it runs.
-name: demo
-source:
-  path: logs/{day}/*.csv
-  timestamp: ts
-label: click
-features:
-  numeric: [price]
-  categorical: [user, item, device]
-  multi_hot: [{name: tags, separator: "|"}]
+{LOGS_CONFIG}
 gate:
   slices: [device]
   group_by: user
@@ -90,9 +81,7 @@ def _with_registry(path: Path) -> Iterator[Config]:
 def _run(config: Config, cluster: Cluster, folder: Path, logged: LoggedDay, is_bad: bool) -> DemoDay:
     logged, state = (with_labels_shuffled(logged), "labels shuffled") if is_bad else (logged, "good")
     progress.say(f"\n{logged.day}: {len(logged.rows):,} rows, {state}")
-    file = folder / f"logs/{logged.day}/clicks.csv"
-    file.parent.mkdir(parents=True)
-    csv.write_csv(logged.rows, file)
+    write_day(folder, logged)
     result = run_day(config, cluster, logged.day)
     assert isinstance(result, RunResult)
     progress.say(f"{result.status}: {result.reasons[0]}")
