@@ -13,8 +13,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daybreak.errors import PermanentError
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.names import resolve
-from daybreak.ingest.values import EXPECTED, ColumnType, Spelling, convert_column
+from daybreak.ingest.values import EXPECTED, Spelling, convert_column
 from daybreak.registry.store import Registry
 from daybreak.storage.uris import locate
 from daybreak.validation.scorer import Scorer

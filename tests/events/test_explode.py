@@ -8,11 +8,12 @@ import pytest
 from daybreak.checks.totals import check_rejected
 from daybreak.features.training_rows import TrainingRows
 from daybreak.flow.predict import predict
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.convert import Converter
-from daybreak.ingest.values import ColumnType
 from daybreak.storage.uris import locate
 from daybreak.timeline.boundary import newest_fraction
 from daybreak.timeline.portions import portions_of
+from daybreak.timeline.reading import come_before, read_portion
 from tests.ingest.converting import put, reasons, stored
 from tests.runs import Project, day
 from tests.support import InlineCluster
@@ -65,8 +66,8 @@ def test_siblings_stay_on_one_side_of_the_holdout(project):
     cutoff = newest_fraction(InlineCluster(), project.work, project.portions, project.config().holdout).cutoff
     sides = defaultdict(set)
     for portion in project.portions:
-        rows = portion.read(project.work, ["request"])
-        for request, is_trained in zip(rows["request"].to_pylist(), cutoff.follows(rows), strict=True):
+        rows = read_portion(project.work, portion, ["request"])
+        for request, is_trained in zip(rows["request"].to_pylist(), come_before(rows, cutoff), strict=True):
             sides[request].add(bool(is_trained))
 
     assert sorted(map(tuple, sides.values())) == [(False,)] * 100 + [(True,)] * 400

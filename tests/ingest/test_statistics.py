@@ -3,8 +3,8 @@
 import pytest
 
 from daybreak.ingest import sampling
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.rows import column_as, read_clean
-from daybreak.ingest.values import ColumnType
 from daybreak.storage.tables import read_table
 from tests.ingest.converting import CSV, column, convert
 

@@ -8,6 +8,7 @@ from daybreak.config.judging import HoldoutConfig
 from daybreak.storage.uris import locate
 from daybreak.timeline.boundary import count_rows, newest_fraction, with_enough_positives
 from daybreak.timeline.lineage import untouched
+from daybreak.timeline.reading import read_portion
 from daybreak.timeline.split import Boundary, earlier_days, split_rows
 from tests.encoded import portions
 from tests.support import InlineCluster, write_config
@@ -32,7 +33,7 @@ def days(work):
 
 
 def ids(work, found):
-    return [value for portion in found for value in portion.read(work, ["id"])["id"].to_pylist()]
+    return [value for portion in found for value in read_portion(work, portion, ["id"])["id"].to_pylist()]
 
 
 def run(work, window, parent=None, **holdout):

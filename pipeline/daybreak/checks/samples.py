@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from daybreak.hashing import hash_text
 from daybreak.ingest.bookkeeping import LABEL, TIME
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.names import resolve
 from daybreak.ingest.rows import column_as
-from daybreak.ingest.values import ColumnType
 
 LIST_ITEMS = 32
 """Only the start of each list is compared, which bounds time and memory."""

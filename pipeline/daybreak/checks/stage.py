@@ -11,11 +11,11 @@ from daybreak.checks.manifest import DayCheck, Finding
 from daybreak.checks.samples import Sample
 from daybreak.checks.streams import check_streams
 from daybreak.config.root import Config
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.inputs import column_types, resolve_features
 from daybreak.ingest.manifest import CleanDay
 from daybreak.ingest.names import fold
 from daybreak.ingest.rows import read_clean
-from daybreak.ingest.values import ColumnType
 from daybreak.record import fingerprint
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import read_manifest, require_manifest

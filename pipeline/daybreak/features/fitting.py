@@ -17,8 +17,8 @@ from daybreak.features.transforms import as_floats, fit_numeric
 from daybreak.features.vocabulary import COUNTS, add_counts, count_values, extend_vocabulary
 from daybreak.hashing import to_unit
 from daybreak.ingest.bookkeeping import KEY
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.inputs import column_types
-from daybreak.ingest.values import ColumnType
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from daybreak.config.features import CategoricalFeature, FeaturesConfig, MultiHotFeature, NumericFeature, Transform
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.inputs import column_types
-from daybreak.ingest.values import ColumnType
 from daybreak.record import Record
 from daybreak.storage.manifests import Manifest
 

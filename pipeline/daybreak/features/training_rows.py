@@ -8,18 +8,19 @@ import pyarrow as pa
 
 from daybreak.hashing import mix, seeded, to_unit
 from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT, keys_of
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.rows import column_as
-from daybreak.ingest.values import ColumnType
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table
 from daybreak.timeline.portions import Portion, in_groups
+from daybreak.timeline.reading import read_portion
 
 VALUES_PER_TASK = 20_000_000
 
 
 def typed_rows(work: Location, portion: Portion, columns: dict[str, ColumnType]) -> pa.Table:
     """The columns in the given types, with label, weight and key."""
-    rows = portion.read(work, list(columns))
+    rows = read_portion(work, portion, list(columns))
     weights = rows[WEIGHT] if WEIGHT in rows.column_names else np.ones(len(rows))
     typed = {name: column_as(rows, name, kind) for name, kind in columns.items()}
     return pa.table(typed | {LABEL: rows[LABEL], WEIGHT: weights, KEY: rows[KEY]})

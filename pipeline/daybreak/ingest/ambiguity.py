@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from daybreak.config.source import EventConfig, ReaderConfig
 from daybreak.errors import PermanentError
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.inference import is_mostly_numbers
 from daybreak.ingest.names import fold, resolve
 from daybreak.ingest.recipe import TEXT, Recipe
 from daybreak.ingest.survey import Survey
 from daybreak.ingest.times import digit_time_format
-from daybreak.ingest.values import ColumnType
 
 _ROUNDED_BY_A_SPREADSHEET = r"^\d([.,]\d+E|[.,]\d+e|E)\+[1-9]\d$"
 

@@ -11,6 +11,7 @@ from daybreak.config.streams import day_span, days_between
 from daybreak.errors import PermanentError
 from daybreak.ingest import ambiguity, preflight
 from daybreak.ingest.census import microseconds
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.event_files import EventFiles
 from daybreak.ingest.expressions import Expression, Use
 from daybreak.ingest.files import find_files, pattern_for
@@ -20,7 +21,7 @@ from daybreak.ingest.names import resolve
 from daybreak.ingest.parsing import Parser, Task
 from daybreak.ingest.recipe import TEXT
 from daybreak.ingest.survey import Survey, survey_files, tasks_of
-from daybreak.ingest.values import ColumnType, Spelling
+from daybreak.ingest.values import Spelling
 
 _NEVER = 2**62
 

@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 
 from daybreak.ingest import bookkeeping as books
 from daybreak.ingest.bookkeeping import ITEM, KEEP, LABEL, REASON, TIME, WEIGHT, to_mask, with_column
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.lists import list_lengths
 from daybreak.ingest.names import resolve
 from daybreak.ingest.parsing import with_types
 from daybreak.ingest.recipe import Recipe
 from daybreak.ingest.shaping import Shaping
-from daybreak.ingest.values import ColumnType, Spelling, convert_column
+from daybreak.ingest.values import Spelling, convert_column
 
 MAX_WEIGHT = 1e12
 

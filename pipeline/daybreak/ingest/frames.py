@@ -14,10 +14,11 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from daybreak.cluster import Cluster, carried
 from daybreak.errors import PermanentError
 from daybreak.ingest.bookkeeping import DROPPED, REASON, RESERVED, TEXT, TIME
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.expressions import Expression, quoted
 from daybreak.ingest.names import resolve
 from daybreak.ingest.parsing import Parser, Task
-from daybreak.ingest.values import ColumnType, convert_column
+from daybreak.ingest.values import convert_column
 
 Guard = Callable[[Task, pa.Table], None]
 _BYTES_PER_PARTITION = 16 << 20

@@ -5,8 +5,9 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.expressions import Use
-from daybreak.ingest.values import OTHER_NULLS, ColumnType
+from daybreak.ingest.values import OTHER_NULLS
 
 _EXACT_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
 _BEYOND_FLOAT = r"^-?\d{16,}$"

@@ -8,10 +8,10 @@ from typing import TypeVar
 from daybreak.config.features import Feature, FeaturesConfig, MultiHotFeature
 from daybreak.config.root import Config
 from daybreak.errors import PermanentError
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.expressions import Expression
 from daybreak.ingest.formats.layout import BAG_INDICES, BAG_VALUES
 from daybreak.ingest.names import describe_columns, fold, resolve
-from daybreak.ingest.values import ColumnType
 
 F = TypeVar("F", bound=Feature)
 

@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 
 from pydantic import Field
 
-from daybreak.ingest.values import ColumnType
+from daybreak.ingest.column_types import ColumnType
 from daybreak.record import Record
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.ingest.bookkeeping import KEY, LINE, REASON, SOURCE, TEXT, data_columns, reject, to_mask, with_column
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.formats.layout import Layout, Span
 from daybreak.ingest.names import respell
 from daybreak.ingest.numerals import find_decimal_mark
 from daybreak.ingest.reader import read_raw
-from daybreak.ingest.values import ARROW_TYPES, EXPECTED, ColumnType, Spelling, convert_column
+from daybreak.ingest.values import ARROW_TYPES, EXPECTED, Spelling, convert_column
 
 BOOKKEEPING = pa.schema({SOURCE: pa.int64(), LINE: pa.int64(), KEY: pa.int64(), REASON: pa.string(), TEXT: pa.string()})
 

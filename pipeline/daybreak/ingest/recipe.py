@@ -9,6 +9,7 @@ import pyarrow as pa
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.root import Config
 from daybreak.config.source import JoinConfig
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.expressions import Use
 from daybreak.ingest.inference import infer_type
 from daybreak.ingest.inputs import column_types, resolve_features
@@ -17,7 +18,7 @@ from daybreak.ingest.parsing import Parser
 from daybreak.ingest.shaping import Shaping, names_in
 from daybreak.ingest.side_tables import joined_names, refuse_clashes, survey_side
 from daybreak.ingest.survey import Survey
-from daybreak.ingest.values import ColumnType, Spelling
+from daybreak.ingest.values import Spelling
 
 TEXT = ColumnType(storage="text")
 

@@ -3,11 +3,11 @@
 import pyarrow.compute as pc
 
 from daybreak.config.root import Config
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.inputs import column_types, resolve_features
 from daybreak.ingest.manifest import Conversion
 from daybreak.ingest.names import resolve
 from daybreak.ingest.recipe import TEXT, Recipe
-from daybreak.ingest.values import ColumnType
 from daybreak.record import fingerprint
 from daybreak.storage.location import Entry, Location
 

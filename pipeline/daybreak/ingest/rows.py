@@ -3,8 +3,9 @@
 import pyarrow as pa
 
 from daybreak.ingest.bookkeeping import RESERVED
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.names import resolve
-from daybreak.ingest.values import ARROW_TYPES, ColumnType, Spelling, convert_column
+from daybreak.ingest.values import ARROW_TYPES, Spelling, convert_column
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table, read_columns
 

@@ -11,7 +11,8 @@ from daybreak.cluster import Cluster
 from daybreak.config.source import ReaderConfig
 from daybreak.errors import PermanentError
 from daybreak.ingest.bookkeeping import RESERVED
-from daybreak.ingest.formats.layout import Layout, Span, Storage
+from daybreak.ingest.column_types import Storage
+from daybreak.ingest.formats.layout import Layout, Span
 from daybreak.ingest.names import resolve, respell
 from daybreak.ingest.parsing import Task
 from daybreak.ingest.reader import SPAN_BYTES, inspect_file, read_sample, split_file

@@ -8,13 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.ingest.bookkeeping import Mask, to_mask
-from daybreak.ingest.formats.layout import Storage
+from daybreak.ingest.column_types import ColumnType, Storage
 from daybreak.ingest.limits import MAX_LIST_ITEMS
 from daybreak.ingest.lists import count_by_row, from_lengths, is_list, list_lengths
 from daybreak.ingest.numerals import parse_integers, parse_numbers
 from daybreak.ingest.splitting import split_text
 from daybreak.ingest.times import INSTANT, parse_times
-from daybreak.record import Record
 
 TEXT_NULLS = ("NULL", "null", "\\N", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "(null)")
 OTHER_NULLS = (*TEXT_NULLS, "NA", "na", "None", "none", "Null", "NAN", "NaT", "nil", "-", "--", "?", ".", "–", "—")
@@ -38,13 +37,6 @@ EXPECTED: dict[Storage, str] = {
     "list": f"a list of at most {MAX_LIST_ITEMS:,} ids",
     "number_list": f"a list of at most {MAX_LIST_ITEMS:,} numbers",
 }
-
-
-class ColumnType(Record):
-    storage: Storage
-    separator: str | None = None
-    is_guess: bool = False
-    """Inferred from a sample, so a value that it would alter, such as the integer 007, does not fit."""
 
 
 @dataclass(frozen=True)

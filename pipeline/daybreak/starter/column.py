@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daybreak.ingest.formats.layout import Storage
+from daybreak.ingest.column_types import ColumnType, Storage
 from daybreak.ingest.lists import is_list, list_lengths
-from daybreak.ingest.values import ColumnType, Converted, Spelling, convert_column
+from daybreak.ingest.values import Converted, Spelling, convert_column
 
 MOST = 0.98
 """The share of its values that must fit a type; the others would be rejected."""

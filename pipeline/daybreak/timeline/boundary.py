@@ -13,7 +13,8 @@ from daybreak.config.judging import HoldoutConfig
 from daybreak.hashing import mix, to_unit
 from daybreak.ingest.bookkeeping import LABEL
 from daybreak.storage.location import Location
-from daybreak.timeline.portions import Cutoff, Portion, places
+from daybreak.timeline.portions import Cutoff, Portion
+from daybreak.timeline.reading import places, read_portion
 from daybreak.timeline.split import Boundary
 
 SAMPLE_ROWS = 200_000
@@ -44,7 +45,7 @@ def with_enough_positives(
 def count_rows(cluster: Cluster, work: Location, portions: Sequence[Portion]) -> int:
     cut = [portion for portion in portions if portion.before or portion.not_before]
     whole = sum(portion.file_rows for portion in portions) - sum(portion.file_rows for portion in cut)
-    return whole + (cluster.total(lambda portion: len(portion.read(work)), cut, add) if cut else 0)
+    return whole + (cluster.total(lambda portion: len(read_portion(work, portion)), cut, add) if cut else 0)
 
 
 def _sample(work: Location, seed: int, rate: float, portion: Portion) -> Places:
@@ -58,7 +59,7 @@ def _newest_positives(work: Location, seed: int, count: int, portion: Portion) -
 
 
 def _places(work: Location, seed: int, portion: Portion) -> tuple[Places, NDArray[np.int8]]:
-    rows = portion.read(work)
+    rows = read_portion(work, portion)
     found = np.empty(len(rows), _PLACE)
     found["day"] = portion.day.toordinal()
     found["time"], found["hash"] = places(rows, seed)

@@ -7,14 +7,7 @@ Rows exploded from one share their place, so no cutoff parts them.
 from collections.abc import Sequence
 from datetime import date
 
-import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
-
-from daybreak.hashing import Hashes, seeded
-from daybreak.ingest.bookkeeping import TIME, Mask, origins_of
 from daybreak.ingest.manifest import CleanDay
-from daybreak.ingest.rows import read_clean
 from daybreak.record import Record
 from daybreak.storage.location import Location
 
@@ -22,19 +15,10 @@ FIXED = date.min
 """The day under which the rows of a fixed data set are filed, whichever day they are run on."""
 
 
-def places(rows: pa.Table, seed: int) -> tuple[NDArray[np.int64], Hashes]:
-    return np.asarray(rows[TIME], dtype=np.int64), seeded(origins_of(rows), seed, "holdout")
-
-
 class Cutoff(Record):
     seed: int
     time: int
     hash: int
-
-    def follows(self, rows: pa.Table) -> Mask:
-        """Which rows come before this place."""
-        times, hashes = places(rows, self.seed)
-        return np.asarray((times < self.time) | ((times == self.time) & (hashes < np.uint64(self.hash))))
 
 
 class Portion(Record):
@@ -51,13 +35,6 @@ class Portion(Record):
 
     def starting_at(self, *cutoffs: Cutoff) -> "Portion":
         return self.model_copy(update={"not_before": tuple(dict.fromkeys((*self.not_before, *cutoffs)))})
-
-    def read(self, work: Location, names: Sequence[str] = ()) -> pa.Table:
-        rows = read_clean(work / self.path, list(names))
-        wanted = self.before.follows(rows) if self.before else np.ones(len(rows), np.bool_)
-        for cutoff in self.not_before:
-            wanted &= ~cutoff.follows(rows)
-        return rows if wanted.all() else rows.filter(wanted)
 
 
 def portions_of(clean: CleanDay, work: Location, is_fixed: bool) -> list[Portion]:

@@ -3,10 +3,9 @@
 from collections.abc import Collection
 
 from daybreak.config.root import Config
+from daybreak.ingest.column_types import ColumnType, Storage
 from daybreak.ingest.expressions import Expression
-from daybreak.ingest.formats.layout import Storage
 from daybreak.ingest.names import resolve
-from daybreak.ingest.values import ColumnType
 from daybreak.record import Record, fingerprint
 
 

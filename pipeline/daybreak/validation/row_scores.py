@@ -8,7 +8,7 @@ import pyarrow as pa
 from daybreak.cluster import Cluster
 from daybreak.features.training_rows import typed_rows
 from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT
-from daybreak.ingest.values import ColumnType
+from daybreak.ingest.column_types import ColumnType
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.tables import write_table

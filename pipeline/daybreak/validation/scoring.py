@@ -11,14 +11,15 @@ from daybreak.config.judging import GateConfig
 from daybreak.config.root import Config
 from daybreak.hashing import hash_text
 from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT, to_mask
+from daybreak.ingest.column_types import ColumnType
 from daybreak.ingest.inputs import missing_column
 from daybreak.ingest.names import resolve
 from daybreak.ingest.rows import column_as
-from daybreak.ingest.values import ColumnType
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.tables import write_table
 from daybreak.timeline.portions import Portion, in_groups
+from daybreak.timeline.reading import read_portion
 from daybreak.validation.scorer import shared_scorer
 from daybreak.validation.segments import GROUP, slice_column
 
@@ -58,7 +59,7 @@ def _score_group(
     names = [column for scorer in scorers.values() for column in scorer.columns]
     tables = []
     for portion in group:
-        rows = portion.read(work, [*names, *config.slices, *filter(None, [config.group_by])])
+        rows = read_portion(work, portion, [*names, *config.slices, *filter(None, [config.group_by])])
         weights = rows[WEIGHT] if WEIGHT in rows.column_names else np.ones(len(rows))
         scores = {name: scorer.score(rows) for name, scorer in scorers.items()}
         truth = {"key": rows[KEY], "label": rows[LABEL], "weight": weights}

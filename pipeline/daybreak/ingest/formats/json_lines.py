@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from daybreak.hashing import hash_text
 from daybreak.ingest.bookkeeping import Unreadable, raw_block
+from daybreak.ingest.column_types import Storage
 from daybreak.ingest.formats import text
-from daybreak.ingest.formats.layout import Layout, Span, Storage, require_few_columns
+from daybreak.ingest.formats.layout import Layout, Span, require_few_columns
 from daybreak.ingest.limits import MAX_BLOCK_CELLS, MAX_NESTING, MAX_RECORD_BYTES
 
 Value = str | list[str | None]

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from daybreak.errors import PermanentError
 from daybreak.hashing import hash_text
+from daybreak.ingest.column_types import Storage
 from daybreak.ingest.limits import MAX_COLUMNS
 from daybreak.ingest.names import fold
 from daybreak.storage.location import Location
 
-Storage = Literal["text", "integer", "number", "boolean", "timestamp", "list", "number_list"]
 BAG_INDICES, BAG_VALUES = "_indices", "_values"
 """GDMix stores a sparse bag as two features, named with these endings."""
 

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from daybreak.errors import PermanentError
 from daybreak.hashing import Hashes, hash_text, mix, sum_by_row
 from daybreak.ingest.bookkeeping import raw_block
-from daybreak.ingest.formats.layout import Layout, Span, Storage, spans_between
+from daybreak.ingest.column_types import Storage
+from daybreak.ingest.formats.layout import Layout, Span, spans_between
 from daybreak.ingest.limits import MAX_NESTING
 from daybreak.ingest.lists import is_list, list_lengths
 from daybreak.ingest.streams import open_source

@@ -13,15 +13,8 @@ from google.protobuf.message import DecodeError
 from daybreak.errors import PermanentError
 from daybreak.hashing import hash_text
 from daybreak.ingest.bookkeeping import Unreadable, data_columns, raw_block
-from daybreak.ingest.formats.layout import (
-    BAG_INDICES,
-    BAG_VALUES,
-    Layout,
-    Span,
-    Storage,
-    require_few_columns,
-    spans_between,
-)
+from daybreak.ingest.column_types import Storage
+from daybreak.ingest.formats.layout import BAG_INDICES, BAG_VALUES, Layout, Span, require_few_columns, spans_between
 from daybreak.ingest.formats.parquet import storage_of
 from daybreak.ingest.formats.tf_example import parse_example
 from daybreak.ingest.limits import MAX_BLOCK_CELLS, MAX_RECORD_BYTES

@@ -1,0 +1,14 @@
+"""The types of clean columns. Stored records name them, so this module loads neither Arrow nor NumPy."""
+
+from typing import Literal
+
+from daybreak.record import Record
+
+Storage = Literal["text", "integer", "number", "boolean", "timestamp", "list", "number_list"]
+
+
+class ColumnType(Record):
+    storage: Storage
+    separator: str | None = None
+    is_guess: bool = False
+    """Inferred from a sample, so a value that it would alter, such as the integer 007, does not fit."""
