@@ -54,6 +54,12 @@ def test_every_verdict_gives_its_numbers(evaluation, decision, words):
     assert words in " ".join(verdict.reasons)
 
 
+def test_a_forced_champion_that_never_beat_chance_does_not_collapse():
+    verdict = judge(found({}, {"auc": 0.4}), GateConfig(), found({"auc": 0.4}))
+
+    assert verdict.decision == "passed"
+
+
 def test_a_finding_carries_its_interval_and_limit():
     finding = judge(found({"auc": 0.74}, {}), GateConfig()).findings[3]
 

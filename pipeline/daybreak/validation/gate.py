@@ -65,7 +65,7 @@ def _too_few(found: Evaluation, config: GateConfig) -> Finding | None:
 
 def _collapse(found: Evaluation, config: GateConfig, before: Comparison | None) -> Finding | None:
     now, then = found.of_champion("auc"), before.of_candidate("auc") if before else None
-    if now is None or then is None or config.collapse_share is None:
+    if now is None or then is None or then.value <= 0.5 or config.collapse_share is None:
         return None
     limit = 0.5 + (1 - config.collapse_share) * (then.value - 0.5)
     if now.value + limits.CLEARLY * math.hypot(now.error, (1 - config.collapse_share) * then.error) >= limit:
