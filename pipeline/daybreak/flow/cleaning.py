@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from daybreak.config.root import Config
 from daybreak.flow.leases import read_leases
-from daybreak.flow.stale_work import DAY_PATTERN, Workdir, files_by_folder
+from daybreak.flow.stale_work import Workdir, clean_files, files_by_folder
 from daybreak.record import Record
 from daybreak.registry.pointer import Event, Pointer
 from daybreak.registry.retention import expired_versions
 from daybreak.registry.store import Registry
-from daybreak.registry.versions import Version, day_of_run
+from daybreak.registry.versions import DAY_PATTERN, Version, day_of_run
 from daybreak.storage.location import Entry, Location
 from daybreak.storage.manifests import read_manifest
 
@@ -34,6 +34,8 @@ class Cleaning(Record):
 
 def collect_garbage(config: Config, dry_run: bool) -> Cleaning:
     """Safe to kill, to repeat, and to run beside runs and people's decisions."""
+    # Listed before the leases are read, so that a run which starts after that has no file in the list.
+    clean = clean_files(config.work_location)
     registry, leases, now = Registry(config.registry_location), read_leases(config), datetime.now(UTC)
     pointer, running = registry.pointer(), {lease.day for lease in leases.values() if lease.expires > now}
     registry.champion(pointer)
@@ -41,7 +43,7 @@ def collect_garbage(config: Config, dry_run: bool) -> Cleaning:
     work = Workdir.read(config, registry.names(), pointer.champion, running)
     in_use = work.parents_in_use | {name for name in stored if day_of_run(name) in running}
     versions = [name for name in _retire(config, registry, list(stored), in_use, dry_run) if name in stored]
-    doomed = {registry.folder(name): _model_files(stored[name]) for name in versions} | work.stale_folders()
+    doomed = {registry.folder(name): _model_files(stored[name]) for name in versions} | work.stale_folders(clean)
     doomed = {folder: entries for folder, entries in doomed.items() if entries}
     if not dry_run:
         for folder, entries in doomed.items():

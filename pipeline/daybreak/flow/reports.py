@@ -8,7 +8,7 @@ from daybreak.errors import PermanentError
 from daybreak.ingest.manifest import CleanDay
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry
-from daybreak.registry.versions import RunRows, day_of_run
+from daybreak.registry.versions import DAY_PATTERN, RunRows, day_of_run
 from daybreak.storage.artifacts import sha256
 from daybreak.storage.location import Location
 from daybreak.validation.report import render
@@ -42,7 +42,8 @@ def stored_page(config: Config, day: date | None, version: str | None) -> bytes:
 def history_page(config: Config) -> bytes:
     registry = Registry(config.registry_location)
     pointer, outcomes = registry.pointer(), registry.outcomes()
-    days = sorted(day_of_run(entry.location.name) for entry in (config.work_location / FAILED_CHECKS).glob("*.html"))
+    pages = (config.work_location / FAILED_CHECKS).glob(f"{DAY_PATTERN}.html")
+    days = sorted(day_of_run(entry.location.name) for entry in pages)
     failed = [check for day in days if (check := _failed_check(config, day, pointer))]
     if not outcomes and not failed:
         raise PermanentError(f"{registry.root} has no versions yet. `daybreak run` makes one.")

@@ -1,7 +1,7 @@
 """Which folders of the workdir no run needs any more."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
@@ -9,20 +9,20 @@ from daybreak.checks.stage import recorded_check
 from daybreak.config.root import Config
 from daybreak.flow.planning import Plan
 from daybreak.ingest.convert import Latest
-from daybreak.registry.versions import day_of_run
+from daybreak.registry.versions import DAY_PATTERN, day_of_run
 from daybreak.storage.location import Entry, Location
 from daybreak.storage.manifests import read_manifest
 from daybreak.timeline.split import earlier_days
 
-DAY_PATTERN = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
-
 
 def files_by_folder(parent: Location, pattern: str) -> dict[str, list[Entry]]:
     """The files inside each of the parent's folders that match. Others are not Daybreak's, and are left alone."""
-    folders = defaultdict(list)
-    for entry in parent.glob(f"{pattern}/*"):
-        folders[entry.location.relative_to(parent).partition("/")[0]].append(entry)
-    return dict(sorted(folders.items()))
+    return _by_folder(parent, parent.glob(f"{pattern}/*"))
+
+
+def clean_files(work: Location) -> dict[str, list[Entry]]:
+    """By day; or under `all`, where the logs are not filed by day."""
+    return files_by_folder(work / "clean", DAY_PATTERN) | files_by_folder(work / "clean", "all")
 
 
 @dataclass(frozen=True)
@@ -61,27 +61,19 @@ class Workdir:
             if plan and plan.parent and (_is_open(name, self.versions) or day_of_run(name) in self.running)
         }
 
-    def stale_folders(self) -> dict[Location, list[Entry]]:
+    def stale_folders(self, clean: dict[str, list[Entry]]) -> dict[Location, list[Entry]]:
         """Runs come first, as their plans name clean rows."""
-        work = self.config.work_location
+        work, named = self.config.work_location, set(self._named_conversions())
         stale = {work / f"runs/{name}": entries for name, entries in self.runs.items() if name not in self.kept}
-        scopes = files_by_folder(work / "clean", DAY_PATTERN) | files_by_folder(work / "clean", "all")
-        named = set(self._named_conversions())
-        for scope, entries in scopes.items():
+        for scope, entries in clean.items():
             folder = work / f"clean/{scope}"
-            if (
-                scope != "all"
-                and not self._is_needed(day_of_run(scope))
-                and not any(each.parent == folder for each in named)
-            ):
+            is_kept = scope == "all" or self._is_needed(day_of_run(scope)) or folder in {each.parent for each in named}
+            if not is_kept:
                 stale[folder] = entries
             elif not self.running and (latest := read_manifest(folder / "latest.json", Latest)):
-                replaced = files_by_folder(folder, "*").items()
-                stale |= {
-                    folder / name: files
-                    for name, files in replaced
-                    if folder / name not in {*named, folder / latest.conversion}
-                }
+                current = {*named, folder / latest.conversion}
+                conversions = {folder / name: files for name, files in _by_folder(folder, entries).items()}
+                stale |= {each: files for each, files in conversions.items() if each not in current}
         return stale
 
     def _is_needed(self, day: date) -> bool:
@@ -103,3 +95,13 @@ class Workdir:
 
 def _is_open(run: str, versions: Collection[str]) -> bool:
     return not any(version.startswith(run) for version in versions)
+
+
+def _by_folder(parent: Location, entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """Files that lie directly in the parent are left out."""
+    folders = defaultdict(list)
+    for entry in entries:
+        name, _, inside = entry.location.relative_to(parent).partition("/")
+        if inside:
+            folders[name].append(entry)
+    return dict(sorted(folders.items()))

@@ -14,6 +14,8 @@ from daybreak.validation.metrics import Evaluation
 from daybreak.validation.verdict import Verdict
 
 Status = Literal["promoted", "rejected", "held", "skipped", "bad_data"]
+DAY_PATTERN = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
+"""A glob."""
 
 
 def day_of_run(name: str) -> date:
