@@ -62,7 +62,7 @@ class _TargetOperator(ConfiguredOperator):
         if version := answers(context)["version"]:
             return str(version)
         with self.configured() as config:
-            earlier = read_pointer(config).succession[:-1]
+            earlier = read_pointer(config).earlier_champions
         if not earlier:
             raise AirflowFailException("A rollback needs an earlier champion, and there is none.")
         return earlier[-1]

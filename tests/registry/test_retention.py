@@ -32,3 +32,10 @@ def test_a_version_in_use_stays():
 
 def test_an_empty_registry_has_nothing_to_remove():
     assert expired([], days=0) == []
+
+
+def test_a_rollback_reaches_no_champion_whose_files_are_gone():
+    promotions = [Event(action="promote", version=name) for name in "abc"]
+    pointer = Pointer(champion="c", history=(*promotions, Event(action="gc", removed=("b",))))
+
+    assert pointer.earlier_champions == ["a"]

@@ -39,7 +39,7 @@ def rollback(registry: Registry, to: str | None, keep_days: bool, reason: str) -
     """Go back to the champion before this one, or to an earlier one. The days learnt since then are excluded."""
 
     def decide(pointer: Pointer) -> Event | None:
-        earlier = [name for name in pointer.succession[:-1] if name not in pointer.removed]
+        earlier = pointer.earlier_champions
         if to is not None and to == pointer.champion:
             return None
         name = to or next(reversed(earlier), None)

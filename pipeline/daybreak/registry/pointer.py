@@ -82,6 +82,12 @@ class Pointer(Manifest):
         return line
 
     @property
+    def earlier_champions(self) -> list[str]:
+        """Those that a rollback can reach, oldest first."""
+        removed = self.removed
+        return [name for name in self.succession[:-1] if name not in removed]
+
+    @property
     def removed(self) -> set[str]:
         return {version for event in self.history for version in event.removed}
 
