@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from daybreak.hashing import hash_text
 from daybreak.ingest.bookkeeping import LABEL, TIME
 from daybreak.ingest.column_types import ColumnType
+from daybreak.ingest.lists import list_lengths
 from daybreak.ingest.names import resolve
 from daybreak.ingest.rows import column_as
 
@@ -69,6 +70,6 @@ def _column(day: date, cells: pa.Array) -> Column:
     items, rows = cells, np.arange(len(cells))
     if pa.types.is_list(cells.type):
         lists = pc.list_slice(cells, 0, LIST_ITEMS)
-        items, rows = lists.flatten(), np.repeat(rows, pc.list_value_length(lists).fill_null(0))
+        items, rows = lists.flatten(), np.repeat(rows, list_lengths(lists))
     rows, items = rows[np.asarray(items.is_valid())], items.drop_null()
     return Column(day, np.asarray(items) if pa.types.is_floating(items.type) else hash_text(items), rows, len(cells))

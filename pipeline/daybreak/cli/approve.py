@@ -6,7 +6,7 @@ import typer
 
 from daybreak.cli.options import AsJson, ConfigPath, Day, Overrides, Reason, day_of, load
 from daybreak.cli.output import print_result
-from daybreak.errors import PermanentError
+from daybreak.cli.stages import fail_on_bad_data
 
 
 def propose(config_path: ConfigPath, day: Day = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -24,17 +24,14 @@ def propose(config_path: ConfigPath, day: Day = None, overrides: Overrides = Non
         outcome = registry.outcome(result.version) if result.version else None
         if outcome and outcome.verdict.is_collapse and result.status == "rejected":
             run_day(config, cluster, chosen)  # only a run that may promote excludes the bad day
-    if outcome and (result.status, outcome.verdict.decision, outcome.champion) == (
-        "skipped",
-        "passed",
-        result.champion,
-    ):
+    has_passed = outcome and outcome.verdict.decision == "passed" and outcome.champion == result.champion
+    if outcome and has_passed and result.status == "skipped":
         held = {"status": "held", "reasons": ["It passed the gate, and awaits approval.", *outcome.verdict.reasons]}
         registry.record(outcome.model_copy(update=held))
         result = result.model_copy(update=held)
-    print_result(result.model_dump(mode="json"), as_json)
-    if result.status == "bad_data":
-        raise PermanentError(f"{chosen} failed its check. {' '.join(result.reasons)}")
+    document = result.model_dump(mode="json")
+    print_result(document, as_json)
+    fail_on_bad_data([document])
 
 
 def approve(

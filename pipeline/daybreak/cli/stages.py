@@ -82,7 +82,7 @@ def _run_until(stage: "Stage", config: "Config", day: date, as_json: bool, may_p
     with Cluster(config.spark) as cluster:
         result = run_day(config, cluster, day, stage, may_promote).model_dump(mode="json")
     print_result(result, as_json)
-    _fail_on_bad_data([result])
+    fail_on_bad_data([result])
 
 
 def _replay(config: "Config", first: date, last: date, as_json: bool, may_promote: bool) -> None:
@@ -108,9 +108,9 @@ def _replay(config: "Config", first: date, last: date, as_json: bool, may_promot
     else:
         rows = ([each["day"], each["status"], (each["metrics"] or {}).get("auc"), each["version"]] for each in runs)
         print_table(["day", "status", "AUC", "version"], rows)
-    _fail_on_bad_data(runs)
+    fail_on_bad_data(runs)
 
 
-def _fail_on_bad_data(runs: list[dict[str, Any]]) -> None:
+def fail_on_bad_data(runs: list[dict[str, Any]]) -> None:
     if bad := [each for each in runs if each.get("status") == "bad_data"]:
         raise PermanentError("\n".join(f"{each['day']} failed its check. {' '.join(each['reasons'])}" for each in bad))

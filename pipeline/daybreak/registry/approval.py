@@ -37,7 +37,7 @@ def _why_void(
         return "The gate has rejected it."
     if champion and registry.version(champion).day > version.day:
         return f"The champion, {champion}, is from a later day."
-    newest = max(map(registry.version, registry.names(str(version.day))), key=lambda each: each.created)
+    newest = registry.newest_of(version.day)
     if newest.version != version.version:
         return f"{version.day} has since been retrained, as {newest.version}."
     for day in sorted({version.day, *(log.day for log in version.logs)}):

@@ -21,9 +21,9 @@ def entry(text: str, why: str = "") -> str:
     return f"{text}  # {_one_line(why)}" if why else text
 
 
-def comment(text: str, indent: str = "") -> list[str]:
-    lines = textwrap.wrap(_one_line(text), _WIDTH - len(indent), break_on_hyphens=False, break_long_words=False)
-    return [f"{indent}# {line}" for line in lines]
+def comment(text: str) -> list[str]:
+    lines = textwrap.wrap(_one_line(text), _WIDTH, break_on_hyphens=False, break_long_words=False)
+    return [f"# {line}" for line in lines]
 
 
 def flow_list(key: str, items: Iterable[str]) -> list[str]:

@@ -22,8 +22,6 @@ class Header:
     separator: str
     names: list[str]
     skip_lines: int
-    usual_width: int
-    """The number of fields that most rows have."""
     evidence: tuple[int, bool, int, int]
     """The more, the likelier that this is the separator."""
 
@@ -45,11 +43,11 @@ def _header(text: str, separator: str, config: ReaderConfig, expected: set[str])
         # A file that has these very names as a header, against the config, is read by its header.
         has_header = named[best] == len(expected) == len(records[best][0])
         names, skip = records[best] if has_header else (list(config.columns), 0)
-        return Header(separator, names, skip, width, (widths[len(names)], width > 1, agreeing, width))
+        return Header(separator, names, skip, (widths[len(names)], width > 1, agreeing, width))
     if not named[best]:
         best = next((at for at, (fields, _) in enumerate(records) if _fills(fields, width)), 0)
     names, skip = records[best]
-    return Header(separator, names, skip, width, (named[best], width > 1, agreeing, width))
+    return Header(separator, names, skip, (named[best], width > 1, agreeing, width))
 
 
 def _fills(fields: list[str], width: int) -> bool:
