@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from daybreak.config.root import Config
 from daybreak.registry.pointer import Pointer
-from daybreak.storage.manifests import read_manifest
+from daybreak.registry.store import Registry
 from daybreak_airflow.base import ConfiguredOperator, Result
 from daybreak_airflow.notices import Notices
 
@@ -19,7 +19,7 @@ def champion_asset(config: Config) -> Asset:
 
 
 def read_pointer(config: Config) -> Pointer:
-    return read_manifest(config.registry_location / "champion.json", Pointer) or Pointer()
+    return Registry(config.registry_location).pointer()
 
 
 def verdict(context: Context, status: str) -> Result:

@@ -55,6 +55,13 @@ def test_a_rank_that_sleeps_for_ever_is_named_by_the_deadline(data, plant):
         launch(prepared(job_for(data, timeout_seconds=4)))
 
 
+def test_a_rank_that_freezes_within_a_step_is_named_too(data, plant):
+    plant("send(report); os.kill(os.getpid(), signal.SIGSTOP)", ("step", 5))
+
+    with pytest.raises(TransientError, match=r"^Rank 1 made no progress for 6 s at step 5"):
+        launch(prepared(job_for(data, timeout_seconds=6)))
+
+
 def test_the_first_error_is_that_of_the_rank_that_raised(data, plant):
     plant("raise MemoryError('planted')", ("step", 5))
 

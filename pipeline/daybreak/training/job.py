@@ -19,6 +19,8 @@ from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.storage.uris import locate
 
 REPORT_MARK = "daybreak-rank:"
+PULSE_MARK, PULSE_SECONDS = "daybreak-alive:", 1
+"""A rank prints this, with its number, for as long as its process runs at all."""
 LATEST_FILE = "checkpoints/latest.json"
 
 

@@ -17,7 +17,7 @@ from daybreak.config.training import TrainConfig
 from daybreak.storage.artifacts import unique_name
 from daybreak.training.horovod_build import ensure_horovod
 from daybreak.training.hosts import address_of, is_local, keeper_on, ranks_by_host
-from daybreak.training.job import REPORT_MARK, Job, Report
+from daybreak.training.job import PULSE_MARK, REPORT_MARK, Job, Report
 from daybreak.training.watch import Watch
 
 _PUBLIC_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "SSH_AUTH_SOCK")
@@ -131,7 +131,7 @@ def _follow(lines: Lines, watch: Watch, advance: progress.Advance) -> None:
                 progress.say(report.note)
             if report.rank == 0 and report.loss is not None and report.state in ("step", "done"):
                 advance(report.step, f"loss {report.loss:.4f}, {watch.rows_per_second:,.0f} rows/s")
-        elif line.startswith(_PRINTED) and REPORT_MARK not in line:
+        elif line.startswith(_PRINTED) and REPORT_MARK not in line and PULSE_MARK not in line:
             progress.say(line.removeprefix(_PRINTED).rstrip())
     raise watch.stalled()
 

@@ -5,13 +5,15 @@ import os
 import pkgutil
 import resource
 import sys
+import threading
+import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from daybreak.errors import DaybreakError, PermanentError
-from daybreak.training.job import Report, Tell
+from daybreak.training.job import PULSE_MARK, PULSE_SECONDS, Report, Tell
 from daybreak.training.keeper import ORDERS_FILE, folder_for, sign_in
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ def main(folder: Path) -> None:
         report.send()
 
     tell(latest)
+    threading.Thread(target=_pulse, args=(latest.rank,), daemon=True).start()
     try:
         result = _perform(orders, tell, folder)
         tell(result.model_copy(update={"peak_memory_mb": _peak_memory_mb()}))
@@ -52,6 +55,12 @@ def main(folder: Path) -> None:
         tell(latest.model_copy(update=_failure(error)))
         os._exit(1)  # a normal exit would wait for the other ranks
     os._exit(0)  # unloading TensorFlow takes a second
+
+
+def _pulse(rank: int) -> None:
+    while True:
+        os.write(1, f"{PULSE_MARK}{rank}\n".encode())
+        time.sleep(PULSE_SECONDS)
 
 
 def _perform(orders: dict[str, Any], tell: Tell, folder: Path) -> Report:

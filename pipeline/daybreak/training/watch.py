@@ -1,13 +1,16 @@
 """What a job's output says about each rank."""
 
 import re
+import time
 from collections import deque
 from collections.abc import Sequence
 
 from daybreak.config.training import TrainConfig
 from daybreak.errors import DaybreakError, PermanentError, TransientError
-from daybreak.training.job import REPORT_MARK, Report
+from daybreak.training.job import PULSE_MARK, PULSE_SECONDS, REPORT_MARK, Report
 
+_PULSE = re.compile(rf"{PULSE_MARK}(\d+)")
+_MISSED_PULSES = 3
 _EXIT = re.compile(r"Process (\d+) exit with status code (-?\d+)")
 _ENDED_BY_LAUNCHER = ("-15", "143")
 _DEADLINES = {"starting": "start_timeout_seconds", "saving": "save_timeout_seconds", "step": "timeout_seconds"}
@@ -19,6 +22,7 @@ class Watch:
         self._config, self._hosts, self._is_export = config, hosts, is_export
         self._latest = {rank: Report(rank=rank, state="starting") for rank in range(len(hosts))}
         self._heard = dict.fromkeys(self._latest, 0)
+        self._pulses = dict.fromkeys(self._latest, 0.0)
         self._failures: list[Report] = []
         self._exits: list[tuple[int, str]] = []
         self._other_lines: deque[str] = deque(maxlen=20)
@@ -33,6 +37,9 @@ class Watch:
         return sum(report.rows_per_second for report in self._latest.values())
 
     def read(self, line: str) -> Report | None:
+        if pulse := _PULSE.search(line):
+            self._pulses[int(pulse[1])] = time.monotonic()
+            return None
         _, is_report, text = line.partition(REPORT_MARK)
         if not is_report:
             self._other_lines.append(line.rstrip())
@@ -68,11 +75,16 @@ class Watch:
         raise TransientError(f"horovodrun failed. `daybreak doctor` checks its set-up.\n{cause}")
 
     def stalled(self) -> DaybreakError:
-        """All ranks report at the same points, so the others are waiting for those that have reported least."""
+        """All ranks report at the same points, so the others are waiting for those that have reported least.
+
+        One that froze within a step has reported as often as they have, and is known by its pulse.
+        """
         heard = {
             rank: count for rank, count in self._heard.items() if self._latest[rank].state != "done"
         } or self._heard
-        late = [rank for rank, count in heard.items() if count == min(heard.values())]
+        recently = max(self._pulses.values()) - _MISSED_PULSES * PULSE_SECONDS
+        frozen = [rank for rank in heard if self._pulses[rank] < recently]
+        late = frozen or [rank for rank, count in heard.items() if count == min(heard.values())]
         return TransientError(
             f"{', '.join(map(self._name, late))} made no progress for {self.patience_seconds:g} s at step "
             f"{self._latest[late[0]].step}, so the job was ended. Run it again; if it really takes this long, raise "
