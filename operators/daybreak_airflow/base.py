@@ -19,6 +19,7 @@ from daybreak_airflow.child import Child, Outcome
 from daybreak_airflow.credentials import child_environment, missing_connection
 from daybreak_airflow.links import ReportLink
 
+_LISTS_OF_FILES = ("files", "rejected_files", "scores", "training_scores", "holdout_scores")
 Result = dict[str, Any]
 
 
@@ -81,7 +82,7 @@ class CommandOperator(ConfiguredOperator):
         if "status" in result:
             self.log.info("%s", " ".join([f"{result['status']}.", *result.get("reasons", [])]))
         # XCom lives in Airflow's database, and a day can have thousands of files.
-        return {key: value for key, value in result.items() if key not in ("files", "rejected_files", "scores")}
+        return {key: value for key, value in result.items() if key not in _LISTS_OF_FILES}
 
     def pause(self, seconds: float) -> None:
         """Between two commands. A kill ends it, and the task."""

@@ -48,7 +48,8 @@ def serve(home: Path, port: int, dag_id: str, is_unpaused: bool) -> None:
     while not (ended := [name for name, process in services.items() if process.poll() is not None]):
         if not is_ready and (is_ready := _is_healthy(port)):
             print(f"Address:  {address}/dags/{dag_id}\nLogin:    admin\nPassword: {password}", flush=True)
-            print("Ctrl-C stops it.", file=sys.stderr)
+            hint = f"A new DAG is paused: switch {dag_id} on there, to run the newest day and then each day.\n"
+            print(f"{'' if is_unpaused else hint}Ctrl-C stops it.", file=sys.stderr)
         elif not is_ready and time.monotonic() > deadline:
             raise TransientError(f"Airflow was not ready in {START_SECONDS} s. See the logs in {home / 'services'}.")
         time.sleep(0.5)
@@ -57,6 +58,7 @@ def serve(home: Path, port: int, dag_id: str, is_unpaused: bool) -> None:
 
 def _environment(home: Path, port: int, address: str) -> dict[str, str]:
     defaults = {"AIRFLOW__CORE__PARALLELISM": "4", "AIRFLOW__CORE__LOAD_EXAMPLES": "false"}
+    defaults["AIRFLOW__API_AUTH__JWT_SECRET"] = secrets.token_urlsafe(64)  # Airflow's own is too short for its hash
     return (defaults | dict(os.environ)) | {
         "AIRFLOW_HOME": str(home),
         "AIRFLOW__API__HOST": "127.0.0.1",

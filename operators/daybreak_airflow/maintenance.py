@@ -31,8 +31,8 @@ def rollback_dag(config_path: str | Path, *, default_args: dict[str, Any] | None
     ) as dag:
         ours = settings.task_arguments()
         chain(
-            _TargetOperator(task_id="target", **ours),
-            _RollbackOperator(task_id="rollback", **ours),
+            TargetOperator(task_id="target", **ours),
+            RollbackOperator(task_id="rollback", **ours),
             AnnounceOperator(task_id="announce", asset=champion_asset(settings.config), after=("rollback",), **ours),
         )
     return dag
@@ -51,11 +51,11 @@ def cleanup_dag(config_path: str | Path, *, default_args: dict[str, Any] | None 
         max_active_runs=1,
         **settings.dag_arguments(),
     ) as dag:
-        _CleanupOperator(task_id="gc", **settings.task_arguments())
+        CleanupOperator(task_id="gc", **settings.task_arguments())
     return dag
 
 
-class _TargetOperator(ConfiguredOperator):
+class TargetOperator(ConfiguredOperator):
     """Name the version first, so that a retry of the rollback does not go back twice."""
 
     def execute(self, context: Context) -> str:
@@ -68,14 +68,16 @@ class _TargetOperator(ConfiguredOperator):
         return earlier[-1]
 
 
-class _RollbackOperator(CommandOperator):
+class RollbackOperator(CommandOperator):
     def execute(self, context: Context) -> Result:
         form, target = answers(context), context["ti"].xcom_pull(task_ids="target")
         options = [f"--to={target}", f"--reason={form['reason'] or ''}", *["--keep-days"] * bool(form["keep_days"])]
         user = context["dag_run"].triggering_user_name or "airflow"
-        return self.daybreak(["rollback", self.config_path, *options, "--json"], DAYBREAK_USER=user)
+        result = self.daybreak(["rollback", self.config_path, *options, "--json"], DAYBREAK_USER=user)
+        self.log.info("The champion is %s. Excluded days: %s.", target, ", ".join(result["excluded_days"]) or "none")
+        return result
 
 
-class _CleanupOperator(CommandOperator):
+class CleanupOperator(CommandOperator):
     def execute(self, context: Context) -> Result:
         return self.daybreak(["gc", self.config_path, *["--dry-run"] * bool(answers(context)["dry_run"]), "--json"])

@@ -110,7 +110,8 @@ def test_a_fault_is_named_with_its_key_or_line(load, addition, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "is not a config"),
+        ("", "is empty"),
+        ("a, b", "is not a config"),
         (SMALLEST.encode("latin-1"), "not YAML in UTF-8"),
         (SMALLEST.replace("ads", "my ads"), "Use A to Z"),
         (SMALLEST.replace("[usér]", "[]"), "there are none"),

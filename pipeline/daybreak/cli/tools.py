@@ -24,7 +24,7 @@ def setup(
 
 
 def doctor(
-    config_path: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="Adds its logs and stores.")] = None,
+    config_path: Annotated[str | None, typer.Argument(metavar="CONFIG", help="Adds its logs and stores.")] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
@@ -56,7 +56,7 @@ def init(
 
 
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="For its logs and config.")] = Path("daybreak-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="For its logs and config.")] = Path("daybreak-demo"),
     as_json: AsJson = False,
 ) -> None:
     """Take several days of generated logs through the whole pipeline."""

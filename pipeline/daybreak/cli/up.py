@@ -17,7 +17,7 @@ from daybreak.errors import PermanentError
 
 
 def up(
-    config_path: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="By default, a demo.")] = None,
+    config_path: Annotated[str | None, typer.Argument(metavar="CONFIG", help="By default, a demo.")] = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="Of the UI, on 127.0.0.1.")] = 8080,
     home: Annotated[Path | None, typer.Option(help="For Airflow's files. By default ~/.daybreak/airflow/NAME.")] = None,
 ) -> None:

@@ -51,6 +51,8 @@ def load_config(uri: str | Path, overrides: Sequence[str] = ()) -> Config:
         document = _parse(location.read(), str(location))
     except FileNotFoundError:
         raise PermanentError(f"There is no config at {location}. `daybreak init FILE` writes one.") from None
+    if document is None:
+        raise PermanentError(f"{location} is empty. If `daybreak init` was to fill it, see why that failed.")
     if not isinstance(document, dict):
         raise PermanentError(f"{location} is not a config: it needs the keys name, source, label and features.")
     for override in overrides:

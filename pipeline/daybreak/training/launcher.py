@@ -130,7 +130,8 @@ def _follow(lines: Lines, watch: Watch, advance: progress.Advance) -> None:
             if report.rank == 0 and report.note and report.state != "failed":
                 progress.say(report.note)
             if report.rank == 0 and report.loss is not None and report.state in ("step", "done"):
-                advance(report.step, f"loss {report.loss:.4f}, {watch.rows_per_second:,.0f} rows/s")
+                speed = f", {watch.rows_per_second:,.0f} rows/s" if watch.rows_per_second else ""
+                advance(report.step, f"loss {report.loss:.4f}{speed}")
         elif line.startswith(_PRINTED) and REPORT_MARK not in line and PULSE_MARK not in line:
             progress.say(line.removeprefix(_PRINTED).rstrip())
     raise watch.stalled()
