@@ -4,10 +4,11 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from daybreak.errors import PermanentError
+from daybreak.errors import PermanentError, TransientError
 from daybreak.storage.artifacts import checksums, copy_files, damaged_files
 from daybreak.storage.location import ConflictError
 from daybreak.storage.uris import locate
@@ -134,3 +135,12 @@ def test_pruning_removes_only_folders_without_files(tmp_path):
     locate(tmp_path).prune()
 
     assert [path.name for path in tmp_path.iterdir()] == ["kept"]
+
+
+def test_a_full_disk_names_the_file_and_leaves_the_old_content(tmp_path):
+    (file := locate(tmp_path / "a")).write(b"old")
+
+    with pytest.raises(TransientError, match=f"no space left for {file}"), file.create():
+        Path("/dev/full").write_bytes(b"new")
+
+    assert (file.read(), len(list(tmp_path.iterdir()))) == (b"old", 1)

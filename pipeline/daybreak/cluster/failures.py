@@ -9,6 +9,7 @@ from zipimport import zipimporter
 
 from daybreak.errors import DaybreakError, PermanentError, TransientError
 
+_FULL_DISK = "Spark has no space left on a disk. Free its local folders, or move them with SPARK_LOCAL_DIRS and TMPDIR."
 _CARRIED = re.compile(r"daybreak-error:([0-9a-f]+)")
 
 
@@ -45,5 +46,7 @@ def reported() -> Iterator[None]:
             raise (PermanentError if permanent else TransientError)(message) from None
         if type(error).__module__.startswith(("py4j", "pyspark")):
             cause = "\n".join(line for line in str(error).splitlines() if not line.startswith("\t"))
+            if "No space left on device" in cause:
+                raise TransientError(f"{_FULL_DISK}\n{cause[:1000]}") from error
             raise TransientError(f"Spark failed. `daybreak doctor` checks its set-up.\n{cause[:4000]}") from error
         raise

@@ -1,5 +1,6 @@
 """Files on a local or mounted disk."""
 
+import errno
 import glob
 import hashlib
 import os
@@ -99,6 +100,12 @@ class LocalLocation(Location):
         except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
             raise PermanentError(
                 f"Cannot use {error.filename or self}: {error.strerror}. Correct the path or its permissions."
+            ) from error
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise TransientError(
+                f"There is no space left for {self}. Free that disk; `daybreak gc` may help."
             ) from error
 
 
