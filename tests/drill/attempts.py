@@ -48,7 +48,7 @@ class Attempt:
 
     @property
     def last_words(self):
-        return self.log[max(0, self.log.rfind("Error: ")) :].strip().partition("\n")[0][:200] if self.status > 0 else ""
+        return next((line[:200] for line in self.log.splitlines() if line.startswith("Error: ")), "")
 
 
 def strays(own):
