@@ -72,6 +72,11 @@ def new_values(location: Location, most_rows: int) -> Iterator[pa.RecordBatch]:
 
 
 def _merged(tables: list[pa.Table]) -> pa.Table:
-    groups = pa.concat_tables(tables).group_by("value", use_threads=False)
-    totals = groups.aggregate([("count", "sum"), ("last_day", "max"), ("row", "max")])
-    return totals.select(["value", "count_sum", "last_day_max", "row_max"]).rename_columns(COUNTS.names)
+    """Arrow groups by `string` seven times as fast as by `large_string`, but it holds only 2 GB."""
+    rows = pa.concat_tables(tables)
+    if rows["value"].nbytes < 2**30:
+        rows = rows.set_column(0, "value", rows["value"].cast(pa.string()))
+    totals = rows.group_by("value", use_threads=False).aggregate(
+        [("count", "sum"), ("last_day", "max"), ("row", "max")]
+    )
+    return totals.select(["value", "count_sum", "last_day_max", "row_max"]).rename_columns(COUNTS.names).cast(COUNTS)
