@@ -34,10 +34,9 @@ def rows_per_second(add_output, frame: DataFrame) -> float:
 def main() -> None:
     model = keras.Sequential([keras.Input((FEATURES,)), *(keras.layers.Dense(width, "relu") for width in (64, 32, 1))])
     with Cluster(SparkConfig(master="local[2]")) as cluster:
+        spark = cluster.session
         features = array_to_vector(sql.array(*(sql.randn(at) for at in range(FEATURES))))
-        large, small = (
-            cluster.session.range(rows, numPartitions=2).withColumn("x", features) for rows in (ROWS, SLOW_ROWS)
-        )
+        large, small = (spark.range(rows, numPartitions=2).withColumn("x", features) for rows in (ROWS, SLOW_ROWS))
         schema = small.withColumn("y__output", sql.lit(0.0)).schema
         ours = rows_per_second(KerasModel(model=model, feature_columns=["x"], label_columns=["y"]).transform, large)
         theirs = rows_per_second(

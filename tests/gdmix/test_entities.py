@@ -14,13 +14,13 @@ from daybreak.models.gdmix.bounds import bounded_weights
 def test_each_entity_reaches_the_objective_that_scipy_does(seed, l2, spread):
     rows = generated(3, seed, spread)
 
-    np.testing.assert_allclose(together(rows, l2), one_by_one(rows, l2), rtol=1e-6)
+    np.testing.assert_allclose(together(rows, l2)[0], one_by_one(rows, l2), rtol=1e-6)
 
 
 def test_what_an_entity_learns_does_not_depend_on_its_neighbours():
     rows = generated(200)
 
-    np.testing.assert_allclose(together(rows.of(slice(0, 3)), 1.0), together(rows, 1.0)[:3], rtol=1e-12)
+    np.testing.assert_allclose(together(rows.of(slice(0, 3)), 1.0)[0], together(rows, 1.0)[0][:3], rtol=1e-12)
 
 
 @pytest.mark.parametrize(
