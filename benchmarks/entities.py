@@ -92,7 +92,7 @@ def main() -> None:
     theirs, slow = one_by_one(rows, 1.0), time.thread_time() - started
     print(f"100,000 entities: {seconds:.1f} s against {slow:.1f} s, {slow / seconds:.1f} times as fast")
     print(
-        f"Objectives differ by {ours.sum() / theirs.sum() - 1:.1e} in all, by {abs(ours / theirs - 1).max():.1e} at most"
+        f"Objectives differ by {ours.sum() / theirs.sum() - 1:.1e} in all, at most {abs(ours / theirs - 1).max():.1e}"
     )
     for count in (300_000, 1_000_000):
         larger = together(generated(count), 1.0)[1]
