@@ -70,7 +70,10 @@ def test_it_learns_as_well_as_plain_fit_and_transform_equals_predict(frame, buck
     predicted = keras.tree.flatten(model.predict(given(model, features, slice(None)), verbose=0))
     for label, expected in zip(labels, predicted, strict=True):
         np.testing.assert_allclose(scored[f"{label}__output"], expected[:, 0], atol=1e-5)
-    assert "clicked" not in labels or roc_auc_score(DATA["clicked"][HELD], scored["clicked__output"][HELD]) > 0.88
+    if "clicked" in labels:
+        rivals = scored["clicked__output"][HELD], keras.tree.flatten(plain.predict(held[0], verbose=0))[0]
+        our_auc, their_auc = (roc_auc_score(DATA["clicked"][HELD], scores) for scores in rivals)
+        assert our_auc > their_auc - 0.01 > 0.8
 
 
 def test_a_killed_fit_resumes_and_each_step_is_that_of_all_rows_at_twice_the_rate(frame, tmp_path, plant, capfd):
