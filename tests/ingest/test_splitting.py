@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from daybreak.config.source import ReaderConfig
 from daybreak.ingest import survey
+from daybreak.ingest.formats import delimited
 from daybreak.ingest.reader import inspect_file, read_raw, split_file
 from daybreak.storage.uris import locate
 from tests.ingest.converting import column, convert, json_lines, parquet, put, reasons, tfrecord
@@ -85,3 +86,13 @@ def test_malformed_text_gives_the_same_rows_wherever_it_is_cut(tmp_path, text, s
     path = put(tmp_path / "log", "a,b\n" + text)
 
     assert read_in_pieces(path, span_bytes, block_bytes) == read_in_pieces(path, 1 << 20, 1 << 20)
+
+
+@given(st.text('x,,""\n\n ', max_size=60), st.integers(1, 30))
+def test_a_block_parsed_in_pieces_gives_the_same_rows_even_if_one_is_longer_than_a_piece(tmp_path, text, piece_bytes):
+    path = put(tmp_path / "log", "a,b\n" + text)
+    whole = read_in_pieces(path, 1 << 20, 1 << 20)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "PIECE_BYTES", piece_bytes)
+        assert read_in_pieces(path, 1 << 20, 1 << 20) == whole

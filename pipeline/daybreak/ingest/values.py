@@ -86,6 +86,8 @@ def _without_null_spellings(values: pa.Array, storage: Storage, spelling: Spelli
     text = _decoded(values)
     usual = TEXT_NULLS if storage == "text" else OTHER_NULLS
     spellings = ("", *(usual if spelling.null_values is None else spelling.null_values))
+    if (pc.min(pc.binary_length(text)).as_py() or 0) > max(len(each.encode()) for each in spellings):
+        return text
     is_null = pc.is_in(text, pa.array(spellings, pa.string()))
     return pc.if_else(is_null, None, text) if is_null.true_count else text
 

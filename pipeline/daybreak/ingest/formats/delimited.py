@@ -18,6 +18,8 @@ from daybreak.ingest.formats.layout import Layout, Span, require_few_columns
 from daybreak.ingest.formats.quoting import without_spaces_before_quotes
 
 UNNAMED = "unnamed_"
+PIECE_BYTES = 1 << 20
+"""Arrow parses three times as fast where a piece stays in the processor's cache."""
 _RETURN_STAND_IN = "\x1e"
 """Replaces a carriage return inside a line, at which Arrow would end the row."""
 
@@ -50,7 +52,10 @@ def _parse(block: text.Block, layout: Layout) -> pa.Table:
     for original, stand_in in ((layout.separator, STAND_IN), ("\r", _RETURN_STAND_IN)):
         if (original == "\r" or len(original.encode()) > 1) and original.encode() in data:
             data, swaps[stand_in] = data.replace(original.encode(), stand_in.encode()), original
-    table, misfits = _fields(data, layout)
+    try:
+        table, misfits = _fields(data, layout, PIECE_BYTES)
+    except pa.ArrowInvalid:  # a row is longer than a piece
+        table, misfits = _fields(data, layout, len(data) + 1)
     lines, misfit_lines = _line_numbers(table, misfits, block)
     columns = [column.combine_chunks() for column in table.columns]
     for stand_in, original in swaps.items():
@@ -58,7 +63,8 @@ def _parse(block: text.Block, layout: Layout) -> pa.Table:
     if swaps or b" " in data or (layout.separator != "\t" and b"\t" in data):
         columns = [pc.ascii_trim(column, " \t\r") for column in columns]
     named = dict(zip(layout.columns, columns, strict=True))
-    joined = pc.binary_join_element_wise(*map(named.get, layout.hash_order), STAND_IN, null_handling="replace")
+    joined = pc.binary_join_element_wise(*map(named.get, layout.hash_order), STAND_IN)
+    named = {name: _empty_as_null(column) for name, column in named.items()}
     filled = to_mask(pc.greater(pc.binary_length(joined), len(columns) - 1))
     if not filled.all():
         named = {name: column.filter(filled) for name, column in named.items()}
@@ -71,7 +77,13 @@ def _parse(block: text.Block, layout: Layout) -> pa.Table:
     return raw_block(named, lines[filled], hashes, block.unreadable + unreadable)
 
 
-def _fields(data: bytes, layout: Layout) -> tuple[pa.Table, list[csv.InvalidRow]]:
+def _empty_as_null(column: pa.Array) -> pa.Array:
+    """It shares the text, where `if_else` would copy it. The column is not a slice."""
+    is_filled = pc.greater(pc.binary_length(column), 0)
+    return pa.Array.from_buffers(column.type, len(column), [is_filled.buffers()[1], *column.buffers()[1:]])
+
+
+def _fields(data: bytes, layout: Layout, piece_bytes: int) -> tuple[pa.Table, list[csv.InvalidRow]]:
     """The rows with the right number of fields, and the others."""
     misfits = []
 
@@ -82,7 +94,7 @@ def _fields(data: bytes, layout: Layout) -> tuple[pa.Table, list[csv.InvalidRow]
     names = list(layout.columns)
     table = csv.read_csv(
         pa.py_buffer(data),
-        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=piece_bytes),
         csv.ParseOptions(
             delimiter=layout.separator if len(layout.separator.encode()) == 1 else STAND_IN,
             quote_char=layout.quote or False,
@@ -90,9 +102,7 @@ def _fields(data: bytes, layout: Layout) -> tuple[pa.Table, list[csv.InvalidRow]
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
-        csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True, check_utf8=False
-        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
     return table, misfits
 
@@ -105,7 +115,7 @@ def _line_numbers(
     fits[[row.number - 1 for row in misfits]] = False
     heights = np.ones(len(fits), np.int64)
     if len(fits) != block.data.count(b"\n"):
-        heights[fits] += sum(np.asarray(pc.count_substring(column, "\n").fill_null(0)) for column in table.columns)
+        heights[fits] += sum(np.asarray(pc.count_substring(column, "\n")) for column in table.columns)
         heights[~fits] += np.array([row.text.count("\n") for row in misfits], np.int64)
     lines = block.first_line + np.cumsum(heights) - heights
     return lines[fits], lines[~fits]
