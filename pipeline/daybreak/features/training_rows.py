@@ -1,5 +1,6 @@
 """The rows that a run trains on, as Spark's tasks read them."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -9,20 +10,20 @@ import pyarrow as pa
 from daybreak.hashing import mix, seeded, to_unit
 from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT, keys_of
 from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.rows import column_as
+from daybreak.ingest.rows import compact_column_as
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table
 from daybreak.timeline.portions import Portion, in_groups
 from daybreak.timeline.reading import read_portion
 
-VALUES_PER_TASK = 20_000_000
+VALUES_PER_TASK = 30_000_000
 
 
 def typed_rows(work: Location, portion: Portion, columns: dict[str, ColumnType]) -> pa.Table:
-    """The columns in the given types, with label, weight and key."""
-    rows = read_portion(work, portion, list(columns))
+    """The columns in the given types, text as dictionaries, with label, weight and key."""
+    rows = read_portion(work, portion, list(columns), text_as_dictionaries=True)
     weights = rows[WEIGHT] if WEIGHT in rows.column_names else np.ones(len(rows))
-    typed = {name: column_as(rows, name, kind) for name, kind in columns.items()}
+    typed = {name: compact_column_as(rows, name, kind) for name, kind in columns.items()}
     return pa.table(typed | {LABEL: rows[LABEL], WEIGHT: weights, KEY: rows[KEY]})
 
 
@@ -36,8 +37,11 @@ class TrainingRows:
     negative_rate: float
 
     def tasks(self, slots: int, columns: Collection[str]) -> list["TrainingRows"]:
-        most_rows = min(int(VALUES_PER_TASK / self._values_per_row(columns)), max(100_000, self.count // slots))
-        groups = in_groups(self.portions, most_rows)
+        """They are of one size and come in full rounds, so that no slot waits for the last."""
+        rows = sum(portion.file_rows for portion in self.portions)
+        most_rows = int(VALUES_PER_TASK / self._values_per_row(columns))
+        rounds = math.ceil(rows / most_rows / slots)
+        groups = in_groups(self.portions, min(most_rows, max(100_000, math.ceil(rows / rounds / slots))))
         return [TrainingRows(self.work, group, self.count, self.seed, self.negative_rate) for group in groups]
 
     def read(self, portion: Portion, columns: dict[str, ColumnType]) -> pa.Table:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from daybreak.features.dictionaries import entries_and_places
 from daybreak.features.schema import FIRST_ROW, MISSING_ROW, UNSEEN_ROW, Input, Schema
 from daybreak.features.vocabulary import read_admitted
 from daybreak.hashing import hash_text
@@ -60,13 +61,13 @@ def _numeric(each: Input, values: Floats) -> Floats | NDArray[np.int32]:
 
 
 def _rows(each: Input, folder: Location, values: pa.Array | pa.ChunkedArray) -> NDArray[np.int32]:
+    entries, places = entries_and_places(values)
     if each.hash_buckets:
-        rows = FIRST_ROW + ((hash_text(values) >> np.uint64(1)) % np.uint64(each.hash_buckets)).astype(np.int32)
+        rows = FIRST_ROW + ((hash_text(entries) >> np.uint64(1)) % np.uint64(each.hash_buckets)).astype(np.int32)
     else:
         admitted = read_admitted(folder / str(each.vocabulary))
-        places = pc.index_in(values.cast(pa.large_string()), admitted["value"])
-        rows = np.asarray(admitted["row"].take(places).fill_null(UNSEEN_ROW))
-    return np.where(to_mask(values.is_valid()), rows, MISSING_ROW).astype(np.int32) if values.null_count else rows
+        rows = np.asarray(admitted["row"].take(pc.index_in(entries, admitted["value"])).fill_null(UNSEEN_ROW))
+    return np.append(rows, MISSING_ROW).astype(np.int32)[places]
 
 
 def _bag(each: Input, folder: Location, clean: pa.Table) -> dict[str, pa.Array]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.config.features import CategoricalFeature
+from daybreak.features.dictionaries import entries_and_places
 from daybreak.features.schema import FIRST_ROW
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table, read_table
@@ -22,11 +23,11 @@ _BY_MERIT = [("count", "descending"), ("last_day", "descending"), ("value", "asc
 
 
 def count_values(values: pa.Array | pa.ChunkedArray, day: date) -> pa.Table:
-    counted = pc.value_counts(values.drop_null())
-    days = np.full(len(counted), day.toordinal(), np.int32)
-    return pa.table(
-        [counted.field("values"), counted.field("counts"), days, pa.nulls(len(counted))], COUNTS.names
-    ).cast(COUNTS)
+    """In one chunk: Arrow's groups are slices, and a slice is pickled with all that it was cut from."""
+    entries, places = entries_and_places(values)
+    counts = np.bincount(places, minlength=len(entries))[: len(entries)]
+    days, rows = np.full(len(entries), day.toordinal(), np.int32), pa.nulls(len(entries), pa.int32())
+    return _merged([pa.table([entries, counts, days, rows], schema=COUNTS).filter(counts > 0)]).combine_chunks()
 
 
 def add_counts(counts: Iterable[pa.Table]) -> pa.Table:

@@ -12,9 +12,9 @@ from daybreak.storage.tables import open_table, read_columns
 _ALREADY_CLEAN = Spelling(null_values=())
 
 
-def read_clean(location: Location, names: list[str]) -> pa.Table:
+def read_clean(location: Location, names: list[str], text_as_dictionaries: bool = False) -> pa.Table:
     """The named columns that the file has, and the bookkeeping ones."""
-    with open_table(location) as file:
+    with open_table(location, text_as_dictionaries) as file:
         stored = file.schema_arrow.names
         wanted = {resolve(name, stored) for name in (*names, *RESERVED)}
         return read_columns(file, [name for name in stored if name in wanted])
@@ -28,3 +28,13 @@ def column_as(rows: pa.Table, name: str, wanted: ColumnType) -> pa.Array:
     if rows[column].type == arrow_type:
         return rows[column].combine_chunks()
     return convert_column(rows[column], wanted, _ALREADY_CLEAN).values
+
+
+def compact_column_as(rows: pa.Table, name: str, wanted: ColumnType) -> pa.Array:
+    """Like `column_as`, with text as a dictionary. One that was read from the file is kept as it is."""
+    if wanted.storage != "text":
+        return column_as(rows, name, wanted)
+    column = resolve(name, rows.column_names)
+    if column and pa.types.is_dictionary(rows[column].type):
+        return rows[column].combine_chunks()
+    return column_as(rows, name, wanted).dictionary_encode()

@@ -18,7 +18,7 @@ from daybreak.ingest.times import days_of
 from daybreak.record import Record
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
-from daybreak.storage.tables import write_table
+from daybreak.storage.tables import text_columns, write_table
 
 EXAMPLES_KEPT = 5
 _NO_DAY = -(2**31)
@@ -80,7 +80,7 @@ class Writer:
         rejected = rejected.add_column(0, "file", pa.repeat(self.source_uris[source], len(rejected)))
         if ITEM in rows.column_names:
             rejected = rejected.append_column("item", rows[ITEM].filter(~is_readable))
-        part = self._store(kept, "rows", use_dictionary=False)
+        part = self._store(kept, "rows", use_dictionary=text_columns(kept.schema))
         filtered = len(rows) - len(kept) - len(rejected)
         is_first = _numbers(rows, ITEM) == 0
         events = {stream.name: _numbers(kept, stream.name) for stream in self.finisher.shaping.events}
@@ -103,7 +103,7 @@ class Writer:
             first_line=pc.min(rows[LINE]).as_py(),
         )
 
-    def _store(self, table: pa.Table, folder: str, **options: bool) -> str | None:
+    def _store(self, table: pa.Table, folder: str, **options: object) -> str | None:
         if not len(table):
             return None
         path = f"{folder}/{unique_name('.parquet')}"

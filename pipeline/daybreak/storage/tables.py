@@ -17,16 +17,23 @@ def write_table(location: Location, table: pa.Table, **options: Any) -> None:
 
 
 @contextmanager
-def open_table(location: Location) -> Iterator[pq.ParquetFile]:
+def open_table(location: Location, text_as_dictionaries: bool = False) -> Iterator[pq.ParquetFile]:
     """A file that Daybreak wrote earlier."""
     try:
         with location.open() as file:
-            yield pq.ParquetFile(file)
+            table = pq.ParquetFile(file)
+            if text_as_dictionaries:
+                table = pq.ParquetFile(file, metadata=table.metadata, read_dictionary=text_columns(table.schema_arrow))
+            yield table
     except (FileNotFoundError, pa.ArrowInvalid) as error:
         raise PermanentError(
             f"{location} is missing or damaged ({error}). In the workdir, delete the folder that holds its manifest "
             "and it is made again; in the registry, restore it from a copy."
         ) from error
+
+
+def text_columns(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if field.type == pa.string()]
 
 
 def read_table(location: Location, columns: list[str] | None = None) -> pa.Table:

@@ -13,8 +13,10 @@ from daybreak.storage.location import Location
 from daybreak.timeline.portions import Cutoff, Portion
 
 
-def read_portion(work: Location, portion: Portion, names: Sequence[str] = ()) -> pa.Table:
-    rows = read_clean(work / portion.path, list(names))
+def read_portion(
+    work: Location, portion: Portion, names: Sequence[str] = (), text_as_dictionaries: bool = False
+) -> pa.Table:
+    rows = read_clean(work / portion.path, list(names), text_as_dictionaries)
     wanted = come_before(rows, portion.before) if portion.before else np.ones(len(rows), np.bool_)
     for cutoff in portion.not_before:
         wanted &= ~come_before(rows, cutoff)
