@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from daybreak.features.schema import FIRST_ROW, Input, Schema
 from daybreak.hashing import mix
 from daybreak.loading.batch import Bag
-from daybreak.models.fused import FusedTables, partition, take
+from daybreak.models.fused import FusedTables, partition
 from daybreak.models.initial import initial_rows
 from daybreak.models.inputs import ids_and_bags
 from daybreak.models.layout import Shard, group_of
 from daybreak.models.optimizers import Adam, Rule
 from daybreak.models.peers import Peers
 from daybreak.models.placement import Placement, plan_tables
+from daybreak.models.repeats import distinct_keys, take
 from daybreak.models.setting import JOB_SETTING
 
 CHUNK_VALUES = 1 << 23
@@ -164,7 +165,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
                 group.write(shard, rows, shard.columns, values * (rows >= FIRST_ROW)[:, None], 0)
 
     def _lookup(self, keys: tf.Tensor, training: bool) -> tf.Tensor:
-        distinct, places = tf.unique(keys)
+        distinct, places = distinct_keys(keys, training)
         tables = tf.searchsorted(self._starts, distinct, side="right") - 1
         ids = distinct - tf.gather(self._starts, tables)
         if len(self._groups) == 1:

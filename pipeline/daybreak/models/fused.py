@@ -15,16 +15,7 @@ from daybreak.models.layout import Shard, lay_out
 from daybreak.models.optimizers import Rule, Update, apply_whole
 from daybreak.models.peers import Peers
 from daybreak.models.placement import Placement
-
-
-def take(vectors: tf.Tensor, places: tf.Tensor, training: bool) -> tf.Tensor:
-    """`tf.gather`, with a dense gradient."""
-
-    def gather(source: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        count = tf.shape(source)[0]
-        return tf.gather(source, places), lambda upstream: tf.math.unsorted_segment_sum(upstream, places, count)
-
-    return tf.custom_gradient(gather)(vectors) if training else tf.gather(vectors, places)
+from daybreak.models.repeats import distinct_keys, sums_by_place, take
 
 
 def partition(labels: tf.Tensor, count: int) -> tuple[list[tf.Tensor], tf.Tensor]:
@@ -70,7 +61,7 @@ class FusedTables:
         asked, asked_counts = self._peers.exchanged(
             tf.gather(rows, tf.concat(by_owner, 0)), counts, f"{self._name}_ids"
         )
-        distinct, places = tf.unique(asked)
+        distinct, places = distinct_keys(asked, training)
         answers = self._answered(take(self._gather(distinct), places, training), asked_counts, counts)
         return tf.reshape(take(answers, positions, training), [-1, self._width])
 
@@ -79,8 +70,8 @@ class FusedTables:
         if not self.is_replicated or self._peers.size == 1:
             return gradient
         rows, values = self._joined(gradient.indices, gradient.values, "gradients")
-        rows, places = tf.unique(rows)
-        return tf.IndexedSlices(tf.math.unsorted_segment_sum(values, places, tf.size(rows)), rows)
+        rows, places = distinct_keys(rows, training=True)
+        return tf.IndexedSlices(sums_by_place(values, places, tf.size(rows)), rows)
 
     def apply(self, rows: tf.Tensor, gradient: tf.Tensor, rate: tf.Tensor, number: tf.Tensor) -> None:
         assert self._rule
