@@ -78,3 +78,13 @@ def test_training_and_the_saved_model_agree_on_any_row(model, rows):
     np.testing.assert_equal(tf.nest.map_structure(np.asarray, (ids, bags)), (batch.ids, batch.bags))
     expected = tf.sigmoid(state.model(batch.dense, batch.ids, batch.bags))
     np.testing.assert_allclose(scorer.score(clean), expected, atol=1e-5)
+
+
+def test_a_feature_that_admitted_no_id_is_exported_and_all_its_ids_are_unseen(tmp_path):
+    ids = [f"once {number}" for number in range(60)]
+    data = encoded(locate(tmp_path), {"id": ids}, {"categorical": [{"name": "id", "min_count": 2}]})
+    trained_here(job := job_for(data))
+
+    scores = Scorer(job.output).score(pa.table({"id": [ids[0], "never"]}))
+
+    assert 0 < scores[0] == scores[1] < 1

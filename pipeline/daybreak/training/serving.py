@@ -14,6 +14,9 @@ from daybreak.loading.batch import Bag
 from daybreak.models.inputs import bag_of
 from daybreak.storage.location import Location
 
+_RESERVED_KEYS = (b"\xff\xc0\xfe\0", b"\xff\xc0\xfe\1")
+"""A table marks its free buckets with these. They are not UTF-8, as every id is."""
+
 
 class Term(NamedTuple):
     """A part of the logit, as a function of what `Encoder` gives."""
@@ -96,9 +99,10 @@ def _scaled(each: Input, values: tf.Tensor) -> tf.Tensor:
     return tf.sign(values) * tf.math.log1p(tf.abs(values)) if each.transform == "log" else values
 
 
-def _lookup(vocabulary: Location) -> tf.lookup.experimental.MutableHashTable:
-    """A mutable table is saved with the variables. A static one would sit in the graph, which holds only 2 GB."""
+def _lookup(vocabulary: Location) -> tf.lookup.experimental.DenseHashTable:
+    """It is saved with the variables. A static table would sit in the graph, which holds only 2 GB."""
     admitted = read_admitted(vocabulary)
-    table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, default_value=UNSEEN_ROW)
+    buckets = 1 << (len(admitted) * 4 // 3 + 1).bit_length()
+    table = tf.lookup.experimental.DenseHashTable(tf.string, tf.int64, UNSEEN_ROW, *_RESERVED_KEYS, max(4, buckets))
     table.insert(tf.constant(np.asarray(admitted["value"]), tf.string), np.asarray(admitted["row"], dtype=np.int64))
     return table

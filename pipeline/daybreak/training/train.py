@@ -13,7 +13,8 @@ from daybreak.training.job import LATEST_FILE, Job, Latest, Position, RankFigure
 from daybreak.training.launcher import launch, launch_export
 from daybreak.training.schedule import loss_curve
 
-SMALL_MODEL_VALUES = 1 << 25
+SMALL_MODEL_VALUES = 1 << 27
+"""Rank 0 exports such a model itself. Another copy of it takes less memory than TensorFlow does."""
 
 
 def train(job: Job) -> Training:
