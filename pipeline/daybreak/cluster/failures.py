@@ -2,11 +2,10 @@
 
 import json
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from zipimport import zipimporter
 
+from daybreak.cluster.workers import after_task
 from daybreak.errors import DaybreakError, PermanentError, TransientError
 
 _FULL_DISK = "Spark has no space left on a disk. Free its local folders, or move them with SPARK_LOCAL_DIRS and TMPDIR."
@@ -22,17 +21,7 @@ def carried() -> Iterator[None]:
         payload = json.dumps([isinstance(error, PermanentError), str(error)]).encode().hex()
         raise RuntimeError(f"daybreak-error:{payload}") from error
     finally:
-        _forget_archives()
-
-
-def _forget_archives() -> None:
-    """Before each task PySpark has every zip importer read its archive's index again, which outlasts a small task.
-
-    Python makes the importers anew when it needs them, from the indexes that it has.
-    """
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimporter):
-            del sys.path_importer_cache[path]
+        after_task()
 
 
 @contextmanager

@@ -23,6 +23,8 @@ from daybreak.training.watch import Watch
 _PUBLIC_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "SSH_AUTH_SOCK")
 """These may stand on a command line."""
 _SENT_TO_OTHER_HOSTS = ("AWS_", "HOROVOD_", "NCCL_", "NO_GCE_CHECK", "TF_")
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
+"""Rows are fetched from all over large tables, which is faster where memory has fewer, larger pages."""
 _PRINTED = "[0]<stdout>:"
 """How horovodrun marks what the user's code prints on rank 0."""
 Lines = queue.Queue[str | None]
@@ -113,6 +115,7 @@ def _environment(config: TrainConfig, hosts: dict[str, int], variables: Mapping[
         "HOROVOD_RENDEZVOUS_BIND": "127.0.0.1" if all(map(is_local, hosts)) else address,
         "HOROVOD_GLOO_TIMEOUT_SECONDS": str(round(longest) + 30),
         "HOROVOD_STALL_CHECK_DISABLE": "1",
+        "GLIBC_TUNABLES": variables.get("GLIBC_TUNABLES", _HUGE_PAGES),
     }
 
 

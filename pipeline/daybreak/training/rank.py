@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from daybreak.errors import DaybreakError, PermanentError
+from daybreak.imports import never_collected
 from daybreak.training.job import PULSE_MARK, PULSE_SECONDS, Report, Tell
 from daybreak.training.keeper import ORDERS_FILE, folder_for, sign_in
 
@@ -64,7 +65,8 @@ def _pulse(rank: int) -> None:
 
 
 def _perform(orders: dict[str, Any], tell: Tell, folder: Path) -> Report:
-    from daybreak.training.devices import pin_device
+    with never_collected():
+        from daybreak.training.devices import pin_device
 
     local_rank, local_ranks = os.environ.get("HOROVOD_LOCAL_RANK", "0"), os.environ.get("HOROVOD_LOCAL_SIZE", "1")
     pin_device(orders["device"], int(local_rank), int(local_ranks))

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import ModuleType
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.imports import never_collected
 from daybreak.ingest.lists import is_list, list_lengths
 from daybreak.ingest.rows import column_as
 from daybreak.storage.location import Location
@@ -68,9 +69,10 @@ def shared_scorer(folder: Location) -> Scorer:
     return Scorer(folder)
 
 
+@cache
 def import_tensorflow() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _stderr_discarded():
+    with _stderr_discarded(), never_collected():
         import tensorflow
 
     logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of every input whose name has a hyphen
