@@ -1,4 +1,4 @@
-"""Store small projects with this release, for every later one to open: python -m tests.stored.write NAME
+"""Store small projects with this release, for every later one to open: python -m tests.promises.write NAME
 
 An archive is never written again. Add one whenever a stored format changes.
 """
