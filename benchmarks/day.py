@@ -8,9 +8,9 @@ from pathlib import Path
 from benchmarks import stock
 from benchmarks.workloads import HOLDOUT, Measure, measured, write_criteo_shaped
 from daybreak import progress
-from daybreak.cluster import Cluster
 from daybreak.config.root import Config, SparkConfig
-from daybreak.flow.run import run_day
+from daybreak.run.stages import run_day
+from daybreak.spark import Cluster
 
 STAGES = ("convert", "encode", "train", "validate")
 SPARK = SparkConfig(master="local[2]", conf={"spark.driver.memory": "4g"})

@@ -10,17 +10,15 @@ import numpy as np
 from scipy import optimize
 from scipy.special import expit
 
-from daybreak.config.effects import RandomEffect
+from daybreak.config.models import RandomEffect
+from daybreak.distributed.collectives import ArrayCollectives, Peers
 from daybreak.features.schema import FIRST_ROW, Input, Schema
 from daybreak.loading.batch import Batch
 from daybreak.models.gdmix.coefficients import NONE, Beliefs
+from daybreak.models.gdmix.coordinate import RowBlock, Spool
+from daybreak.models.gdmix.descent import BLOCK_ROWS
 from daybreak.models.gdmix.design import Design
-from daybreak.models.peers import Peers
-from daybreak.training.gdmix.coordinate import Block
-from daybreak.training.gdmix.per_entity import RandomCoordinate
-from daybreak.training.gdmix.rows import BLOCK_ROWS
-from daybreak.training.gdmix.spool import Spool
-from daybreak.training.team import Team
+from daybreak.models.gdmix.random_effect import RandomCoordinate
 
 FEATURES, MEAN_ROWS = 5, 10
 
@@ -53,13 +51,13 @@ def together(rows: Rows, l2: float) -> tuple[np.ndarray, float]:
     rows = Rows(*(array[order] for array in rows))
     design = Design(inputs=tuple(Input(name=str(at), kind="numeric") for at in range(FEATURES)), has_intercept=True)
     schema = Schema(inputs=(*design.inputs, Input(name="id", kind="categorical", rows=FIRST_ROW + count)))
-    beliefs, team = Beliefs(NONE, design.width, l2, l2, 1), Team(Peers(), lambda: None)
+    beliefs, collectives = Beliefs(NONE, design.width, l2, l2, 1), ArrayCollectives(Peers(), lambda: None)
     with tempfile.TemporaryDirectory() as scratch:
-        shared, started = (design, schema, beliefs, team, Spool(Path(scratch), 1 << 30)), time.thread_time()
+        shared, started = (design, schema, beliefs, collectives, Spool(Path(scratch), 1 << 30)), time.thread_time()
         coordinate = RandomCoordinate(RandomEffect(entity="id"), *shared, len(order))
         for block in np.array_split(np.arange(len(order)), 1 + len(order) // BLOCK_ROWS):
             ids, weights = FIRST_ROW + rows.entities[block, None], rows.weights[block]
-            coordinate.add(Block(Batch(rows.labels[block], weights, rows.numbers[block], ids, ()), weights, block))
+            coordinate.add(RowBlock(Batch(rows.labels[block], weights, rows.numbers[block], ids, ()), weights, block))
         coordinate.begin(NONE)
         coordinate.fit(rows.offsets)
         logits, found = rows.offsets + coordinate.scores(), coordinate.coefficients()

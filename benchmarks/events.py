@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from daybreak.cluster import Cluster
+from daybreak.cli.demo.logs import generate_days
+from daybreak.cli.demo.streams import FIRST_DAY, as_streams, write_streams
 from daybreak.config.load import load_config
 from daybreak.config.root import SparkConfig
-from daybreak.demo.logs import generate_days
-from daybreak.demo.streams import FIRST_DAY, as_streams, write_streams
 from daybreak.ingest.convert import Converter
+from daybreak.spark import Cluster
 
 EXAMPLE = Path(__file__).parents[1] / "examples/events.yaml"
 MOST_RATIO = 12

@@ -14,11 +14,11 @@ from statistics import NormalDist
 import numpy as np
 import pyarrow as pa
 
-from daybreak.config.judging import GateConfig
+from daybreak.config.gate import GateConfig
+from daybreak.evaluation.evaluate import evaluate
+from daybreak.evaluation.gate import judge
 from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
-from daybreak.validation.evaluate import evaluate
-from daybreak.validation.gate import judge
 from tests.support import InlineCluster
 
 ROWS, CHAMPION_AUC = 50_000, 0.75

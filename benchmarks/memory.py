@@ -8,12 +8,12 @@ import numpy as np
 from benchmarks.reference import examples, reference_job
 from benchmarks.workloads import IDS
 from daybreak import progress
-from daybreak.models.placement import bytes_per_row
+from daybreak.distributed.launcher import launch, launch_export
+from daybreak.embeddings.placement import bytes_per_row
+from daybreak.export.scorer import Scorer
 from daybreak.storage.artifacts import copy_files
+from daybreak.training.fit import prepared, table_plan
 from daybreak.training.job import Job
-from daybreak.training.launcher import launch, launch_export
-from daybreak.training.train import prepared, table_plan
-from daybreak.validation.scorer import Scorer
 
 TABLE_ROWS = [40_000_000, 12_000_000, 8_000_000, 6_000_000] + [50_000] * 22
 

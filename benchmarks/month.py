@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from daybreak import progress
-from daybreak.demo.logs import generate_days
+from daybreak.cli.demo.logs import generate_days
 from tests.runs import FIRST, Project, day
 
 ROWS, TINY_ROWS, DAYS = 100_000, 6000, 30

@@ -15,12 +15,12 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 from daybreak import progress
-from daybreak.cluster import Cluster
 from daybreak.config.load import load_config
 from daybreak.config.root import SparkConfig
-from daybreak.flow.run import run_day
 from daybreak.registry import decisions
 from daybreak.registry.store import Registry
+from daybreak.run.stages import run_day
+from daybreak.spark import Cluster
 from daybreak.storage.tables import read_table
 from daybreak.storage.uris import locate
 from tests.runs import training_in_this_process

@@ -18,13 +18,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from daybreak import progress
-from daybreak.cluster import Cluster
 from daybreak.config.load import load_config
 from daybreak.config.root import Config, SparkConfig
-from daybreak.flow.planning import Plan
-from daybreak.flow.run import run_day
+from daybreak.run.planning import Plan
+from daybreak.run.stages import run_day
+from daybreak.spark import Cluster
+from daybreak.split.reading import read_range
 from daybreak.storage.manifests import require_manifest
-from daybreak.timeline.reading import read_portion
 
 ROWS, USERS, ITEMS = 200_000, 3000, 500
 
@@ -80,7 +80,7 @@ def baseline(config: Config) -> float:
     plan = require_manifest(next(work.glob("runs/*/plan.json")).location, Plan)
     numbers, ids = ([each.name for each in kind] for kind in (plan.features.numeric, plan.features.categorical))
     parts = (plan.split.training, plan.split.holdout([]))
-    frames = (pa.concat_tables(read_portion(work, each, numbers + ids) for each in part).to_pandas() for part in parts)
+    frames = (pa.concat_tables(read_range(work, each, numbers + ids) for each in part).to_pandas() for part in parts)
     return regression_auc(*frames, numbers, ids)
 
 

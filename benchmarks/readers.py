@@ -6,11 +6,11 @@ from pathlib import Path
 
 from benchmarks.reference import examples, reference_job
 from daybreak import progress
+from daybreak.distributed.launcher import launch
 from daybreak.loading.batch import Examples
 from daybreak.loading.loader import Loader
 from daybreak.loading.readers import reader_for, row_groups
 from daybreak.training.job import Job
-from daybreak.training.launcher import launch
 
 
 def delivered(job: Job) -> float:

@@ -7,15 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.workloads import IDS, NUMBERS, TABLE_ROWS, zipf_ids
-from daybreak.config.training import ModelConfig, TrainConfig
+from daybreak.config.models import ModelConfig
+from daybreak.config.training import TrainConfig
 from daybreak.features.encode import Encoding
 from daybreak.features.examples import ExampleFormat, write_examples
 from daybreak.features.schema import SCHEMA_FILE, Input, Schema
 from daybreak.loading.shards import plan_shards
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.uris import locate
+from daybreak.training.fit import prepared
 from daybreak.training.job import Job
-from daybreak.training.train import prepared
 
 BATCH = 4096
 

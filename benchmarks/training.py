@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.reference import examples, reference_job
 from benchmarks.workloads import IDS, NUMBERS, TABLE_ROWS
 from daybreak import progress
-from daybreak.training.launcher import launch
+from daybreak.distributed.launcher import launch
 
 STEPS, ROUNDS = 100, 2
 SETTINGS = {

@@ -10,8 +10,8 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as sql
 
-from daybreak.cluster import Cluster
 from daybreak.config.root import SparkConfig
+from daybreak.spark import Cluster
 from daybreak.spark_ml import KerasModel
 from daybreak.spark_ml.packing import Packed, pack
 

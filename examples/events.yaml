@@ -1,5 +1,5 @@
 # Impressions and clicks as two hourly streams, with no label in either:
-#   python -m daybreak.demo.streams examples/data/events
+#   python -m daybreak.cli.demo.streams examples/data/events
 #   daybreak run examples/events.yaml --day 2026-03-03
 name: events
 source:

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from daybreak.cluster import Cluster
+from daybreak.cli.demo.server import s3_server
 from daybreak.config.root import SparkConfig
-from daybreak.demo.server import s3_server
+from daybreak.spark import Cluster
 from daybreak.storage.s3 import S3Location
 
 settings.register_profile(
@@ -15,10 +15,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.update(SPARK_LOCAL_IP="127.0.0.1", TF_CPP_MIN_LOG_LEVEL="3")
+pytest_plugins = ["tests.projects"]
 PLANT = """
 import os, pathlib, signal, time
 if os.environ.get("HOROVOD_RANK") == "1":
-    from daybreak.training.job import Report
+    from daybreak.distributed.rank_progress import Report
     send, done = Report.send, set()
     def sending(report):
         if (report.state, report.step) in {moments} and (report.state, report.step) not in done:

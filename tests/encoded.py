@@ -12,17 +12,17 @@ from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.training_rows import TrainingRows
 from daybreak.hashing import mix
 from daybreak.loading.readers import read_with_arrow, row_groups
+from daybreak.split.row_ranges import RowRange
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.tables import write_table
-from daybreak.timeline.portions import Portion
 from tests.support import InlineCluster
 
 DAY = date(2026, 3, 1)
 
 
-def portions(work, columns, day=DAY, files=1, source="a"):
+def row_ranges(work, columns, day=DAY, files=1, source="a"):
     count = len(next(iter(columns.values())))
     keys = mix(np.arange(count, dtype=np.uint64)).view(np.int64)
     books = {"__key": keys, "__time": np.arange(count), "__label": (np.arange(count) % 2).astype(np.int8)}
@@ -30,7 +30,7 @@ def portions(work, columns, day=DAY, files=1, source="a"):
     for start in range(0, count, size):
         path = unique_name(".parquet")
         write_table(work / path, table[start : start + size])
-        found.append(Portion(day=day, source=source, path=path, file_rows=len(table[start : start + size])))
+        found.append(RowRange(day=day, source=source, path=path, file_rows=len(table[start : start + size])))
     return found
 
 
@@ -55,7 +55,7 @@ class Encoded:
 
 
 def encoded(work, columns, features, parent=None, day=DAY, files=1, form="parquet", cluster=None, seed=0, rate=1.0):
-    found = portions(work, columns, day, files)
+    found = row_ranges(work, columns, day, files)
     rows = TrainingRows(work, found, sum(each.file_rows for each in found), seed, rate)
     config, run = FeaturesConfig.model_validate(features), work / unique_name()
     return Encoded(run, encode(cluster or InlineCluster(), config, rows, parent and parent.features, run, form))

@@ -11,10 +11,10 @@ from unittest import mock
 import yaml
 from pyarrow import csv
 
+from daybreak.cli.demo.logs import generate_days
 from daybreak.config.load import load_config
-from daybreak.demo.logs import generate_days
-from daybreak.flow.run import run_day
 from daybreak.registry.store import Registry
+from daybreak.run.stages import run_day
 from tests.support import InlineCluster
 
 FIRST = date(2026, 3, 1)
@@ -44,17 +44,20 @@ def logged(number, rows=ROWS):
 
 
 def here(task, job):
-    from daybreak.models.peers import Peers
-    from daybreak.training import rank, tasks
+    from daybreak.distributed import rank
+    from daybreak.distributed.collectives import Peers
+    from daybreak.models import ranks
 
     with tempfile.TemporaryDirectory() as scratch:
-        return getattr(tasks, task)(rank.Assignment(job.model_dump(), Peers(), lambda _: None, None, Path(scratch)))
+        return getattr(ranks, f"{task}_rank")(
+            rank.Assignment(job.model_dump(), Peers(), lambda _: None, None, Path(scratch))
+        )
 
 
 @contextmanager
 def training_in_this_process():
     with mock.patch.multiple(
-        "daybreak.training.train", launch=lambda job: [here("train", job)], launch_export=partial(here, "export")
+        "daybreak.training.fit", launch=lambda job: [here("train", job)], launch_export=partial(here, "export")
     ):
         yield
 

@@ -8,9 +8,9 @@ from functools import reduce
 
 import yaml
 
-from daybreak.cluster import Cluster
 from daybreak.config.load import load_config
 from daybreak.config.root import SparkConfig
+from daybreak.spark import Cluster
 
 
 def write_config(folder, **keys):

@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException, Airfl
 from daybreak.config.load import load_config
 from daybreak.config.root import Config
 from daybreak.errors import PermanentError
-from daybreak_airflow.child import Child, Outcome
+from daybreak_airflow.child import Child, ChildExit
 from daybreak_airflow.credentials import child_environment, missing_connection
 from daybreak_airflow.links import ReportLink
 
@@ -98,7 +98,7 @@ class CommandOperator(ConfiguredOperator):
             self._child.stop()
 
 
-def _result(command: str, outcome: Outcome) -> Result:
+def _result(command: str, outcome: ChildExit) -> Result:
     result = _json_object(outcome.stdout)
     if outcome.status:
         cause = "\n".join((result or {}).get("reasons") or [outcome.last_lines])

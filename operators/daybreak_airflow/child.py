@@ -11,7 +11,7 @@ LAST_LINES = 10
 _GUARD = (sys.executable, "-P", "-m", "daybreak_airflow.guard")
 
 
-class Outcome(NamedTuple):
+class ChildExit(NamedTuple):
     status: int
     stdout: str
     last_lines: str
@@ -27,7 +27,7 @@ class Child:
         self._environment, self._has_one_stream = environment, has_one_stream
         self._lifeline: IO[bytes] | None = None
 
-    def run(self, command: Sequence[str], log: Callable[[str], None]) -> Outcome:
+    def run(self, command: Sequence[str], log: Callable[[str], None]) -> ChildExit:
         last_lines, result = deque[str](maxlen=LAST_LINES), ""
         with tempfile.TemporaryFile() as stdout:
             # In a session of its own, the guard survives a SIGKILL to the task's process group and can clean up.
@@ -50,7 +50,7 @@ class Child:
                         last_lines.append(line)
                         log(line)
             stdout.seek(0)
-            return Outcome(guard.returncode, result or stdout.read().decode(errors="replace"), "\n".join(last_lines))
+            return ChildExit(guard.returncode, result or stdout.read().decode(errors="replace"), "\n".join(last_lines))
 
     def stop(self) -> None:
         """Safe in a signal handler: it does not wait. `run` returns when every process has ended."""

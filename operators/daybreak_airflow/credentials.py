@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from daybreak.errors import PermanentError
-from daybreak.storage.variables import ROLE, SHARED
+from daybreak.storage.aws_variables import ROLE, SHARED
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection

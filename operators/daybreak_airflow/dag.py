@@ -11,7 +11,7 @@ from daybreak_airflow import stages
 from daybreak_airflow.approval import ApproveOperator, HeldOperator
 from daybreak_airflow.days import DayOperator, trigger_form
 from daybreak_airflow.sensor import LogsSensor
-from daybreak_airflow.settings import Settings
+from daybreak_airflow.settings import DagSettings
 from daybreak_airflow.verdicts import AnnounceOperator, ChampionAgeOperator, RejectedOperator, champion_asset
 
 STAGES = {
@@ -57,7 +57,7 @@ def retraining_dag(
         `daybreak` command, and with `task_id` and the task's other settings.
     :param default_args: for every task: Airflow's own, and `python`, the stages' interpreter.
     """
-    settings, replace = Settings(config_path, default_args), replace or {}
+    settings, replace = DagSettings(config_path, default_args), replace or {}
     if unknown := replace.keys() - STAGES.keys():
         raise PermanentError(f"There is no stage {min(unknown)!r} to replace. Choose from {', '.join(STAGES)}.")
     # Runs may overlap, as the registry settles races. So one that waits, for logs or a person, holds up no other.
@@ -76,7 +76,7 @@ def retraining_dag(
     return dag
 
 
-def _sensor(settings: Settings, day: DayOperator) -> LogsSensor:
+def _sensor(settings: DagSettings, day: DayOperator) -> LogsSensor:
     wait = settings.config.airflow.wait
     return LogsSensor(
         task_id="wait",
@@ -88,7 +88,7 @@ def _sensor(settings: Settings, day: DayOperator) -> LogsSensor:
     )
 
 
-def _stage(settings: Settings, stage: str, day: DayOperator, replacement: Replacement | None) -> BaseOperator:
+def _stage(settings: DagSettings, stage: str, day: DayOperator, replacement: Replacement | None) -> BaseOperator:
     airflow = settings.config.airflow
     ours = settings.task_arguments(airflow.train_timeout_hours if stage == "train" else None)
     common = {"task_id": stage, "execution_timeout": ours.pop("execution_timeout")}
@@ -103,7 +103,7 @@ def _stage(settings: Settings, stage: str, day: DayOperator, replacement: Replac
     return STAGES[stage](day=day.output, overrides=overrides, spark_submit=airflow.spark_submit, **ours, **common)
 
 
-def _add_endings(settings: Settings, promote: BaseOperator) -> None:
+def _add_endings(settings: DagSettings, promote: BaseOperator) -> None:
     config, notices, ours = settings.config, settings.notices, settings.task_arguments()
     promoted = AnnounceOperator(
         task_id="promoted",

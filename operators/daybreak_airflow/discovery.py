@@ -13,7 +13,7 @@ from daybreak.record import fingerprint
 from daybreak_airflow.copies import listed_configs
 from daybreak_airflow.dag import retraining_dag
 from daybreak_airflow.maintenance import cleanup_dag, rollback_dag
-from daybreak_airflow.settings import Settings
+from daybreak_airflow.settings import DagSettings
 
 
 def dags_from_environment() -> dict[str, DAG]:
@@ -24,7 +24,7 @@ def dags_from_environment() -> dict[str, DAG]:
     dags: dict[str, DAG] = {}
     for path in listed_configs():
         try:
-            name = Settings(path, None).config.name
+            name = DagSettings(path, None).config.name
             if taken := dags.keys() & {name, f"{name}_rollback", f"{name}_cleanup"}:
                 raise PermanentError(f"{path} has a DAG named {min(taken)!r}, as has an earlier config. Rename one.")
             made = [make(path) for make in (retraining_dag, rollback_dag, cleanup_dag)]

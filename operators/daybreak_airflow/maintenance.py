@@ -8,13 +8,13 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from daybreak_airflow.base import CommandOperator, ConfiguredOperator, Result
 from daybreak_airflow.days import answers
-from daybreak_airflow.settings import Settings
+from daybreak_airflow.settings import DagSettings
 from daybreak_airflow.verdicts import AnnounceOperator, champion_asset, read_pointer
 
 
 def rollback_dag(config_path: str | Path, *, default_args: dict[str, Any] | None = None) -> DAG:
     """`NAME_rollback`, which goes back to an earlier champion when it is triggered."""
-    settings = Settings(config_path, default_args)
+    settings = DagSettings(config_path, default_args)
     form: dict[str, Any] = {
         "version": Param(None, type=["null", "string"], title="Version", description="By default, the one before."),
         "keep_days": Param(False, type="boolean", title="Keep days", description="Let later runs learn undone days."),
@@ -40,7 +40,7 @@ def rollback_dag(config_path: str | Path, *, default_args: dict[str, Any] | None
 
 def cleanup_dag(config_path: str | Path, *, default_args: dict[str, Any] | None = None) -> DAG:
     """`NAME_cleanup`, which runs `daybreak gc` each day, half a day from the retraining."""
-    settings = Settings(config_path, default_args)
+    settings = DagSettings(config_path, default_args)
     form: dict[str, Any] = {"dry_run": Param(False, type="boolean", title="Dry run", description="Delete nothing.")}
     with DAG(
         f"{settings.config.name}_cleanup",

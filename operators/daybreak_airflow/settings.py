@@ -17,7 +17,7 @@ from daybreak_airflow.notices import Notices
 from daybreak_airflow.schedule import start_time
 
 
-class Settings:
+class DagSettings:
     def __init__(self, config_path: str | Path, default_args: dict[str, Any] | None) -> None:
         if is_remote(path := os.fspath(config_path)):
             copy = Copy(path)

@@ -13,12 +13,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daybreak.errors import PermanentError
-from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.names import resolve
-from daybreak.ingest.values import EXPECTED, Spelling, convert_column
+from daybreak.export.scorer import Scorer
 from daybreak.registry.store import Registry
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.names import resolve
+from daybreak.rows.values import EXPECTED, Spelling, convert_column
 from daybreak.storage.uris import locate
-from daybreak.validation.scorer import Scorer
 
 __all__ = ["Model", "champion_version", "load_champion"]
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from daybreak.registry import decisions
-from daybreak.registry.approval import approve
+from daybreak.registry.decisions import approve
 from tests.runs import Project, day
 from tests.support import daybreak_json
 

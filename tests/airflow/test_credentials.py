@@ -5,10 +5,10 @@ from unittest import mock
 
 import pytest
 
-from daybreak.cluster import Cluster
 from daybreak.config.root import SparkConfig
 from daybreak.errors import PermanentError
-from daybreak.storage.variables import ROLE, shared_variables
+from daybreak.spark import Cluster
+from daybreak.storage.aws_variables import ROLE, shared_variables
 from daybreak_airflow.credentials import child_environment
 
 

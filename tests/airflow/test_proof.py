@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from pyarrow import BufferOutputStream, csv
 
-from daybreak.demo.logs import generate_days
+from daybreak.cli.demo.logs import generate_days
 from daybreak.registry.store import Registry
 from daybreak.storage.s3 import S3Location
 from tests.airflow.configs import wait_until

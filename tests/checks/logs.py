@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from daybreak.checks.stage import check_day
+from daybreak.checks.day import check_day
 from daybreak.ingest.convert import Converter
 from tests.support import InlineCluster, write_config
 

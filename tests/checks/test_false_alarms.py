@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from daybreak.checks.manifest import Totals
-from daybreak.checks.verdict import compare_totals
-from daybreak.config.judging import CheckConfig
+from daybreak.checks.day import compare_totals
+from daybreak.checks.findings import Totals
+from daybreak.config.gate import CheckConfig
 from tests.checks.logs import FEATURES, day_number, ordinary_day, take
 
 

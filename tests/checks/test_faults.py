@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from daybreak.checks.stage import check_day
-from daybreak.config.judging import CheckConfig
+from daybreak.checks.day import check_day
+from daybreak.config.gate import CheckConfig
 from daybreak.ingest.convert import Converter
 from daybreak.ingest.manifest import RowCounts
 from tests.checks.logs import Project, day_number, failed, ordinary_day, take

@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import pytest
 
-from daybreak.checks.samples import Sample
+from daybreak.checks.samples import DaySample
 from daybreak.checks.streams import check_streams
 from daybreak.ingest.manifest import EventCounts, StreamDay
 from tests.support import write_config
@@ -21,7 +21,7 @@ def failures(folder, by_hour, within="1h", traffic=TRAFFIC, before=(), rejected=
     counts = EventCounts(events=1, orphans=0, matched=1, read=100, rejected=rejected)
     hours = {"by_hour": list(map(int, by_hour)), "hours_before": list(map(int, before))}
     found = StreamDay(counts=counts, rejected_example="clicks, line 2", latest=None, usual_silence=0, **hours)
-    sample = Sample(date(2026, 3, 1), np.zeros(traffic.sum()), traffic, {})
+    sample = DaySample(date(2026, 3, 1), np.zeros(traffic.sum()), traffic, {})
     return [each.reason for each in check_streams(config, {"clicked": found}, sample) if not each.passed]
 
 

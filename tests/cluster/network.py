@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pyspark
 
-from daybreak.demo.server import loopback_environment
+from daybreak.cli.demo.server import loopback_environment
 from tests.airflow.configs import wait_until
 from tests.cluster.minio import SETTINGS, minio_command, program
 

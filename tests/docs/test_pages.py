@@ -81,7 +81,7 @@ def test_the_custom_model_trains_and_the_consumer_scores_with_it(tmp_path, bucke
 
 @pytest.mark.slow
 def test_the_embeddings_example_runs():
-    from daybreak.models.peers import Peers
+    from daybreak.distributed.collectives import Peers
 
     code = python_in("training").replace("horovod_ranks()", "Peers()")
     exec(f"import numpy as np, tensorflow as tf\n{code}", names := {"Peers": Peers})

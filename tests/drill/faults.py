@@ -51,7 +51,7 @@ class Signal(Fault):
         for child in self.process.children(recursive=True):
             with suppress(psutil.Error):
                 if (
-                    child.cmdline()[1:3] == ["-m", "daybreak.training.rank"]
+                    child.cmdline()[1:3] == ["-m", "daybreak.distributed.rank"]
                     and child.environ()["HOROVOD_RANK"] == self._rank
                 ):
                     yield child

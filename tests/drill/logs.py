@@ -6,7 +6,7 @@ from itertools import islice
 
 from pyarrow import csv
 
-from daybreak.demo.logs import generate_days, with_a_dead_feature, with_labels_shuffled
+from daybreak.cli.demo.logs import generate_days, with_a_dead_feature, with_labels_shuffled
 from tests.runs import FIRST
 
 DAYS, ROWS = 30, 20_000

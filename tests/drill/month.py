@@ -19,12 +19,12 @@ from sklearn.metrics import roc_auc_score
 from daybreak import progress
 from daybreak.config.load import load_config
 from daybreak.errors import DaybreakError, PermanentError
-from daybreak.flow.cleaning import collect_garbage
-from daybreak.flow.leases import read_leases
-from daybreak.flow.run import run_day
+from daybreak.export.scorer import Scorer
 from daybreak.registry.store import Registry
+from daybreak.run.garbage_collection import collect_garbage
+from daybreak.run.leases import read_leases
+from daybreak.run.stages import run_day
 from daybreak.storage.uris import locate
-from daybreak.validation.scorer import Scorer
 from tests.drill.attempts import Attempt, adopt_orphans, strays
 from tests.drill.faults import Fault, process_faults
 from tests.drill.logs import BAD_DAYS, DATA_FAULTS, DAYS, ROWS, Logs

@@ -4,8 +4,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daybreak.features.dictionaries import entries_and_places
-from daybreak.features.vocabulary import count_values
+from daybreak.features.vocabulary import count_values, entries_and_places
 from tests.encoded import DAY
 
 FILES = st.lists(st.lists(st.none() | st.sampled_from(["a", "b", "007", "é"]), max_size=6), max_size=4)

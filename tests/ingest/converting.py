@@ -7,8 +7,8 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daybreak.ingest.bookkeeping import LINE, RESERVED
 from daybreak.ingest.convert import Converter
+from daybreak.rows.metadata import LINE, RESERVED
 from daybreak.storage.tables import read_table
 from daybreak.storage.tfrecords import frame
 from tests.support import InlineCluster, write_config

@@ -71,7 +71,7 @@ def test_a_file_cut_in_half_fails_by_name(tmp_path, kind):
     [
         (zipped(CSV, ["a.csv", "b.csv"]), "holds 2 files"),
         (zipped(CSV, ["[Content_Types].xml", "xl/workbook.xml"]), "Excel workbook; save it as CSV"),
-        (gzip.compress(FORMATS["parquet"]), "Parquet inside an archive"),
+        (gzip.compress(FORMATS["parquet"], mtime=0), "Parquet inside an archive"),
         ('[{"user": "a"}]', "one JSON document"),
         ('{\n  "user": "a"\n}', "one JSON document"),
         (bytes(range(256)) * 9, "not text, Parquet or TFRecord"),
@@ -84,7 +84,7 @@ def test_a_file_of_another_kind_is_named_for_what_it_is(tmp_path, content, messa
 
 
 def test_files_without_rows_are_counted_as_empty(tmp_path):
-    empty = [b"", gzip.compress(b""), b"user,price,click\n", parquet(pa.Table.from_pylist(ROWS)[:0])]
+    empty = [b"", gzip.compress(b"", mtime=0), b"user,price,click\n", parquet(pa.Table.from_pylist(ROWS)[:0])]
     for number, content in enumerate([*empty, CSV]):
         put(tmp_path / f"logs/{number}", content)
 
@@ -107,7 +107,7 @@ def test_spark_converts_every_format_from_s3_to_s3(tmp_path, bucket, cluster):
 
 @pytest.mark.slow
 def test_damage_that_only_a_spark_task_meets_fails_by_name(tmp_path, cluster):
-    content = gzip.compress(CSV.encode() + b"someone,1,1\n" * 400_000)
+    content = gzip.compress(CSV.encode() + b"someone,1,1\n" * 400_000, mtime=0)
 
     with pytest.raises(PermanentError, match="log cannot be unpacked"):
         convert(tmp_path, content[:-20], cluster=cluster)

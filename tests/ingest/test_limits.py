@@ -7,14 +7,14 @@ import pyarrow as pa
 import pytest
 
 from daybreak.errors import PermanentError
-from daybreak.ingest.formats import json_lines as json_format
-from daybreak.ingest.limits import MAX_COLUMNS, MAX_LIST_ITEMS, MAX_RECORD_BYTES
+from daybreak.ingest.readers import json_lines as json_format
+from daybreak.rows.limits import MAX_COLUMNS, MAX_LIST_ITEMS, MAX_RECORD_BYTES
 from tests.ingest.converting import CSV, ROWS, column, convert, json_lines, kept, parquet, put, reasons, tfrecord
 
 
 @pytest.mark.parametrize(("before", "line"), [("", 1), (CSV + "cy,1,1\n" * 20, 24)], ids=["first", "later"])
 def test_an_endless_line_is_refused_without_being_held(tmp_path, before, line):
-    put(tmp_path / "log", gzip.compress(before.encode()) + gzip.compress(b"x" * (1 << 20)) * 1000)
+    put(tmp_path / "log", gzip.compress(before.encode(), mtime=0) + gzip.compress(b"x" * (1 << 20), mtime=0) * 1000)
     tracemalloc.start()
     try:
         with pytest.raises(PermanentError, match=f"line {line} is longer than the limit of 4 MB"):

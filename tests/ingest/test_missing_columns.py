@@ -70,7 +70,7 @@ def test_the_refusal_loads_no_heavy_library(tmp_path):
     write_config(tmp_path, source={"path": "log"}, label="rating > 3", features=FEATURES)
     script = """
 import datetime, sys
-from daybreak.cluster import Cluster
+from daybreak.spark import Cluster
 from daybreak.config.load import load_config
 from daybreak.errors import PermanentError
 from daybreak.ingest.convert import Converter

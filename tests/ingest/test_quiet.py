@@ -11,7 +11,7 @@ from tests.support import write_config
 
 SCRIPT = """
 import datetime
-from daybreak.cluster import Cluster
+from daybreak.spark import Cluster
 from daybreak.config.load import load_config
 from daybreak.ingest.convert import Converter
 config = load_config("daybreak.yaml")

@@ -62,7 +62,9 @@ def test_a_corrected_header_is_new_data(tmp_path):
     assert before.manifest.data_id != after.manifest.data_id
 
 
-@pytest.mark.parametrize("content", [gzip.compress(CSV.encode()), "CLICK,user,price\r\n0,bob,2\r\n1,ann,1.5\r\n"])
+@pytest.mark.parametrize(
+    "content", [gzip.compress(CSV.encode(), mtime=0), "CLICK,user,price\r\n0,bob,2\r\n1,ann,1.5\r\n"]
+)
 def test_the_same_rows_saved_in_another_way_are_the_same_data(tmp_path, content):
     assert convert(tmp_path, CSV).manifest.data_id == convert(tmp_path, content).manifest.data_id
 

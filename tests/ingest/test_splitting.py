@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daybreak.config.source import ReaderConfig
-from daybreak.ingest import survey
-from daybreak.ingest.formats import delimited
-from daybreak.ingest.reader import inspect_file, read_raw, split_file
+from daybreak.ingest import file_sample
+from daybreak.ingest.readers import delimited
+from daybreak.ingest.readers.formats import inspect_file, read_raw, split_file
 from daybreak.storage.uris import locate
 from tests.ingest.converting import column, convert, json_lines, parquet, put, reasons, tfrecord
 
@@ -29,8 +29,8 @@ def as_csv(rows, **options):
 
 @pytest.fixture
 def small_spans(monkeypatch):
-    monkeypatch.setattr(survey, "SPAN_BYTES", 2000)
-    monkeypatch.setattr(survey, "split_file", partial(split_file, span_bytes=2000))
+    monkeypatch.setattr(file_sample, "SPAN_BYTES", 2000)
+    monkeypatch.setattr(file_sample, "split_file", partial(split_file, span_bytes=2000))
 
 
 @pytest.mark.usefixtures("small_spans")

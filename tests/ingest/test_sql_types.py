@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from daybreak.errors import PermanentError
-from daybreak.ingest.expressions import Expression
-from daybreak.ingest.inference import infer_type
-from daybreak.ingest.values import Spelling, convert_column
+from daybreak.ingest.plan import infer_type
+from daybreak.rows.expressions import Expression
+from daybreak.rows.values import Spelling, convert_column
 from tests.ingest.converting import NoCluster, convert
 
 

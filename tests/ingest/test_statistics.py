@@ -2,15 +2,15 @@
 
 import pytest
 
-from daybreak.ingest import sampling
-from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.rows import column_as, read_clean
+from daybreak.ingest import summary
+from daybreak.rows.clean import column_as, read_clean
+from daybreak.rows.column_types import ColumnType
 from daybreak.storage.tables import read_table
 from tests.ingest.converting import CSV, column, convert
 
 
 def test_a_day_has_a_bounded_sample_and_its_share_of_repeated_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(summary, "SAMPLE_ROWS", 2000)
 
     clean = convert(tmp_path, "user,price,click\n" + "".join(f"u{n % 7500},1,0\n" for n in range(10_000)))
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from daybreak.config.model import ModelConfig
+from daybreak.config.models import ModelConfig
 from daybreak.features.schema import Input, Schema
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ def test_the_dot_interaction_and_its_gradient_equal_keras_rs():
 def test_dcnv2_equals_keras_rs_cross_layers_under_an_mlp(rank, structure):
     import keras_rs
 
-    from daybreak.models.dcn import DCNv2
+    from daybreak.models.dcnv2 import DCNv2
 
     config = ModelConfig(
         kind="dcnv2", embedding_dim=2, bottom_mlp=(4,), top_mlp=(5, 1), cross_rank=rank, structure=structure

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from daybreak.cli.main import app
 from daybreak.config.root import Config
-from daybreak.flow import results
-from daybreak.flow.cleaning import Cleaning
+from daybreak.run import results
+from daybreak.run.garbage_collection import GcResult
 
 LIST = Path(__file__).with_name("public_names.txt")
 MODULES = ("daybreak.consumer", "daybreak.embeddings", "daybreak.errors", "daybreak.spark_ml", "daybreak_airflow")
@@ -23,7 +23,7 @@ JSON = {
     "train": results.Trained,
     "validate": results.Validated,
     "run": results.RunResult,
-    "gc": Cleaning,
+    "gc": GcResult,
 }
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from daybreak.errors import PermanentError
-from daybreak.flow.cleaning import collect_garbage
-from daybreak.flow.predict import predict
-from daybreak.flow.reports import history_page
 from daybreak.registry import decisions
+from daybreak.run.garbage_collection import collect_garbage
+from daybreak.run.pages import history_page
+from daybreak.serving.predict import predict
 from daybreak.storage.uris import locate
 from tests.runs import Project, day
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import keras
 
-from daybreak.cluster import Cluster
 from daybreak.config.root import SparkConfig
-from daybreak.flow.predict import predict
 from daybreak.registry import decisions
+from daybreak.serving.predict import predict
+from daybreak.spark import Cluster
 from daybreak.storage.uris import locate
 from tests.runs import CONFIG, Project, day, logged
 from tests.spark_ml.models import arrays, estimator, frame_of, ranks_in_this_process

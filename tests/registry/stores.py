@@ -13,18 +13,18 @@ from unittest import mock
 
 import pytest
 
-from daybreak.config.training import ModelConfig
-from daybreak.demo.server import loopback_environment
+from daybreak.cli.demo.server import loopback_environment
+from daybreak.config.models import ModelConfig
 from daybreak.errors import TransientError
+from daybreak.evaluation.metrics import Evaluation, Metrics
 from daybreak.registry import decisions
 from daybreak.registry.versions import Version
+from daybreak.rows.meaning import Meaning
+from daybreak.split.lineage import Learnt
 from daybreak.storage.artifacts import checksums
 from daybreak.storage.location import ConflictError
 from daybreak.storage.s3 import S3Location
 from daybreak.storage.uris import locate
-from daybreak.timeline.lineage import Learnt
-from daybreak.validation.changes import Meaning
-from daybreak.validation.metrics import Evaluation, Metrics
 from tests.runs import day
 
 CALLS = ("exists", "open", "create", "read_tagged", "write_if", "glob", "walk", "delete")

@@ -10,9 +10,9 @@ import numpy as np
 from keras import layers, ops
 from pyspark.ml.linalg import Vectors
 
-from daybreak.models.peers import Peers
+from daybreak.distributed.collectives import Peers
+from daybreak.distributed.rank import Assignment
 from daybreak.spark_ml import KerasEstimator, learner
-from daybreak.training.rank import Assignment
 
 SCHEMA = "id long, x array<float>, code long, clicked int, amount double, kind int, weight double, held boolean"
 

@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl
 import pytest
 
 from daybreak.errors import PermanentError
+from daybreak.storage.aws_variables import ROLE
 from daybreak.storage.s3 import S3Location
-from daybreak.storage.variables import ROLE
 
 KEYS = (
     "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>role{}</AccessKeyId><Expiration>{}</Expiration>"

@@ -3,12 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
-from daybreak.config.training import ModelConfig, TrainConfig
+from daybreak.config.models import ModelConfig
+from daybreak.config.training import TrainConfig
 from daybreak.loading.batch import batch_of
 from daybreak.loading.shards import plan_shards
 from daybreak.storage.artifacts import unique_name
+from daybreak.training.fit import train
 from daybreak.training.job import Job
-from daybreak.training.train import train
 from tests.encoded import encoded
 from tests.runs import training_in_this_process
 
@@ -62,7 +63,7 @@ def trained_here(job):
 
 def logits(job, data):
     """Of the job's checkpoint, on all rows."""
-    from daybreak.training.start import restore
+    from daybreak.training.learner import restore
 
     state, batch = restore(job.output / "checkpoint"), batch_of(data.table(), data.schema)
     return state.model(batch.dense, batch.ids, batch.bags).numpy()

@@ -31,8 +31,8 @@ def test_only_a_fresh_model_on_small_data_with_common_ids_gets_a_second_epoch():
 
 
 def started(job):
-    from daybreak.models.peers import Peers
-    from daybreak.training.start import start
+    from daybreak.distributed.collectives import Peers
+    from daybreak.training.learner import start
 
     return start(job, Peers())[0]
 
@@ -77,7 +77,7 @@ class TestOnOneRank:
         assert not list(job.output.walk())
 
     def test_clipping_bounds_a_step_over_all_weights(self, work):
-        from daybreak.training.start import restore
+        from daybreak.training.learner import restore
 
         job = job_for(examples(work), optimizer="sgd", learning_rate=1, batch_size=2000, clip_norm=0.01)
         before = started(job)
@@ -88,7 +88,7 @@ class TestOnOneRank:
         assert np.sqrt(sum(np.sum((a.numpy() - b.numpy()) ** 2) for a, b in pairs)) == pytest.approx(0.01, rel=1e-3)
 
     def test_xla_and_mixed_precision_learn_the_same_and_an_overflow_only_lowers_the_scale(self, work, monkeypatch):
-        from daybreak.training import checkpoint, state
+        from daybreak.training import checkpoint, step
 
         data = [examples(work) for _ in range(4)]
         options = [{}, {"xla": True}, {"mixed_precision": True}, {"mixed_precision": True}]
@@ -97,7 +97,7 @@ class TestOnOneRank:
         )
         for job in (plain, compiled, mixed):
             trained_here(job)
-        monkeypatch.setattr(state, "FIRST_LOSS_SCALE", 2.0**26)
+        monkeypatch.setattr(step, "FIRST_LOSS_SCALE", 2.0**26)
         trained_here(overflowing)
         index = checkpoint.read_index(overflowing.output / "checkpoint")
 
@@ -131,6 +131,6 @@ class TestOnOneRank:
         ("setting", "gpus", "expected"), [("auto", 0, None), ("auto", 2, 1), ("cpu", 2, None), ("gpu", 4, 1)]
     )
     def test_each_local_rank_takes_its_own_gpu(self, setting, gpus, expected):
-        from daybreak.training.devices import gpu_index
+        from daybreak.distributed.devices import gpu_index
 
         assert gpu_index(setting, gpus, local_rank=1, local_ranks=2) == expected

@@ -8,10 +8,10 @@ import numpy as np
 import psutil
 import pytest
 
+from daybreak.distributed.launcher import launch
 from daybreak.errors import PermanentError, TransientError
 from daybreak.storage.uris import locate
-from daybreak.training.launcher import launch
-from daybreak.training.train import prepared, train
+from daybreak.training.fit import prepared, train
 from tests.training.jobs import examples, job_for, logits, trained_here
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,7 @@ def test_a_job_killed_on_two_ranks_and_resumed_on_three_equals_an_unbroken_one_o
     data, bucket, plant, tmp_path, monkeypatch
 ):
     """It is exported as a large model is, in a process of its own."""
-    monkeypatch.setattr("daybreak.training.train.SMALL_MODEL_VALUES", 0)
+    monkeypatch.setattr("daybreak.training.fit.SMALL_MODEL_VALUES", 0)
     settings = {"epochs": 2, "checkpoint_every_steps": 7, "clip_norm": 0.2, "warmup_steps": 3}
     unbroken, in_s3 = job_for(data, **settings), examples(bucket)
     expected = trained_here(unbroken)
@@ -73,7 +73,7 @@ def test_the_first_error_is_that_of_the_rank_that_raised(data, plant):
 def test_no_process_outlives_the_launcher_and_none_shows_a_secret(data, plant, tmp_path, monkeypatch, ending):
     plant(f"pathlib.Path({str(tmp_path)!r}, 'asleep').touch(); time.sleep(9999)", ("starting", 0))
     monkeypatch.setenv("AWS_SESSION_TOKEN", "a-private-token")
-    code = "import sys; from daybreak.training.launcher import *; launch(Job.model_validate_json(sys.argv[1]))"
+    code = "import sys; from daybreak.distributed.launcher import *; launch(Job.model_validate_json(sys.argv[1]))"
     launcher = psutil.Popen(
         [sys.executable, "-c", code, prepared(job_for(data)).model_dump_json()], stderr=subprocess.DEVNULL
     )
@@ -85,7 +85,7 @@ def test_no_process_outlives_the_launcher_and_none_shows_a_secret(data, plant, t
     launcher.wait()
     _, alive = psutil.wait_procs(family, timeout=10)
 
-    assert any("daybreak.training.rank" in command for command in commands)
+    assert any("daybreak.distributed.rank" in command for command in commands)
     assert not any("a-private-token" in command for command in commands)
     assert [each.cmdline() for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
 

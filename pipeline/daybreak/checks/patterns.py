@@ -6,9 +6,9 @@ from math import sqrt
 import numpy as np
 from numpy.typing import NDArray
 
-from daybreak.checks.manifest import Finding, finding
+from daybreak.checks.findings import CheckFinding, finding
 from daybreak.checks.noise import NEVER_NONE, Z
-from daybreak.checks.samples import Sample
+from daybreak.checks.samples import DaySample
 
 BUSY_HOURS = 20
 """Logs that run for fewer hours a day may well keep other hours tomorrow."""
@@ -16,7 +16,7 @@ PRIOR_ROWS = 20
 """Shrinks the effect of a rare value towards none."""
 
 
-def check_hours(today: Sample, baseline: Sequence[Sample], limit: float) -> Finding | None:
+def check_hours(today: DaySample, baseline: Sequence[DaySample], limit: float) -> CheckFinding | None:
     """None where the logs have no times, or do not run around the clock."""
     by_hour = np.array([day.rows_by_hour for day in baseline])
     if np.count_nonzero(by_hour, axis=1).min() < BUSY_HOURS:
@@ -29,7 +29,7 @@ def check_hours(today: Sample, baseline: Sequence[Sample], limit: float) -> Find
     return finding("hours", share <= limit, facts, "max_silent_share", limit)
 
 
-def check_label_direction(today: Sample, baseline: Sequence[Sample], limit: float) -> Finding | None:
+def check_label_direction(today: DaySample, baseline: Sequence[DaySample], limit: float) -> CheckFinding | None:
     """Correlate the labels with what the earlier days predict. None where either is constant."""
     predicted = sum((_effects(name, today, baseline) for name in today.columns), np.zeros(len(today.labels)))
     if not np.ptp(predicted) or not np.ptp(today.labels):
@@ -42,7 +42,7 @@ def check_label_direction(today: Sample, baseline: Sequence[Sample], limit: floa
     )
 
 
-def _effects(name: str, today: Sample, baseline: Sequence[Sample]) -> NDArray[np.float64]:
+def _effects(name: str, today: DaySample, baseline: Sequence[DaySample]) -> NDArray[np.float64]:
     """For each of the day's rows, how much more often than others its value was positive on the earlier days."""
     column, known = today.columns[name], [day for day in baseline if day.column(name).filled]
     if not known or not column.filled:

@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.hashing import hash_text
-from daybreak.ingest.bookkeeping import LABEL, TIME
-from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.lists import list_lengths
-from daybreak.ingest.names import resolve
-from daybreak.ingest.rows import column_as
+from daybreak.rows.clean import column_as
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.lists import list_lengths
+from daybreak.rows.metadata import LABEL, TIME
+from daybreak.rows.names import resolve
 
 LIST_ITEMS = 32
 """Only the start of each list is compared, which bounds time and memory."""
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnSample:
     """One feature on one day, in order of time. Ids are hashed, lists flattened and missing values left out."""
 
     day: date
@@ -41,16 +41,16 @@ class Column:
         """Rows with a value."""
         return int(np.count_nonzero(np.diff(self.rows, prepend=-1)))
 
-    def where(self, mask: NDArray[np.bool_]) -> "Column":
-        return Column(self.day, self.values[mask], self.rows[mask], self.size)
+    def where(self, mask: NDArray[np.bool_]) -> "ColumnSample":
+        return ColumnSample(self.day, self.values[mask], self.rows[mask], self.size)
 
 
 @dataclass(frozen=True)
-class Sample:
+class DaySample:
     day: date
     labels: NDArray[np.float64]
     rows_by_hour: NDArray[np.int64]
-    columns: dict[str, Column]
+    columns: dict[str, ColumnSample]
     """Without the features that the day's logs did not have."""
 
     @classmethod
@@ -61,15 +61,17 @@ class Sample:
         columns = {name: _column(day, column_as(rows, name, types[name])) for name in types if resolve(name, present)}
         return cls(day, np.asarray(rows[LABEL], dtype=np.float64), np.bincount(hours, minlength=24), columns)
 
-    def column(self, name: str) -> Column:
+    def column(self, name: str) -> ColumnSample:
         """An absent feature is missing in every row."""
-        return self.columns.get(name) or Column(self.day, np.zeros(0), np.zeros(0, np.int64), len(self.labels))
+        return self.columns.get(name) or ColumnSample(self.day, np.zeros(0), np.zeros(0, np.int64), len(self.labels))
 
 
-def _column(day: date, cells: pa.Array) -> Column:
+def _column(day: date, cells: pa.Array) -> ColumnSample:
     items, rows = cells, np.arange(len(cells))
     if pa.types.is_list(cells.type):
         lists = pc.list_slice(cells, 0, LIST_ITEMS)
         items, rows = lists.flatten(), np.repeat(rows, list_lengths(lists))
     rows, items = rows[np.asarray(items.is_valid())], items.drop_null()
-    return Column(day, np.asarray(items) if pa.types.is_floating(items.type) else hash_text(items), rows, len(cells))
+    return ColumnSample(
+        day, np.asarray(items) if pa.types.is_floating(items.type) else hash_text(items), rows, len(cells)
+    )

@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from daybreak.checks.manifest import Finding, finding
+from daybreak.checks.findings import CheckFinding, finding
 from daybreak.checks.noise import NEVER_NONE
-from daybreak.checks.samples import Sample
+from daybreak.checks.samples import DaySample
 from daybreak.config.root import Config
 from daybreak.config.streams import day_span
 from daybreak.ingest.manifest import StreamDay
@@ -21,7 +21,7 @@ FEWEST_MISSED = 2 * NEVER_NONE
 """Doubled, as events come in bursts and the rate that is expected is itself an estimate."""
 
 
-def check_streams(config: Config, streams: dict[str, StreamDay], sample: Sample | None) -> Iterator[Finding]:
+def check_streams(config: Config, streams: dict[str, StreamDay], sample: DaySample | None) -> Iterator[CheckFinding]:
     """Needs no earlier day: a stream is set against the day's own impressions."""
     limits, zone = config.check, ZoneInfo(config.timezone)
     for stream in config.source.events:
@@ -36,7 +36,7 @@ def check_streams(config: Config, streams: dict[str, StreamDay], sample: Sample 
             yield _check_stalls(stream.name, found, expected, hours, limits.max_stalled_share)
 
 
-def _check_rejected(name: str, found: StreamDay, limit: float) -> Finding:
+def _check_rejected(name: str, found: StreamDay, limit: float) -> CheckFinding:
     share = found.counts.rejected / max(found.counts.read, 1)
     facts = f"{found.counts.rejected:,} of {found.counts.read:,} rows of {name} ({share:.1%}) could not be read"
     example = f", such as {found.rejected_example}" if share > limit else ""
@@ -58,7 +58,7 @@ def _expected(found: StreamDay, traffic: NDArray[np.float64], keeps_own_hours: b
 
 def _check_stalls(
     name: str, found: StreamDay, expected: NDArray[np.float64], hours: list[datetime], limit: float
-) -> Finding:
+) -> CheckFinding:
     runs = (list(run) for heard, run in groupby(range(len(expected)), lambda at: found.by_hour[at] > 0) if not heard)
     stalls = [run for run in runs if expected[run].sum() > FEWEST_MISSED]
     missed = sum(float(expected[run].sum()) for run in stalls)

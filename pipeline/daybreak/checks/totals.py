@@ -7,10 +7,10 @@ from statistics import median, variance
 
 import numpy as np
 
-from daybreak.checks.manifest import Finding, Totals, finding
+from daybreak.checks.findings import CheckFinding, Totals, finding
 from daybreak.checks.noise import NEVER_NONE, Z, share_bounds
 from daybreak.ingest.manifest import DayManifest, RowCounts
-from daybreak.ingest.sampling import SAMPLE_ROWS
+from daybreak.ingest.summary import SAMPLE_ROWS
 
 UNKNOWN_WEEKEND = 0.5
 """Until the baseline has both kinds of day, a weekend day is taken to have between this and all of a weekday's rows."""
@@ -18,7 +18,7 @@ SPREADS = 3
 """Standard deviations of the baseline's own volumes within which a day is ordinary."""
 
 
-def check_rejected(manifest: DayManifest, kept_in: str, limit: float) -> Finding:
+def check_rejected(manifest: DayManifest, kept_in: str, limit: float) -> CheckFinding:
     """An unreadable row is not exploded, so it is also set against the rows as they stood in the files."""
     counts = (manifest.rows.rejected, manifest.rows.read), (manifest.shaping.unreadable, manifest.shaping.logged)
     share, rejected, read = max((rejected / max(read, 1), rejected, read) for rejected, read in counts)
@@ -30,13 +30,13 @@ def check_rejected(manifest: DayManifest, kept_in: str, limit: float) -> Finding
     return result.model_copy(update={"reason": f"{result.reason} They are kept in {kept_in}. The first:{examples}"})
 
 
-def check_kept(rows: RowCounts) -> Finding:
+def check_kept(rows: RowCounts) -> CheckFinding:
     facts = f"{rows.kept:,} of {rows.read:,} rows were kept: {rows.rejected:,} rejected, {rows.filtered:,} filtered."
     remedy = "" if rows.kept else " There is nothing to train on; look at the logs and at source.filter."
-    return Finding(check="kept", passed=rows.kept > 0, reason=facts + remedy)
+    return CheckFinding(check="kept", passed=rows.kept > 0, reason=facts + remedy)
 
 
-def check_too_few(today: Totals, baseline: Sequence[Totals], limit: float) -> Finding:
+def check_too_few(today: Totals, baseline: Sequence[Totals], limit: float) -> CheckFinding:
     usual, spread, is_alike = _usual_volume(today.day, baseline)
     last_week = [day.rows for day in baseline if day.day.weekday() == today.day.weekday()]
     lowest = min([usual, *last_week]) * (UNKNOWN_WEEKEND if _is_weekend(today.day) and not is_alike else 1)
@@ -44,14 +44,14 @@ def check_too_few(today: Totals, baseline: Sequence[Totals], limit: float) -> Fi
     return finding("min_volume", passed, _volume_facts(today, usual), "min_volume_ratio", limit)
 
 
-def check_too_many(today: Totals, baseline: Sequence[Totals], limit: float) -> Finding:
+def check_too_many(today: Totals, baseline: Sequence[Totals], limit: float) -> CheckFinding:
     usual, spread, is_alike = _usual_volume(today.day, baseline)
     highest = usual / (1 if _is_weekend(today.day) or is_alike else UNKNOWN_WEEKEND)
     passed = today.rows <= highest * max(limit, spread)
     return finding("max_volume", passed, _volume_facts(today, usual), "max_volume_ratio", limit)
 
 
-def check_positive_rate(today: Totals, baseline: Sequence[Totals], limit: float) -> Finding:
+def check_positive_rate(today: Totals, baseline: Sequence[Totals], limit: float) -> CheckFinding:
     """Odds, unlike rates, treat the two classes alike: 90% to 99% is as large a change as 10% to 1%."""
     rows = sum(day.rows for day in baseline)
     rate, usual = today.positives / today.rows, sum(day.positives for day in baseline) / rows
@@ -66,7 +66,7 @@ def check_positive_rate(today: Totals, baseline: Sequence[Totals], limit: float)
     return finding("positive_rate", passed, facts, "max_positive_rate_ratio", limit)
 
 
-def check_duplicates(today: Totals, baseline: Sequence[Totals], limit: float) -> Finding:
+def check_duplicates(today: Totals, baseline: Sequence[Totals], limit: float) -> CheckFinding:
     usual = median(_chance_repeats(day, today.rows) for day in baseline)
     noise = Z * sqrt(2 * usual * (1 - usual) / min(today.rows, SAMPLE_ROWS))
     if today.rows > SAMPLE_ROWS:  # the share is then itself an estimate

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from daybreak.cli import approve, manage, stages, tools, up, upkeep
+from daybreak.cli import registry, stages, tools, up
 from daybreak.cli.output import keep_stdout_for_results
 from daybreak.errors import DaybreakError
 
@@ -19,8 +19,19 @@ for panel, commands in (
     ("Start", (tools.demo, tools.init, tools.setup, tools.doctor)),
     ("Run", (stages.run, up.up, tools.predict)),
     ("One stage", (*stages.STAGES, stages.promote)),
-    ("Approval", (approve.propose, approve.approve)),
-    ("Registry", (manage.models, upkeep.report, manage.rollback, manage.pin, manage.unpin, manage.exclude, upkeep.gc)),
+    ("Approval", (stages.propose, stages.approve)),
+    (
+        "Registry",
+        (
+            registry.models,
+            registry.report,
+            registry.rollback,
+            registry.pin,
+            registry.unpin,
+            registry.exclude,
+            registry.gc,
+        ),
+    ),
 ):
     for command in commands:
         app.command(rich_help_panel=panel)(command)

@@ -1,4 +1,4 @@
-"""`run`, and each of its stages alone."""
+"""`run`, each of its stages alone, and promotion by a person's leave."""
 
 from collections.abc import Callable
 from datetime import date, timedelta
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from daybreak.cli import manage
 from daybreak.cli.options import AsJson, ConfigPath, Day, Overrides, Reason, VersionName, day_of, load
 from daybreak.cli.output import print_json, print_result, print_table
+from daybreak.cli.registry import promote_by_force
 from daybreak.errors import PermanentError
 
 if TYPE_CHECKING:
     from daybreak.config.root import Config
-    from daybreak.flow.results import Stage
+    from daybreak.run.results import Stage
 
 
 def run(
@@ -49,7 +49,7 @@ def promote(
     """Store the day's model as a version, and make it champion if it has passed."""
     config = load(config_path, overrides)
     if force:
-        manage.force(config, version, day_of(day, config), reason, as_json)
+        promote_by_force(config, version, day_of(day, config), reason, as_json)
     elif version:
         raise PermanentError("--version goes with --force and --reason. Without them, give --day.")
     else:
@@ -76,8 +76,8 @@ STAGES = (
 
 
 def _run_until(stage: "Stage", config: "Config", day: date, as_json: bool, may_promote: bool = True) -> None:
-    from daybreak.cluster import Cluster
-    from daybreak.flow.run import run_day
+    from daybreak.run.stages import run_day
+    from daybreak.spark import Cluster
 
     with Cluster(config.spark) as cluster:
         result = run_day(config, cluster, day, stage, may_promote).model_dump(mode="json")
@@ -88,9 +88,9 @@ def _run_until(stage: "Stage", config: "Config", day: date, as_json: bool, may_p
 def _replay(config: "Config", first: date, last: date, as_json: bool, may_promote: bool) -> None:
     """A day that is absent or bad does not stop those after it."""
     from daybreak import progress
-    from daybreak.cluster import Cluster
-    from daybreak.flow.run import run_day
     from daybreak.ingest.convert import Converter, NoRowsError
+    from daybreak.run.stages import run_day
+    from daybreak.spark import Cluster
 
     runs = []
     with Cluster(config.spark) as cluster:
@@ -114,3 +114,49 @@ def _replay(config: "Config", first: date, last: date, as_json: bool, may_promot
 def fail_on_bad_data(runs: list[dict[str, Any]]) -> None:
     if bad := [each for each in runs if each.get("status") == "bad_data"]:
         raise PermanentError("\n".join(f"{each['day']} failed its check. {' '.join(each['reasons'])}" for each in bad))
+
+
+def propose(config_path: ConfigPath, day: Day = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Like promote, but a model that passes is held for `daybreak approve`."""
+    from daybreak.registry.store import Registry
+    from daybreak.run.results import RunResult
+    from daybreak.run.stages import run_day
+    from daybreak.spark import Cluster
+
+    config = load(config_path, overrides)
+    registry, chosen = Registry(config.registry_location), day_of(day, config)
+    with Cluster(config.spark) as cluster:
+        result = run_day(config, cluster, chosen, may_promote=False)
+        assert isinstance(result, RunResult)
+        outcome = registry.outcome(result.version) if result.version else None
+        if outcome and outcome.verdict.is_collapse and result.status == "rejected":
+            run_day(config, cluster, chosen)  # only a run that may promote excludes the bad day
+    has_passed = outcome and outcome.verdict.decision == "passed" and outcome.champion == result.champion
+    if outcome and has_passed and result.status == "skipped":
+        held = {"status": "held", "reasons": ["It passed the gate, and awaits approval.", *outcome.verdict.reasons]}
+        registry.record(outcome.model_copy(update=held))
+        result = result.model_copy(update=held)
+    document = result.model_dump(mode="json")
+    print_result(document, as_json)
+    fail_on_bad_data([document])
+
+
+def approve(
+    config_path: ConfigPath,
+    version: Annotated[str, typer.Option(help="The held version.")],
+    champion: Annotated[str, typer.Option(help="The champion that it is to replace, or none.")],
+    reason: Reason = "Approved.",
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Promote a held version, unless its day has been retrained or the champion has changed."""
+    from daybreak.registry.decisions import approve
+    from daybreak.registry.store import Registry
+    from daybreak.run.summaries import ended
+
+    registry = Registry(load(config_path, overrides).registry_location)
+    pointer, void = approve(registry, registry.find(version), None if champion == "none" else champion, reason)
+    result = ended(registry, registry.outcome(version), pointer)
+    if void:
+        result = result.model_copy(update={"status": "skipped", "reasons": [f"The approval is void. {void}"]})
+    print_result(result.model_dump(mode="json"), as_json)

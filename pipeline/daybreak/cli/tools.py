@@ -16,7 +16,7 @@ def setup(
 ) -> None:
     """Build Horovod for this environment. Commands that need it do so on first use."""
     from daybreak import prerequisites
-    from daybreak.training.horovod_build import ensure_horovod
+    from daybreak.distributed.horovod_build import ensure_horovod
 
     prerequisites.require(prerequisites.JAVA)
     horovodrun = ensure_horovod(gpu)
@@ -29,7 +29,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Try Java, a Spark task, two Horovod ranks, and a config's storage."""
-    from daybreak.flow.doctor import diagnose
+    from daybreak.cli.doctor import diagnose
 
     found = []
     for each in diagnose(load(config_path, overrides) if config_path else None):
@@ -49,7 +49,7 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Print a commented config, inferred from a log file."""
-    from daybreak.starter.draft import draft_config
+    from daybreak.cli.init.draft import draft_config
 
     text = draft_config(file, label)
     print_json({"config": text}) if as_json else print_lines(text.rstrip("\n"))
@@ -60,7 +60,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Take several days of generated logs through the whole pipeline."""
-    from daybreak.demo.story import run_demo
+    from daybreak.cli.demo.story import run_demo
 
     days = run_demo(folder)
     if as_json:
@@ -82,7 +82,7 @@ def predict(
     from pyarrow import csv
 
     from daybreak import progress
-    from daybreak.flow.predict import predict as predict_file
+    from daybreak.serving.predict import predict as predict_file
     from daybreak.storage.uris import locate
 
     config = load(config_path, overrides)

@@ -29,7 +29,7 @@ def up(
             name = load(config_path, None).name
             _serve(config_path, home or Path.home() / f".daybreak/airflow/{name}", port, name)
             return
-        from daybreak.demo.delivered import delivered_logs
+        from daybreak.cli.demo.story import delivered_logs
 
         with tempfile.TemporaryDirectory(prefix="daybreak-up-") as folder, delivered_logs(Path(folder)) as path:
             _serve(str(path), home or Path(folder, "airflow"), port, "demo", "unpaused")

@@ -7,15 +7,20 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, field_validator, model_validator
 
 from daybreak.config.airflow import AirflowConfig
-from daybreak.config.effect_columns import with_effect_columns
 from daybreak.config.features import FeaturesConfig
-from daybreak.config.judging import CheckConfig, GateConfig, HoldoutConfig
-from daybreak.config.retention import GcConfig
+from daybreak.config.gate import CheckConfig, GateConfig, HoldoutConfig
+from daybreak.config.models import ModelConfig, with_effect_columns
 from daybreak.config.section import Section, Text, known_zone
 from daybreak.config.source import SourceConfig
-from daybreak.config.training import ModelConfig, TrainConfig
+from daybreak.config.training import TrainConfig
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
+
+
+class GcConfig(Section):
+    keep_champions: int = Field(default=7, ge=1, description="How many earlier champions a rollback can reach.")
+    keep_days: int = Field(default=7, ge=1, description="The newest days, whose models and work are all kept.")
+
 
 SparkValue = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
 

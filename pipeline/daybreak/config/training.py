@@ -4,10 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, StringConstraints, model_validator
 
-from daybreak.config.model import ModelConfig
 from daybreak.config.section import OneOrMore, Section, Text
-
-__all__ = ["EarlyStopping", "ModelConfig", "OptimizerName", "PlacementKind", "TrainConfig"]
 
 OptimizerName = Literal["adam", "global_adam", "adagrad", "rowwise_adagrad", "momentum", "sgd"]
 PlacementKind = Literal["replicated", "whole", "columns", "rows"]

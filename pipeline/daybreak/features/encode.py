@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from daybreak.cluster import Cluster
 from daybreak.config.features import FeaturesConfig
 from daybreak.features.examples import ExampleFile, ExampleFormat, write_examples
 from daybreak.features.fitting import fit_schema
@@ -15,7 +14,8 @@ from daybreak.features.schema import Schema
 from daybreak.features.training_rows import TrainingRows
 from daybreak.features.transforms import encode_columns
 from daybreak.hashing import to_unit
-from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT
+from daybreak.rows.metadata import KEY, LABEL, WEIGHT
+from daybreak.spark import Cluster
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest
@@ -77,7 +77,7 @@ class _Encoder:
 
     def scatter(self, task: TrainingRows) -> Iterator[tuple[int, pa.Table]]:
         columns = self.schema.columns
-        clean = pa.concat_tables(task.read(portion, columns) for portion in task.portions)
+        clean = pa.concat_tables(task.read(row_range, columns) for row_range in task.row_ranges)
         targets = {LABEL: clean[LABEL], WEIGHT: clean[WEIGHT].cast(pa.float32()), KEY: clean[KEY]}
         examples = pa.table(encode_columns(self.schema, self.folder / "features", clean) | targets).combine_chunks()
         files = (to_unit(np.asarray(examples[KEY])) * self.file_count).astype(np.int32)

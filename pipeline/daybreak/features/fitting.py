@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daybreak.cluster import Cluster
 from daybreak.config.features import CategoricalFeature, FeaturesConfig, NumericFeature
 from daybreak.features.schema import SCHEMA_FILE, Input, Schema, unfitted
 from daybreak.features.training_rows import TrainingRows
 from daybreak.features.transforms import as_floats, fit_numeric
 from daybreak.features.vocabulary import COUNTS, add_counts, count_values, extend_vocabulary
 from daybreak.hashing import to_unit
-from daybreak.ingest.bookkeeping import KEY
-from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.inputs import column_types
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.inputs import column_types
+from daybreak.rows.metadata import KEY
+from daybreak.spark import Cluster
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
@@ -52,7 +52,7 @@ def fit_schema(
     users = [[user for user in inputs.values() if each.name in (user.name, user.table)] for _, each in unfinished]
     types = column_types(features)
     columns = {user.name: types[user.name] for group in users for user in group}
-    fitter = _Fitter(unfinished, users, columns, parent, folder, max(portion.day for portion in rows.portions))
+    fitter = _Fitter(unfinished, users, columns, parent, folder, max(row_range.day for row_range in rows.row_ranges))
     fitted = cluster.shuffle(fitter.observe, fitter.finish, rows.tasks(cluster.slots, columns), len(unfinished))
     inputs |= {each.name: each for each in fitted}
     schema = Schema(
@@ -84,8 +84,8 @@ class _Fitter:
     today: date
 
     def observe(self, task: TrainingRows) -> Iterator[tuple[int, pa.Table]]:
-        for day, portions in groupby(task.portions, lambda portion: portion.day):
-            rows = pa.concat_tables(task.read(portion, self.columns) for portion in portions)
+        for day, row_ranges in groupby(task.row_ranges, lambda row_range: row_range.day):
+            rows = pa.concat_tables(task.read(row_range, self.columns) for row_range in row_ranges)
             is_sampled = to_unit(np.asarray(rows[KEY])) < SAMPLE_ROWS / task.count
             for index, each in ((index, user) for index, users in enumerate(self.users) for user in users):
                 values = rows[each.name]

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from daybreak.config.features import CategoricalFeature, FeaturesConfig, MultiHotFeature, NumericFeature, Transform
-from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.inputs import column_types
 from daybreak.record import Record
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.inputs import column_types
 from daybreak.storage.manifests import Manifest
 
 SCHEMA_FILE = "schema.json"

@@ -8,20 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from daybreak.hashing import mix, seeded, to_unit
-from daybreak.ingest.bookkeeping import KEY, LABEL, WEIGHT, keys_of
-from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.rows import compact_column_as
+from daybreak.rows.clean import compact_column_as
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.metadata import KEY, LABEL, WEIGHT, keys_of
+from daybreak.split.reading import read_range
+from daybreak.split.row_ranges import RowRange, in_groups
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table
-from daybreak.timeline.portions import Portion, in_groups
-from daybreak.timeline.reading import read_portion
 
 VALUES_PER_TASK = 30_000_000
 
 
-def typed_rows(work: Location, portion: Portion, columns: dict[str, ColumnType]) -> pa.Table:
+def typed_rows(work: Location, row_range: RowRange, columns: dict[str, ColumnType]) -> pa.Table:
     """The columns in the given types, text as dictionaries, with label, weight and key."""
-    rows = read_portion(work, portion, list(columns), text_as_dictionaries=True)
+    rows = read_range(work, row_range, list(columns), text_as_dictionaries=True)
     weights = rows[WEIGHT] if WEIGHT in rows.column_names else np.ones(len(rows))
     typed = {name: compact_column_as(rows, name, kind) for name, kind in columns.items()}
     return pa.table(typed | {LABEL: rows[LABEL], WEIGHT: weights, KEY: rows[KEY]})
@@ -30,7 +30,7 @@ def typed_rows(work: Location, portion: Portion, columns: dict[str, ColumnType])
 @dataclass(frozen=True)
 class TrainingRows:
     work: Location
-    portions: Sequence[Portion]
+    row_ranges: Sequence[RowRange]
     count: int
     """Before negatives are sampled."""
     seed: int
@@ -38,16 +38,16 @@ class TrainingRows:
 
     def tasks(self, slots: int, columns: Collection[str]) -> list["TrainingRows"]:
         """They are of one size and come in full rounds, so that no slot waits for the last."""
-        rows = sum(portion.file_rows for portion in self.portions)
+        rows = sum(row_range.file_rows for row_range in self.row_ranges)
         most_rows = int(VALUES_PER_TASK / self._values_per_row(columns))
         rounds = math.ceil(rows / most_rows / slots)
-        groups = in_groups(self.portions, min(most_rows, max(100_000, math.ceil(rows / rounds / slots))))
+        groups = in_groups(self.row_ranges, min(most_rows, max(100_000, math.ceil(rows / rounds / slots))))
         return [TrainingRows(self.work, group, self.count, self.seed, self.negative_rate) for group in groups]
 
-    def read(self, portion: Portion, columns: dict[str, ColumnType]) -> pa.Table:
+    def read(self, row_range: RowRange, columns: dict[str, ColumnType]) -> pa.Table:
         """The key becomes the row's place in the shuffled order, which no partitioning affects."""
-        rows = typed_rows(self.work, portion, columns)
-        places = seeded(mix(keys_of(rows)) + np.uint64(portion.day.toordinal()), self.seed, "shuffle")
+        rows = typed_rows(self.work, row_range, columns)
+        places = seeded(mix(keys_of(rows)) + np.uint64(row_range.day.toordinal()), self.seed, "shuffle")
         rows = rows.drop_columns(KEY).append_column(KEY, pa.array(places))
         if self.negative_rate == 1:
             return rows
@@ -55,8 +55,8 @@ class TrainingRows:
 
     def _values_per_row(self, columns: Collection[str]) -> float:
         """Each item of a list counts. The footer of the newest large file stands for all."""
-        portion = max(reversed(self.portions), key=lambda each: each.file_rows)
-        with open_table(self.work / portion.path) as file:
+        row_range = max(reversed(self.row_ranges), key=lambda each: each.file_rows)
+        with open_table(self.work / row_range.path) as file:
             group = file.metadata.row_group(0)
             chunks = [group.column(index) for index in range(group.num_columns)]
         lists = [chunk for chunk in chunks if chunk.path_in_schema.rpartition(".list.")[0] in columns]

@@ -1,16 +1,15 @@
-"""Clean values become what the model takes. `daybreak.training.serving` does the same in TensorFlow."""
+"""Clean values become what the model takes. `daybreak.export.encoder` does the same in TensorFlow."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daybreak.features.dictionaries import entries_and_places
 from daybreak.features.schema import FIRST_ROW, MISSING_ROW, UNSEEN_ROW, Input, Schema
-from daybreak.features.vocabulary import read_admitted
+from daybreak.features.vocabulary import entries_and_places, read_admitted
 from daybreak.hashing import hash_text
-from daybreak.ingest.bookkeeping import to_mask
-from daybreak.ingest.lists import count_by_row, from_lengths, list_lengths
+from daybreak.rows.lists import count_by_row, from_lengths, list_lengths
+from daybreak.rows.metadata import to_mask
 from daybreak.storage.location import Location
 
 LARGEST = float(np.finfo(np.float32).max)

@@ -9,9 +9,9 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from daybreak.config.features import CategoricalFeature
-from daybreak.features.dictionaries import entries_and_places
 from daybreak.features.schema import FIRST_ROW
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table, read_table
@@ -81,3 +81,20 @@ def _merged(tables: list[pa.Table]) -> pa.Table:
         [("count", "sum"), ("last_day", "max"), ("row", "max")]
     )
     return totals.select(["value", "count_sum", "last_day_max", "row_max"]).rename_columns(COUNTS.names).cast(COUNTS)
+
+
+def entries_and_places(values: pa.Array | pa.ChunkedArray) -> tuple[pa.ChunkedArray, NDArray[np.int32]]:
+    """Split ids into their dictionary's entries and each id's place there, so that work is done once an entry.
+
+    A missing id's place is past the last entry. Entries may repeat, or be unused.
+    """
+    if not pa.types.is_dictionary(values.type):
+        values = pa.chunked_array(values if isinstance(values, pa.ChunkedArray) else [values])
+        values = values.cast(pa.large_string()).combine_chunks().dictionary_encode()
+    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+    entries = pa.chunked_array([chunk.dictionary for chunk in chunks], values.type.value_type).cast(pa.large_string())
+    places, start = [np.zeros(0, np.int32)], 0
+    for chunk in chunks:
+        places.append(np.asarray(chunk.indices.fill_null(len(entries) - start)) + start)
+        start += len(chunk.dictionary)
+    return entries, np.concatenate(places)

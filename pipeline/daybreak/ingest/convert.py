@@ -5,21 +5,29 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
 from daybreak import progress
-from daybreak.cluster import Cluster
 from daybreak.config.root import Config
 from daybreak.errors import PermanentError
-from daybreak.ingest import maturity, notices, preflight, reuse
-from daybreak.ingest.event_files import EventFiles, event_inputs, find_event_files
-from daybreak.ingest.event_streams import open_stream
+from daybreak.ingest import preflight, reuse
+from daybreak.ingest.events.files import (
+    EventFiles,
+    ImmatureError,
+    event_inputs,
+    find_event_files,
+    require_closed_windows,
+    require_files,
+    require_reach,
+    short_of_window,
+)
+from daybreak.ingest.events.streams import open_stream
+from daybreak.ingest.file_sample import sample_files
 from daybreak.ingest.files import find_files, pattern_for
-from daybreak.ingest.job import count_events, run_recipe, writer_for
-from daybreak.ingest.manifest import CleanDay, Conversion
-from daybreak.ingest.recipe import Recipe, make_recipe
-from daybreak.ingest.sampling import with_samples
+from daybreak.ingest.job import count_events, run_plan, writer_for
+from daybreak.ingest.manifest import CleanDay, Conversion, DayManifest
+from daybreak.ingest.plan import ConversionPlan, plan_conversion
 from daybreak.ingest.shaping import names_in, shaping_of
-from daybreak.ingest.summary import summarise, with_streams
-from daybreak.ingest.survey import survey_files
+from daybreak.ingest.summary import summarise, with_samples, with_streams
 from daybreak.record import fingerprint
+from daybreak.spark import Cluster
 from daybreak.storage.artifacts import sha256
 from daybreak.storage.location import Entry, Location
 from daybreak.storage.manifests import Manifest, once, read_manifest
@@ -31,7 +39,7 @@ class NoRowsError(PermanentError):
     """The day has no logs, or none that can be labelled yet."""
 
 
-class Latest(Manifest):
+class LatestConversion(Manifest):
     """Names the folder of the newest conversion."""
 
     conversion: str
@@ -49,13 +57,13 @@ class Converter:
     def convert(self, day: date, strict: bool) -> CleanDay:
         """With `strict`, a column that the config names must exist; without, it reads as missing."""
         try:
-            maturity.require_closed_windows(self._config, day, self._now)
+            require_closed_windows(self._config, day, self._now)
             clean = self._clean_day(day, strict)
-            maturity.require_reach(self._config, day, clean.manifest.streams, self._now)
+            require_reach(self._config, day, clean.manifest.streams, self._now)
             if self._was_overtaken(clean):
                 self._done.clear()
                 clean = self._clean_day(day, strict)
-        except maturity.ImmatureError as error:
+        except ImmatureError as error:
             # A replay goes on past a day with no rows. For an earlier day, a run reports only other errors' reasons.
             raise (NoRowsError(str(error)) if strict else error) from None
         return clean
@@ -63,7 +71,7 @@ class Converter:
     def _was_overtaken(self, clean: CleanDay) -> bool:
         """Whether the files that show a stream to be complete may have come while the day was being converted."""
         config = self._config
-        if not maturity.short_of_window(config, clean.day, clean.manifest.streams):
+        if not short_of_window(config, clean.day, clean.manifest.streams):
             return False
         found = event_inputs(find_event_files(config, clean.day), config.folder)
         return not set(found) <= set(clean.conversion.event_inputs)
@@ -76,7 +84,7 @@ class Converter:
             done = self._conversion(self._config.work_location / f"clean/{scope}", day, strict)
             self._done[scope, strict] = done
             if not source.is_daily and not source.is_fixed:
-                notices.report_undated(done[1])
+                report_undated(done[1])
         folder, conversion = done
         entry = "" if source.is_daily or source.is_fixed else day.isoformat()
         if entry not in conversion.days:
@@ -91,7 +99,7 @@ class Converter:
         files = find_files(pattern, config.folder)
         streams = find_event_files(config, day)
         events = event_inputs(streams, config.folder)
-        latest = read_manifest(scope / "latest.json", Latest)
+        latest = read_manifest(scope / "latest.json", LatestConversion)
         if latest and (finished := read_manifest(scope / latest.conversion / "manifest.json", Conversion)):
             # Logs that have expired since they were converted still count; a mistyped path does not.
             expired = not files and (latest.pattern == fingerprint(pattern) or not strict)
@@ -104,55 +112,94 @@ class Converter:
                 f"No file matches {pattern}{'' if '://' in pattern or pattern[0] == '/' else f' in {config.folder}'}. "
                 f"Check source.path, and that the logs of {day} have arrived; --day chooses another day."
             )
-        recipe = self._recipe(files, day, strict)
+        plan = self._plan(files, day, strict)
         for stream in streams:
-            maturity.require_files(stream, day)
+            require_files(stream, day)
         name = fingerprint(
-            reuse.inputs_id(files, config.folder), events, reuse.settings_id(config), recipe.types, recipe.absent
+            reuse.inputs_id(files, config.folder), events, reuse.settings_id(config), plan.types, plan.absent
         )
         folder = scope / name
-        conversion = once(folder / "manifest.json", Conversion, lambda: self._run(recipe, streams, day, folder))
-        (scope / "latest.json").write(Latest(conversion=name, pattern=fingerprint(pattern)).to_bytes())
+        conversion = once(folder / "manifest.json", Conversion, lambda: self._run(plan, streams, day, folder))
+        (scope / "latest.json").write(LatestConversion(conversion=name, pattern=fingerprint(pattern)).to_bytes())
         return folder, conversion
 
-    def _recipe(self, files: list[Entry], day: date, strict: bool) -> Recipe:
+    def _plan(self, files: list[Entry], day: date, strict: bool) -> ConversionPlan:
         config = self._config
-        logs = survey_files(files, config.source, config.folder, names_in(config))
+        logs = sample_files(files, config.source, config.folder, names_in(config))
         if not logs.with_content:
             raise NoRowsError(f"{files[0].location} is empty, as are all the files for {day}. Wait for the logs.")
-        recipe = make_recipe(config, logs, day, shaping_of(config), lenient=not strict)
+        plan = plan_conversion(config, logs, day, shaping_of(config), lenient=not strict)
         if strict:
-            preflight.require_columns(recipe, in_every_file=config.source.is_daily or config.source.is_fixed)
-        preflight.require_label(recipe)
-        preflight.require_order(recipe)
-        preflight.require_clarity(recipe)
-        return recipe
+            preflight.require_columns(plan, in_every_file=config.source.is_daily or config.source.is_fixed)
+        preflight.require_label(plan)
+        preflight.require_order(plan)
+        preflight.require_clarity(plan)
+        return plan
 
-    def _run(self, recipe: Recipe, found: Sequence[EventFiles], day: date, folder: Location) -> Conversion:
-        config, logs, started = self._config, recipe.logs, time.monotonic()
-        writer = writer_for(recipe, folder, assigns_days=not config.source.is_daily and not config.source.is_fixed)
-        side_tables = [sha256(file.location) for join in recipe.joins for file in join.survey.files]
+    def _run(self, plan: ConversionPlan, found: Sequence[EventFiles], day: date, folder: Location) -> Conversion:
+        config, logs, started = self._config, plan.logs, time.monotonic()
+        writer = writer_for(plan, folder, assigns_days=not config.source.is_daily and not config.source.is_fixed)
+        side_tables = [sha256(file.location) for join in plan.joins for file in join.file_sample.files]
         streams = [open_stream(config, self._cluster, files, logs) for files in found]
         with progress.timed(f"convert {folder.parent.name}"):
-            censuses = [count_events(self._cluster, stream, config.timezone, self._now) for stream in streams]
-            tallies = run_recipe(self._cluster, recipe, writer, list(zip(streams, censuses, strict=True)))
+            counts_by_stream = [count_events(self._cluster, stream, config.timezone, self._now) for stream in streams]
+            tallies = run_plan(self._cluster, plan, writer, list(zip(streams, counts_by_stream, strict=True)))
             days = summarise(tallies, writer.source_uris, fingerprint(reuse.settings_id(config), side_tables))
-            days = with_samples(self._cluster, folder, with_streams(days, tallies, censuses, config, day))
-        notices.report_unmatched(recipe, days)
+            days = with_samples(self._cluster, folder, with_streams(days, tallies, counts_by_stream, config, day))
+        report_unmatched(plan, days)
         if own := days.get(day.isoformat() if writer.assigns_days else ""):
-            notices.report_shaping(own)
+            report_shaping(own)
         with_rows = {tally.source for tally in tallies}
         return Conversion(
             inputs_id=reuse.inputs_id(logs.files, config.folder),
             event_inputs=tuple(event_inputs(found, config.folder)),
             settings_id=reuse.settings_id(config),
-            columns=[name for name in recipe.columns if name not in recipe.absent],
-            types=recipe.types,
-            absent=recipe.absent,
+            columns=[name for name in plan.columns if name not in plan.absent],
+            types=plan.types,
+            absent=plan.absent,
             is_exhaustive=all(layout.format not in ("jsonl", "tfrecord") for layout in logs.layouts),
             empty_files=[uri for index, uri in enumerate(writer.source_uris) if index not in with_rows],
-            joined=tuple(name for join in recipe.joins for name in join.added),
+            joined=tuple(name for join in plan.joins for name in join.added),
             seconds=time.monotonic() - started,
-            local_numbers=reuse.local_numbers(recipe),
+            local_numbers=reuse.local_numbers(plan),
             days=days,
         )
+
+
+def report_undated(conversion: Conversion) -> None:
+    """No day's check would notice these rows."""
+    if undated := conversion.days.get(""):
+        example = "".join(f" {example}." for example in undated.rejected_examples[:1])
+        progress.say(f"Warning: {undated.rows.read:,} rows have no readable time and belong to no day.{example}")
+
+
+def report_unmatched(plan: ConversionPlan, days: dict[str, DayManifest]) -> None:
+    filled = [day for day in days.values() if day.rows.kept]
+    for join in plan.joins:
+        if (
+            filled
+            and join.added
+            and all(day.missing.get(name) == day.rows.kept for day in filled for name in join.added)
+        ):
+            progress.say(
+                f"Warning: no row has a match in {join.file_sample.files[0].location}. Keys match as text: check that "
+                f"both sides spell {', '.join(join.keys)} alike."
+            )
+
+
+def report_shaping(day: DayManifest) -> None:
+    if day.shaping.duplicates:
+        progress.say(f"{day.shaping.duplicates:,} of {day.shaping.logged:,} rows are duplicates, and are dropped.")
+    for name, stream in day.streams.items():
+        counts = stream.counts
+        orphans = "" if counts.orphans is None else f", {counts.orphans:,} of them with no impression"
+        progress.say(
+            f"{name}: {counts.events:,} events{orphans}; true for {counts.matched:,} of {day.rows.kept:,} rows."
+        )
+        if counts.events and day.rows.kept and not counts.matched:
+            progress.say(
+                f"Warning: no event of {name} follows an impression. Check that both sides spell the key alike, and "
+                "the zone of times that name none."
+            )
+        if stream.rejected_example:
+            progress.say(f"Warning: {counts.rejected:,} rows of {name} cannot be read. {stream.rejected_example}.")

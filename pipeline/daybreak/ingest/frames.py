@@ -11,16 +11,16 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from daybreak.cluster import Cluster, carried
 from daybreak.errors import PermanentError
-from daybreak.ingest.bookkeeping import DROPPED, REASON, RESERVED, TEXT, TIME
-from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.expressions import Expression, quoted
-from daybreak.ingest.names import resolve
-from daybreak.ingest.parsing import Parser, Task
-from daybreak.ingest.values import convert_column
+from daybreak.ingest.parsing import Parser, ParseTask
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.expressions import Expression, quoted
+from daybreak.rows.metadata import DROPPED, REASON, RESERVED, TEXT, TIME
+from daybreak.rows.names import resolve
+from daybreak.rows.values import convert_column
+from daybreak.spark import Cluster, carried
 
-Guard = Callable[[Task, pa.Table], None]
+Guard = Callable[[ParseTask, pa.Table], None]
 _BYTES_PER_PARTITION = 16 << 20
 _DATA_ERROR = re.compile(r"\[[A-Z_.]+\] [^\n]*?(?= SQLSTATE: (?:22|P0))")
 """SQLSTATE class 22 is a value's fault, and P0 is raise_error()."""
@@ -38,7 +38,7 @@ def session_for(cluster: Cluster, zone: str) -> SparkSession:
 def parsed(
     session: SparkSession,
     parser: Parser,
-    tasks: Sequence[Task],
+    tasks: Sequence[ParseTask],
     timestamp: str | None = None,
     guard: Guard | None = None,
 ) -> DataFrame:
@@ -113,7 +113,11 @@ def blamed_on(expressions: Sequence[Expression]) -> Iterator[None]:
 
 
 def _batches(
-    parser: Parser, tasks: Sequence[Task], timestamp: str | None, guard: Guard | None, numbers: Iterator[pa.RecordBatch]
+    parser: Parser,
+    tasks: Sequence[ParseTask],
+    timestamp: str | None,
+    guard: Guard | None,
+    numbers: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     with carried():
         for task in (tasks[number] for batch in numbers for number in batch["id"].to_pylist()):

@@ -4,38 +4,37 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
-from daybreak.cluster import Cluster
-from daybreak.ingest.census import Census
-from daybreak.ingest.event_streams import Stream
-from daybreak.ingest.finishing import Finisher
-from daybreak.ingest.parsing import Parser, Task
-from daybreak.ingest.recipe import Recipe
-from daybreak.ingest.survey import tasks_of
-from daybreak.ingest.writer import Tally, Writer
+from daybreak.ingest.events.counts import StreamCounts
+from daybreak.ingest.events.streams import Stream
+from daybreak.ingest.file_sample import tasks_of
+from daybreak.ingest.parsing import Parser, ParseTask
+from daybreak.ingest.plan import ConversionPlan
+from daybreak.ingest.writer import Finisher, Tally, Writer
+from daybreak.spark import Cluster
 from daybreak.storage.location import Location
 
 
-def writer_for(recipe: Recipe, folder: Location, assigns_days: bool) -> Writer:
-    return Writer(Finisher.of(recipe), folder, [file.location.uri for file in recipe.logs.files], assigns_days)
+def writer_for(plan: ConversionPlan, folder: Location, assigns_days: bool) -> Writer:
+    return Writer(Finisher.of(plan), folder, [file.location.uri for file in plan.logs.files], assigns_days)
 
 
-def count_events(cluster: Cluster, stream: Stream, zone: str, now: datetime) -> Census:
+def count_events(cluster: Cluster, stream: Stream, zone: str, now: datetime) -> StreamCounts:
+    from daybreak.ingest.events.matching import count_stream
     from daybreak.ingest.frames import session_for  # imports PySpark
-    from daybreak.ingest.matching import take_census
 
-    return take_census(session_for(cluster, zone), stream, now)
+    return count_stream(session_for(cluster, zone), stream, now)
 
 
-def run_recipe(
-    cluster: Cluster, recipe: Recipe, writer: Writer, streams: Sequence[tuple[Stream, Census]] = ()
+def run_plan(
+    cluster: Cluster, plan: ConversionPlan, writer: Writer, streams: Sequence[tuple[Stream, StreamCounts]] = ()
 ) -> list[Tally]:
-    if recipe.needs_sql:
-        from daybreak.ingest.sql import shape_and_write  # imports PySpark
+    if plan.needs_sql:
+        from daybreak.ingest.transform.sql import shape_and_write  # imports PySpark
 
-        return shape_and_write(cluster, recipe, streams, writer)
-    tallies = cluster.map(partial(convert_span, recipe.parser, writer), tasks_of(cluster, recipe.logs))
+        return shape_and_write(cluster, plan, streams, writer)
+    tallies = cluster.map(partial(convert_span, plan.parser, writer), tasks_of(cluster, plan.logs))
     return [tally for of_span in tallies for tally in of_span]
 
 
-def convert_span(parser: Parser, writer: Writer, task: Task) -> list[Tally]:
+def convert_span(parser: Parser, writer: Writer, task: ParseTask) -> list[Tally]:
     return [tally for block in parser.blocks(task) for tally in writer.write(block)]

@@ -5,8 +5,8 @@ from datetime import date, datetime, timedelta
 
 from pydantic import Field
 
-from daybreak.ingest.column_types import ColumnType
 from daybreak.record import Record
+from daybreak.rows.column_types import ColumnType
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest
 

@@ -8,19 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daybreak.ingest.bookkeeping import KEY, LINE, REASON, SOURCE, TEXT, data_columns, reject, to_mask, with_column
-from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.formats.layout import Layout, Span
-from daybreak.ingest.names import respell
-from daybreak.ingest.numerals import find_decimal_mark
-from daybreak.ingest.reader import read_raw
-from daybreak.ingest.values import ARROW_TYPES, EXPECTED, Spelling, convert_column
+from daybreak.ingest.readers.formats import read_raw
+from daybreak.ingest.readers.layout import Layout, Span
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.metadata import KEY, LINE, REASON, SOURCE, TEXT, data_columns, reject, to_mask, with_column
+from daybreak.rows.names import respell
+from daybreak.rows.numerals import find_decimal_mark
+from daybreak.rows.values import ARROW_TYPES, EXPECTED, Spelling, convert_column
 
 BOOKKEEPING = pa.schema({SOURCE: pa.int64(), LINE: pa.int64(), KEY: pa.int64(), REASON: pa.string(), TEXT: pa.string()})
 
 
 @dataclass(frozen=True)
-class Task:
+class ParseTask:
     source: int
     """The file's position among those being converted."""
     layout: Layout
@@ -41,7 +41,7 @@ class Parser:
     def schema(self) -> pa.Schema:
         return pa.schema([*((name, ARROW_TYPES[kind.storage]) for name, kind in self.types.items()), *BOOKKEEPING])
 
-    def blocks(self, task: Task) -> Iterator[pa.Table]:
+    def blocks(self, task: ParseTask) -> Iterator[pa.Table]:
         parser = self
         for raw in read_raw(task.layout, task.span):
             named = self.named(raw)

@@ -1,26 +1,34 @@
-"""Refusals that need only headers and sample rows, made before Spark starts."""
+"""Refusals that need only headers and sample rows, made before Spark starts. Each names the key that settles it."""
 
+from collections import Counter
+from collections.abc import Collection
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.config.source import EventConfig, ReaderConfig
 from daybreak.errors import PermanentError
-from daybreak.ingest import ambiguity
-from daybreak.ingest.bookkeeping import LINE, REASON
-from daybreak.ingest.finishing import Finisher
-from daybreak.ingest.inputs import column_types, missing_column
-from daybreak.ingest.names import fold, resolve
+from daybreak.ingest.file_sample import FileSample
 from daybreak.ingest.parsing import Parser, with_types
-from daybreak.ingest.recipe import Recipe
-from daybreak.ingest.survey import Survey
+from daybreak.ingest.plan import TEXT, ConversionPlan, is_mostly_numbers
+from daybreak.ingest.writer import Finisher
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.inputs import column_types, missing_column
+from daybreak.rows.metadata import LINE, REASON
+from daybreak.rows.names import fold, resolve
+from daybreak.rows.times import digit_time_format
 
 
-def require_columns(recipe: Recipe, in_every_file: bool) -> None:
+def require_columns(plan: ConversionPlan, in_every_file: bool) -> None:
     """Every column that the config names exists. `in_every_file` holds the files of one day to it separately."""
-    logs, users = recipe.logs, _users(recipe)
-    for name in recipe.absent:
-        columns = [column for column in recipe.columns if column not in recipe.absent]
+    logs, users = plan.logs, _users(plan)
+    for name in plan.absent:
+        columns = [column for column in plan.columns if column not in plan.absent]
         raise missing_column(logs.with_content[0].location, name, users.get(fold(name), "source.joins"), columns)
-    for survey in (logs, *(join.survey for join in recipe.joins)):
-        for name in survey.config.types.keys() - survey.columns.keys():
-            raise missing_column(survey.files[0].location, name, "types", survey.columns)
-    named = [name for name in logs.columns if fold(name) in users and name not in recipe.optional]
+    for file_sample in (logs, *(join.file_sample for join in plan.joins)):
+        for name in file_sample.config.types.keys() - file_sample.columns.keys():
+            raise missing_column(file_sample.files[0].location, name, "types", file_sample.columns)
+    named = [name for name in logs.columns if fold(name) in users and name not in plan.optional]
     for layout in logs.with_content if in_every_file else ():
         present = {fold(column) for column in layout.columns}
         for name in named if layout.format in ("delimited", "parquet") else ():
@@ -28,17 +36,17 @@ def require_columns(recipe: Recipe, in_every_file: bool) -> None:
                 raise missing_column(layout.location, name, users[fold(name)], layout.columns)
 
 
-def require_label(recipe: Recipe) -> None:
+def require_label(plan: ConversionPlan) -> None:
     """On an earlier day other columns may be absent, and read as missing."""
-    users = _users(recipe)
-    for name in recipe.absent:
+    users = _users(plan)
+    for name in plan.absent:
         if users.get(fold(name)) in ("label", "source.timestamp", "source.events", "source.explode"):
-            raise missing_column(recipe.logs.with_content[0].location, name, users[fold(name)], recipe.logs.columns)
+            raise missing_column(plan.logs.with_content[0].location, name, users[fold(name)], plan.logs.columns)
 
 
-def require_order(recipe: Recipe) -> None:
+def require_order(plan: ConversionPlan) -> None:
     """Each step of the shaping finds what it needs, and no input gives the label away."""
-    shaping, logged = recipe.shaping, [*recipe.logs.columns, *recipe.absent]
+    shaping, logged = plan.shaping, [*plan.logs.columns, *plan.absent]
     for name in (*shaping.dedupe, *([shaping.timestamp] if shaping.events and shaping.timestamp else [])):
         if not resolve(name, logged):
             raise PermanentError(
@@ -46,47 +54,47 @@ def require_order(recipe: Recipe) -> None:
             )
     events = [stream.name for stream in shaping.events]
     for name in events:
-        if resolve(name, [*logged, *(added for join in recipe.joins for added in join.added)]):
+        if resolve(name, [*logged, *(added for join in plan.joins for added in join.added)]):
             raise PermanentError(f"The rows already have a column {name!r}. Give that event stream another name.")
-    from_events = shaping.depending_on(events, recipe.columns)
-    for name in column_types(recipe.features):
+    from_events = shaping.depending_on(events, plan.columns)
+    for name in column_types(plan.features):
         if resolve(name, from_events):
             raise PermanentError(
                 f"{name!r} comes from an event that follows the impression, so it is not known when a model is "
                 "asked. Remove it from features."
             )
-    if shaping.timestamp and resolve(shaping.timestamp, shaping.depending_on(shaping.explode, recipe.columns)):
+    if shaping.timestamp and resolve(shaping.timestamp, shaping.depending_on(shaping.explode, plan.columns)):
         raise PermanentError(
             "source.timestamp comes from an exploded item, so the holdout would part the items of one row. "
             "Name the time of the whole row."
         )
 
 
-def require_clarity(recipe: Recipe) -> None:
+def require_clarity(plan: ConversionPlan) -> None:
     """Nothing in the sample is ambiguous, and at least some of its rows can be read."""
-    ambiguity.refuse_any(recipe, _users(recipe))
-    _require_readable_rows(recipe.logs, recipe.parser, None if recipe.needs_sql else Finisher.of(recipe))
-    for join in recipe.joins:
-        _require_readable_rows(join.survey, join.parser, None)
+    refuse_any(plan, _users(plan))
+    _require_readable_rows(plan.logs, plan.parser, None if plan.needs_sql else Finisher.of(plan))
+    for join in plan.joins:
+        _require_readable_rows(join.file_sample, join.parser, None)
 
 
-def _users(recipe: Recipe) -> dict[str, str]:
+def _users(plan: ConversionPlan) -> dict[str, str]:
     """The config key that names each column, by folded name."""
-    users = dict.fromkeys(column_types(recipe.features), "features")
-    users |= {key: "source.joins" for join in recipe.joins for key in join.keys}
-    users |= dict.fromkeys(recipe.shaping.dedupe, "source.dedupe")
-    for expression in recipe.shaping.expressions:
-        users |= {reference.name: expression.key for reference in expression.references(recipe.columns)}
-    users |= {key: "source.events" for stream in recipe.shaping.events for key in stream.keys}
-    users |= {listed.column: "source.explode" for listed in recipe.shaping.explode.values()}
-    users |= {recipe.shaping.timestamp: "source.timestamp"} if recipe.shaping.timestamp else {}
+    users = dict.fromkeys(column_types(plan.features), "features")
+    users |= {key: "source.joins" for join in plan.joins for key in join.keys}
+    users |= dict.fromkeys(plan.shaping.dedupe, "source.dedupe")
+    for expression in plan.shaping.expressions:
+        users |= {reference.name: expression.key for reference in expression.references(plan.columns)}
+    users |= {key: "source.events" for stream in plan.shaping.events for key in stream.keys}
+    users |= {listed.column: "source.explode" for listed in plan.shaping.explode.values()}
+    users |= {plan.shaping.timestamp: "source.timestamp"} if plan.shaping.timestamp else {}
     return {fold(name): key for name, key in users.items()}
 
 
-def first_failure(survey: Survey, parser: Parser, finisher: Finisher | None = None) -> str | None:
+def first_failure(file_sample: FileSample, parser: Parser, finisher: Finisher | None = None) -> str | None:
     """Where none of the sampled rows can be read, what is wrong with the first."""
     failures = []
-    for layout, raw in survey.samples:
+    for layout, raw in file_sample.samples:
         named = parser.named(raw)
         rows = with_types(named, parser.types, parser.with_decimal_of(named, layout).spelling)
         rows = finisher.finish(rows) if finisher else rows
@@ -96,9 +104,98 @@ def first_failure(survey: Survey, parser: Parser, finisher: Finisher | None = No
     return next(iter(failures), None)
 
 
-def _require_readable_rows(survey: Survey, parser: Parser, finisher: Finisher | None) -> None:
-    if failure := first_failure(survey, parser, finisher):
+def _require_readable_rows(file_sample: FileSample, parser: Parser, finisher: Finisher | None) -> None:
+    if failure := first_failure(file_sample, parser, finisher):
         raise PermanentError(
             f"None of the first rows can be read. {failure}. Check the kinds under features, and the reader's "
             "keys: separator, columns, decimal."
         )
+
+
+_ROUNDED_BY_A_SPREADSHEET = r"^\d([.,]\d+E|[.,]\d+e|E)\+[1-9]\d$"
+
+
+def refuse_any(plan: ConversionPlan, used: Collection[str]) -> None:
+    """`used` holds the folded names that the config reads."""
+    _require_one_column_each(plan, used)
+    _require_separators(plan)
+    shaping = plan.shaping
+    if shaping.timestamp and shaping.timestamp not in shaping.made and not plan.parser.spelling.time_format:
+        require_time_format(plan.logs, shaping.timestamp, "source.timestamp_format")
+    ids = [feature.name for feature in plan.features.categorical if feature.name not in shaping.made]
+    keys = [
+        *(key for join in plan.joins for key in join.keys),
+        *(key for each in shaping.events for key in each.keys),
+    ]
+    for name in (*ids, *keys, *shaping.dedupe):
+        require_whole_ids(plan.sample_text(name), name, plan.logs.config)
+    _require_numeric_order(plan)
+
+
+def _require_one_column_each(plan: ConversionPlan, used: Collection[str]) -> None:
+    """`Price` beside `PRICE` is fine where the config spells one of them exactly."""
+    for file_sample in (plan.logs, *(join.file_sample for join in plan.joins)):
+        for layout in file_sample.layouts:
+            counts = Counter(map(fold, layout.columns))
+            inexact = [name for name in file_sample.columns if name not in layout.columns and counts[fold(name)] > 1]
+            for name in (*layout.repeated, *inexact):
+                if fold(name) in used:
+                    raise PermanentError(f"{layout.location} has two columns named {name!r}. Rename one of them.")
+
+
+def _require_separators(plan: ConversionPlan) -> None:
+    bags = [bag for bag in plan.features.multi_hot if bag.name not in plan.shaping.made]
+    remedies = {
+        bag.name: f'{{name: {bag.name}, separator: "|"}} under features.multi_hot' for bag in bags if not bag.separator
+    }
+    for item, listed in plan.shaping.explode.items():
+        if not listed.separator and not resolve(listed.column, [bag.name for bag in bags]):
+            remedies[listed.column] = f'{item}: {{column: {listed.column}, separator: "|"}} under source.explode'
+    for name, uses in plan.shaping.read_by_sql(plan.columns).items():
+        if "list" in uses and plan.types.get(name) == ColumnType(storage="list"):
+            remedies.setdefault(name, f"split({name}, '[|]') in the SQL")
+    for name, remedy in remedies.items():
+        text = plan.sample_text(name)
+        joined = text.filter(pc.match_substring_regex(text, r"^[^\[].*[|;, ]"))
+        if len(joined):
+            raise PermanentError(
+                f"{name} is text such as {joined[0].as_py()!r:.60}, not a list. Say what separates its items: {remedy}."
+            )
+
+
+def require_time_format(file_sample: FileSample, name: str, key: str) -> None:
+    for layout, rows in file_sample.samples:
+        column = resolve(name, rows.column_names)
+        if column and not pa.types.is_nested(rows[column].type) and not pa.types.is_binary(rows[column].type):
+            text = rows[column].cast(pa.string()).drop_null()
+            if time_format := digit_time_format(text):
+                raise PermanentError(
+                    f"{layout.location}: {name} has {text[0].as_py()!r}, which may be a date or an epoch time. "
+                    f'Set {key} to "{time_format}" for a date, or to "epoch".'
+                )
+
+
+def require_whole_ids(text: pa.Array, name: str, reader: ReaderConfig) -> None:
+    rounded = text.filter(pc.match_substring_regex(text, _ROUNDED_BY_A_SPREADSHEET))
+    if len(rounded) and name not in reader.types:
+        key = "the stream's types" if isinstance(reader, EventConfig) else "source.types"
+        raise PermanentError(
+            f"{name} has {rounded[0].as_py()!r}, which looks like an id that a spreadsheet has rounded. Export "
+            f"the column as text. If the value is right as it is, set {key}: {{{name}: text}}."
+        )
+
+
+def _require_numeric_order(plan: ConversionPlan) -> None:
+    """Categorical columns stay text, in which 9 comes after 10."""
+    types = plan.types
+    for expression in plan.shaping.expressions:
+        for reference in expression.references(plan.columns):
+            pair = [resolve(name, types) for name in (reference.name, reference.rival) if name]
+            if (
+                sum(1 for name in pair if name and types[name] == TEXT and is_mostly_numbers(plan.sample_text(name)))
+                > 1
+            ):
+                raise PermanentError(
+                    f"{expression.key} compares {pair[0]} with {pair[1]}, which are text, so 9 would come after 10. "
+                    f"Write cast({pair[0]} as bigint), or as double, or as string to keep that order."
+                )

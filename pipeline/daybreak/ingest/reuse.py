@@ -3,12 +3,12 @@
 import pyarrow.compute as pc
 
 from daybreak.config.root import Config
-from daybreak.ingest.column_types import ColumnType
-from daybreak.ingest.inputs import column_types, resolve_features
 from daybreak.ingest.manifest import Conversion
-from daybreak.ingest.names import resolve
-from daybreak.ingest.recipe import TEXT, Recipe
+from daybreak.ingest.plan import TEXT, ConversionPlan
 from daybreak.record import fingerprint
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.inputs import column_types, resolve_features
+from daybreak.rows.names import resolve
 from daybreak.storage.location import Entry, Location
 
 
@@ -39,13 +39,15 @@ def serves(conversion: Conversion, config: Config, strict: bool, can_convert: bo
     return True
 
 
-def local_numbers(recipe: Recipe) -> tuple[str, ...]:
-    surveys = (recipe.logs, *(join.survey for join in recipe.joins))
-    commas_likely = any(survey.config.decimal == "," or survey.layouts[0].separator == ";" for survey in surveys)
+def local_numbers(plan: ConversionPlan) -> tuple[str, ...]:
+    file_samples = (plan.logs, *(join.file_sample for join in plan.joins))
+    commas_likely = any(
+        file_sample.config.decimal == "," or file_sample.layouts[0].separator == ";" for file_sample in file_samples
+    )
     return tuple(
         name
-        for name, kind in recipe.types.items()
-        if kind == TEXT and (commas_likely or pc.match_substring_regex(recipe.sample_text(name), r"\d,\d").true_count)
+        for name, kind in plan.types.items()
+        if kind == TEXT and (commas_likely or pc.match_substring_regex(plan.sample_text(name), r"\d,\d").true_count)
     )
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from daybreak.config.root import Config
 from daybreak.config.source import EventConfig, ExplodeConfig
-from daybreak.ingest.expressions import Expression, Use
-from daybreak.ingest.inputs import column_types
-from daybreak.ingest.names import resolve
+from daybreak.rows.expressions import Expression, Use
+from daybreak.rows.inputs import column_types
+from daybreak.rows.names import resolve
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,26 @@
-"""Add up the tasks' tallies into a manifest for each day."""
+"""Each day's manifest: the tasks' tallies added up, and the sample of clean rows that the checks compare."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
+from functools import partial
 from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
 
 from daybreak.config.root import Config
 from daybreak.config.streams import day_span
-from daybreak.ingest.census import Census
+from daybreak.hashing import Hashes, mix, to_unit
+from daybreak.ingest.events.counts import StreamCounts
 from daybreak.ingest.manifest import DayManifest, RowCounts, ShapingCounts, Source
 from daybreak.ingest.writer import EXAMPLES_KEPT, Tally
 from daybreak.record import fingerprint
+from daybreak.rows.metadata import COPY_BITS, KEY, LINE, keys_of
+from daybreak.spark import Cluster
+from daybreak.storage.artifacts import unique_name
+from daybreak.storage.location import Location
+from daybreak.storage.tables import read_table, write_table
 
 K = TypeVar("K")
 
@@ -22,7 +32,11 @@ def summarise(tallies: Sequence[Tally], uris: Sequence[str], context: str) -> di
 
 
 def with_streams(
-    days: dict[str, DayManifest], tallies: Sequence[Tally], censuses: Sequence[Census], config: Config, day: date
+    days: dict[str, DayManifest],
+    tallies: Sequence[Tally],
+    counts_by_stream: Sequence[StreamCounts],
+    config: Config,
+    day: date,
 ) -> dict[str, DayManifest]:
     """`day` is the one that was asked for. Only where no stream has {day} are the events of all others read too."""
     source, by_day = config.source, _grouped(tallies, lambda tally: tally.day)
@@ -31,9 +45,9 @@ def with_streams(
     result = dict(days)
     for entry in (entry for entry in days if entry in dates and (dates[entry] == day or not is_one_day)):
         span, streams = day_span(dates[entry], config.timezone), {}
-        for stream, census in zip(source.events, censuses, strict=True):
+        for stream, stream_counts in zip(source.events, counts_by_stream, strict=True):
             matched = sum(tally.matched[stream.name] for tally in by_day[entry])
-            streams[stream.name] = census.of_day(*span, stream.within, matched)
+            streams[stream.name] = stream_counts.of_day(*span, stream.within, matched)
         result[entry] = days[entry].model_copy(update={"streams": streams})
     return result
 
@@ -70,3 +84,38 @@ def _grouped(tallies: Sequence[Tally], key: Callable[[Tally], K]) -> dict[K, lis
     for tally in tallies:
         groups[key(tally)].append(tally)
     return groups
+
+
+SAMPLE_ROWS = 20_000
+_ROWS_PER_TASK = 500_000
+
+_Piece = tuple[pa.Table, Hashes]
+
+
+def with_samples(cluster: Cluster, folder: Location, days: dict[str, DayManifest]) -> dict[str, DayManifest]:
+    filled = [name for name, day in days.items() if day.rows.kept]
+    sizes = [days[name].rows.kept for name in filled]
+    parts = [
+        (at, part.path) for at, name in enumerate(filled) for source in days[name].sources for part in source.parts
+    ]
+    count = min(len(parts), max(cluster.slots, sum(sizes) // _ROWS_PER_TASK))
+    groups = [parts[first::count] for first in range(count)]
+    results = cluster.shuffle(partial(_draw, folder, sizes), partial(_store, folder, sizes), groups, len(filled))
+    return days | {name: days[name].model_copy(update=result) for name, result in zip(filled, results, strict=True)}
+
+
+def _draw(folder: Location, sizes: list[int], parts: list[tuple[int, str]]) -> Iterator[tuple[int, _Piece]]:
+    """Rows are drawn one by one; contents are drawn with all their copies, to count the distinct ones."""
+    for day, path in parts:
+        rows, rate = read_table(folder / path), SAMPLE_ROWS / sizes[day]
+        keys = keys_of(rows)
+        drawn = to_unit(mix(keys + mix(np.asarray(rows[LINE]).astype(np.uint64)))) < rate
+        yield day, (rows.filter(drawn), np.unique(keys[to_unit(keys) < rate] >> COPY_BITS))
+
+
+def _store(folder: Location, sizes: list[int], day: int, pieces: Iterable[_Piece]) -> dict[str, object]:
+    tables, contents = zip(*pieces, strict=True)
+    path = f"samples/{unique_name('.parquet')}"
+    write_table(folder / path, pa.concat_tables(tables).sort_by(KEY))
+    distinct = len(np.unique(np.concatenate(contents))) / min(SAMPLE_ROWS / sizes[day], 1)
+    return {"sample": path, "duplicate_share": max(0.0, 1 - distinct / sizes[day])}

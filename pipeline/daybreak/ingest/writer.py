@@ -1,8 +1,8 @@
-"""Write finished rows to clean and rejected files, by source file and day, and count them. Runs in Spark's tasks."""
+"""A row's last steps, in Spark's tasks: it gets its label, weight and time, and is written out and counted."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +10,106 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.hashing import mix
-from daybreak.ingest import bookkeeping as books
-from daybreak.ingest.bookkeeping import DROPPED, ITEM, KEEP, LABEL, LINE, REASON, SOURCE, TEXT, TIME, to_mask
-from daybreak.ingest.finishing import Finisher
 from daybreak.ingest.manifest import Part, RowCounts, ShapingCounts
-from daybreak.ingest.times import days_of
+from daybreak.ingest.parsing import with_types
+from daybreak.ingest.plan import ConversionPlan
+from daybreak.ingest.shaping import Shaping
 from daybreak.record import Record
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.lists import list_lengths
+from daybreak.rows.metadata import (
+    DROPPED,
+    DUPLICATE,
+    EMPTY_LIST,
+    ITEM,
+    KEEP,
+    LABEL,
+    LINE,
+    REASON,
+    SOURCE,
+    TEXT,
+    TIME,
+    WEIGHT,
+    Mask,
+    data_columns,
+    keys_of,
+    origins_of,
+    reject,
+    to_mask,
+    with_column,
+    with_item_keys,
+)
+from daybreak.rows.names import resolve
+from daybreak.rows.times import days_of
+from daybreak.rows.values import Spelling, convert_column
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.tables import text_columns, write_table
+
+MAX_WEIGHT = 1e12
+
+
+@dataclass(frozen=True)
+class Finisher:
+    shaping: Shaping
+    late_types: dict[str, ColumnType]
+    spelling: Spelling
+    weighted_bags: dict[str, str]
+
+    @classmethod
+    def of(cls, plan: ConversionPlan) -> "Finisher":
+        bags = {bag.name: bag.weights for bag in plan.features.multi_hot if bag.weights}
+        return cls(plan.shaping, plan.late_types, plan.parser.spelling, bags)
+
+    def finish(self, block: pa.Table) -> pa.Table:
+        """Rows that the filter leaves out need no label, weight or time."""
+        block = with_types(block, self.late_types, self.spelling)
+        if ITEM in block.column_names:
+            block = with_item_keys(block)
+        if KEEP not in block.column_names:
+            block = block.append_column(KEEP, pa.repeat(True, len(block)))
+        for ids, weights in self.weighted_bags.items():
+            ids_and_weights = [list_lengths(block[resolve(name, block.column_names)]) for name in (ids, weights)]
+            reason = f"{ids} and {weights} differ in length"
+            block = _reject_kept(block, np.not_equal(*ids_and_weights), reason)
+        return self._with_time(self._with_weight(self._with_label(block))) if self.shaping.label else block
+
+    def _with_label(self, block: pa.Table) -> pa.Table:
+        assert self.shaping.label
+        column = self.shaping.label.column(block.column_names) or LABEL
+        labels = convert_column(block[column], ColumnType(storage="boolean"), self.spelling).values.cast(pa.int8())
+        block = _reject_kept(block, to_mask(labels.is_null()), "the label is {}, not 0, 1, true or false", column)
+        return with_column(with_column(block, column, labels), LABEL, labels)
+
+    def _with_weight(self, block: pa.Table) -> pa.Table:
+        if not self.shaping.weight:
+            return block
+        column = self.shaping.weight.column(block.column_names) or WEIGHT
+        weights = convert_column(block[column], ColumnType(storage="number"), self.spelling).values
+        usable = to_mask(pc.and_(pc.greater_equal(weights, 0), pc.less_equal(weights, MAX_WEIGHT)))
+        block = _reject_kept(block, ~usable, f"the weight is {{}}, not a number from 0 to {MAX_WEIGHT:g}", column)
+        return with_column(block, WEIGHT, weights)
+
+    def _with_time(self, block: pa.Table) -> pa.Table:
+        if not self.shaping.timestamp:
+            return with_column(block, TIME, pa.array(np.zeros(len(block), np.int64)))
+        times = block[resolve(self.shaping.timestamp, block.column_names)]
+        block = _reject_kept(block, to_mask(times.is_null()), "the timestamp is missing")
+        return with_column(block, TIME, times.cast(pa.int64()))
+
+
+def _reject_kept(block: pa.Table, bad: Mask, reason: str, column: str | None = None) -> pa.Table:
+    bad = bad & to_mask(block[KEEP]) & to_mask(block[REASON].is_null())
+    shown = iter(block[column].filter(bad).to_pylist() if column else ())
+    return reject(block, bad, partial(_filled_in, reason, shown if column else None))
+
+
+def _filled_in(reason: str, values: Iterator[object] | None, _: object) -> str:
+    if values is None:
+        return reason
+    value = next(values)
+    return reason.format("missing" if value is None else f"{value!r:.60}")
+
 
 EXAMPLES_KEPT = 5
 _NO_DAY = -(2**31)
@@ -84,7 +175,7 @@ class Writer:
         filtered = len(rows) - len(kept) - len(rejected)
         is_first = _numbers(rows, ITEM) == 0
         events = {stream.name: _numbers(kept, stream.name) for stream in self.finisher.shaping.events}
-        outcomes = reduce(lambda hashes, flags: mix(hashes + flags), events.values(), mix(books.keys_of(kept)))
+        outcomes = reduce(lambda hashes, flags: mix(hashes + flags), events.values(), mix(keys_of(kept)))
         return Tally(
             day=day,
             source=source,
@@ -92,8 +183,8 @@ class Writer:
             shaping=_shaping_counts(rows, is_first, is_readable),
             matched={name: int(flags.sum()) for name, flags in events.items()},
             positives=(pc.sum(kept[LABEL]).as_py() or 0) if LABEL in kept.column_names else 0,
-            missing={name: kept[name].null_count for name in books.data_columns(kept) if kept[name].null_count},
-            checksum=int(mix(books.origins_of(rows)[is_first]).sum(dtype=np.uint64)),
+            missing={name: kept[name].null_count for name in data_columns(kept) if kept[name].null_count},
+            checksum=int(mix(origins_of(rows)[is_first]).sum(dtype=np.uint64)),
             outcome=int(outcomes.sum(dtype=np.uint64)),
             part=Part(path=part, rows=len(kept)) if part else None,
             rejected_file=self._store(rejected, "rejected"),
@@ -111,13 +202,13 @@ class Writer:
         return path
 
 
-def _shaping_counts(rows: pa.Table, is_first: books.Mask, is_readable: books.Mask) -> ShapingCounts:
+def _shaping_counts(rows: pa.Table, is_first: Mask, is_readable: Mask) -> ShapingCounts:
     dropped = _numbers(rows, DROPPED)[is_readable]
     return ShapingCounts(
         logged=int(is_first.sum()),
         unreadable=int((is_first & ~is_readable).sum()),
-        duplicates=int((dropped == books.DUPLICATE).sum()),
-        empty_lists=int((dropped == books.EMPTY_LIST).sum()),
+        duplicates=int((dropped == DUPLICATE).sum()),
+        empty_lists=int((dropped == EMPTY_LIST).sum()),
     )
 
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from daybreak.features.schema import Input, Schema
 from daybreak.hashing import positions_in_row
-from daybreak.ingest.bookkeeping import LABEL, WEIGHT
-from daybreak.ingest.lists import list_lengths
+from daybreak.rows.lists import list_lengths
+from daybreak.rows.metadata import LABEL, WEIGHT
 
 
 class Bag(NamedTuple):

@@ -1,24 +1,48 @@
-"""One rank's part of every batch, following the shard plan."""
+"""Load one rank's part of every batch, following the shard plan and reading ahead."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from daybreak.loading.layout import B, Layout
-from daybreak.loading.prefetch import prefetched
 from daybreak.loading.readers import Reader, RowGroup
-from daybreak.loading.shards import Piece, ShardPlan
+from daybreak.loading.shards import GroupSlice, ShardPlan
+
+
+class RowBatch(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def rows(self, start: int, stop: int) -> Self: ...
+
+    def reordered(self, order: NDArray[np.int64]) -> Self: ...
+
+
+B = TypeVar("B", bound=RowBatch)
+
+
+class BatchLayout(Protocol[B]):
+    def of(self, table: pa.Table) -> B: ...
+
+    def empty(self) -> B: ...
+
+    def joined(self, batches: Sequence[B]) -> B: ...
 
 
 @dataclass(frozen=True)
 class Loader(Generic[B]):
     plan: ShardPlan
     groups: Sequence[RowGroup]
-    layout: Layout[B]
+    layout: BatchLayout[B]
     reader: Reader
     seed: int | None
     """None keeps the stored order."""
@@ -43,7 +67,7 @@ class Loader(Generic[B]):
                         wanted -= parts[-1].size
                 yield self.layout.joined(parts)
 
-    def _schedule(self, lanes: range, epoch: int, first_step: int) -> list[tuple[Piece, int]]:
+    def _schedule(self, lanes: range, epoch: int, first_step: int) -> list[tuple[GroupSlice, int]]:
         """The lanes' pieces, in the order in which `batches` comes to need them, each with the rows already used."""
         needs = []
         for lane in lanes:
@@ -55,7 +79,7 @@ class Loader(Generic[B]):
                 given += piece.stop - piece.start
         return [(piece, skipped) for *_, piece, skipped in sorted(needs)]
 
-    def _read(self, pieces: list[tuple[Piece, int]], epoch: int) -> Iterator[B]:
+    def _read(self, pieces: list[tuple[GroupSlice, int]], epoch: int) -> Iterator[B]:
         """Encode has shuffled the rows for the first epoch; later ones shuffle each piece again."""
         tables = self.reader([self.groups[piece.group] for piece, _ in pieces])
         for (piece, skipped), table in zip(pieces, tables, strict=True):
@@ -66,3 +90,48 @@ class Loader(Generic[B]):
 
     def _order(self, count: int, *place: int) -> NDArray[np.int64]:
         return np.arange(count) if self.seed is None else np.random.default_rng([self.seed, *place]).permutation(count)
+
+
+def prefetched(batches: Iterator[B], max_bytes: int) -> Generator[B]:
+    """The reader waits while this much is queued, so at most one batch more is ever held. Its errors arrive in turn."""
+    queue: deque[B | BaseException | None] = deque()
+    changed = threading.Condition()
+    held_bytes, is_closed = 0, False
+
+    def put(item: B | BaseException | None) -> None:
+        nonlocal held_bytes
+        with changed:
+            queue.append(item)
+            held_bytes += 0 if item is None or isinstance(item, BaseException) else item.nbytes
+            changed.notify_all()
+            changed.wait_for(lambda: held_bytes < max_bytes or is_closed)
+
+    def read() -> None:
+        try:
+            for batch in batches:
+                put(batch)
+                if is_closed:
+                    return
+            put(None)
+        except BaseException as error:
+            put(error)
+
+    def take() -> B | None:
+        nonlocal held_bytes
+        with changed:
+            changed.wait_for(lambda: queue)
+            item = queue.popleft()
+            if isinstance(item, BaseException):
+                raise item
+            held_bytes -= 0 if item is None else item.nbytes
+            changed.notify_all()
+            return item
+
+    threading.Thread(target=read, name="prefetch", daemon=True).start()
+    try:
+        while (batch := take()) is not None:
+            yield batch
+    finally:
+        with changed:
+            is_closed = True
+            changed.notify_all()

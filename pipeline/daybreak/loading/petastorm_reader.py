@@ -17,8 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 
-from daybreak.ingest.lists import from_lengths, is_list, list_lengths
 from daybreak.loading.readers import RowGroup
+from daybreak.rows.lists import from_lengths, is_list, list_lengths
 from daybreak.storage.tables import open_table
 
 

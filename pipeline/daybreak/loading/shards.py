@@ -15,7 +15,7 @@ TARGET_STEPS = 400
 BATCH_SIZES = (64, 4096)
 
 
-class Piece(NamedTuple):
+class GroupSlice(NamedTuple):
     """Rows of one row group. Groups are numbered through all files."""
 
     group: int
@@ -50,14 +50,14 @@ class ShardPlan(Record):
         """The step at which a lane gives its row of this number."""
         return bisect_right(range(1, self.steps + 1), row, key=lambda steps: self.taken(lane, steps))
 
-    def pieces(self, lane: int) -> Iterator[Piece]:
+    def pieces(self, lane: int) -> Iterator[GroupSlice]:
         ends = list(accumulate(self.group_rows))
         start = self.first_row + sum(self.taken(earlier, self.steps) for earlier in range(lane))
         stop = start + self.taken(lane, self.steps)
         while start < stop:
             group = bisect_right(ends, start)
             first, end = ends[group] - self.group_rows[group], min(stop, ends[group])
-            yield Piece(group, start - first, end - first)
+            yield GroupSlice(group, start - first, end - first)
             start = end
 
 

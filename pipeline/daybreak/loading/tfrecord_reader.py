@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from daybreak.errors import PermanentError
 from daybreak.features.schema import Schema
-from daybreak.ingest.bookkeeping import LABEL, WEIGHT
-from daybreak.ingest.lists import from_lengths
 from daybreak.loading.readers import RowGroup
+from daybreak.rows.lists import from_lengths
+from daybreak.rows.metadata import LABEL, WEIGHT
 from daybreak.storage.tfrecords import FramingError, unframe
 
 

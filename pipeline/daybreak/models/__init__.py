@@ -1,1 +1,1 @@
-"""Embedding tables, the models, and their optimizers."""
+"""The kinds of model, and the table by which the pipeline finds them."""

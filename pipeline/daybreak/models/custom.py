@@ -11,18 +11,18 @@ import numpy as np
 import tensorflow as tf
 
 from daybreak.config.training import TrainConfig
+from daybreak.embeddings.inputs import by_name
+from daybreak.embeddings.layer import DistributedEmbeddings
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag, empty_batch
-from daybreak.models.embeddings import DistributedEmbeddings
-from daybreak.models.inputs import by_name
-from daybreak.models.network import Labels
-from daybreak.models.predictor import Predictor, Values
+from daybreak.models.layers import Labels
+from daybreak.training.network import Network, Values
 
 _ONLY_RESHAPING = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "StridedSlice")
 
 
-class Custom(Predictor):
+class Custom(Network):
     """Weights are known by their place in the model, as the names that Keras gives depend on what else it has built.
 
     `layers` fills as the model makes them.

@@ -6,9 +6,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from daybreak.config.model import ModelConfig
+from daybreak.config.models import ModelConfig
 from daybreak.features.schema import Schema
-from daybreak.models.network import Labels, Network, through
+from daybreak.models.layers import DenseLayers, Labels, through
 
 
 class DotInteraction(keras.layers.Layer):  # type: ignore[misc]
@@ -42,7 +42,7 @@ def _compiled(gather: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor],
     return compiled
 
 
-class DLRM(Network):
+class DLRM(DenseLayers):
     """logit = top([z, dots(z, e_1, ..., e_n)]), where z is the bottom MLP's output."""
 
     def __init__(self, config: ModelConfig, schema: Schema, seed: int, policy: str) -> None:

@@ -3,15 +3,16 @@
 from datetime import date, datetime
 from typing import Any, Literal
 
-from daybreak.config.training import ModelConfig, OptimizerName
+from daybreak.config.models import ModelConfig
+from daybreak.config.training import OptimizerName
+from daybreak.evaluation.gate import Verdict
+from daybreak.evaluation.metrics import Evaluation
 from daybreak.ingest.manifest import RowCounts
-from daybreak.models.gdmix.fits import Fit
 from daybreak.record import Record
+from daybreak.rows.meaning import Meaning
+from daybreak.split.lineage import Learnt
 from daybreak.storage.manifests import Manifest
-from daybreak.timeline.lineage import Learnt
-from daybreak.validation.changes import Meaning
-from daybreak.validation.metrics import Evaluation
-from daybreak.validation.verdict import Verdict
+from daybreak.tasks.metrics import CoordinateFit
 
 Status = Literal["promoted", "rejected", "held", "skipped", "bad_data"]
 DAY_PATTERN = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
@@ -47,7 +48,7 @@ class Version(Manifest):
     optimizer: OptimizerName
     code: str | None = None
     """The fingerprint of a custom model's."""
-    fits: tuple[Fit, ...] = ()
+    fits: tuple[CoordinateFit, ...] = ()
     meaning: Meaning
     lineage: list[Learnt]
     logs: list[LogFile]

@@ -4,9 +4,9 @@ import keras
 from pydantic import ConfigDict
 
 from daybreak.spark_ml.params import ParameterError
+from daybreak.storage.arrays import read_array, write_array
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, require_manifest
-from daybreak.training.arrays import read_array, write_array
 from daybreak.training.job import Position
 
 

@@ -17,10 +17,10 @@ from pyspark.sql import DataFrame, types
 from pyspark.sql import functions as sql
 
 from daybreak.hashing import positions_in_row
-from daybreak.ingest.bookkeeping import Mask, to_mask
-from daybreak.ingest.lists import list_lengths
-from daybreak.ingest.names import describe_columns
 from daybreak.record import Record
+from daybreak.rows.lists import list_lengths
+from daybreak.rows.metadata import Mask, to_mask
+from daybreak.rows.names import describe_columns
 from daybreak.spark_ml.params import ParameterError
 
 

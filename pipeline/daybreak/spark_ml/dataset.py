@@ -10,13 +10,12 @@ from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, types
 from pyspark.sql import functions as sql
 
-from daybreak.cluster import carried, reported
 from daybreak.errors import PermanentError
 from daybreak.features.examples import ExampleFile, write_examples
 from daybreak.record import Record
+from daybreak.spark import carried, reported
 from daybreak.spark_ml.columns import Column, named
-from daybreak.spark_ml.params import ParameterError
-from daybreak.spark_ml.settings import Settings
+from daybreak.spark_ml.params import EstimatorSettings, ParameterError
 from daybreak.spark_ml.shapes import Columns
 from daybreak.storage.location import Location
 
@@ -35,7 +34,7 @@ def group_rows(files: list[ExampleFile]) -> list[int]:
 
 
 def write_dataset(
-    frame: DataFrame, columns: Columns, settings: Settings, tasks: int, seed: int, folder: Location
+    frame: DataFrame, columns: Columns, settings: EstimatorSettings, tasks: int, seed: int, folder: Location
 ) -> Dataset:
     """Only the files of tasks that succeeded are listed."""
     parts = [part for column in columns.all for part in column.flat()]

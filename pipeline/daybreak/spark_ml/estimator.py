@@ -12,6 +12,7 @@ from pyspark.ml import Estimator
 from pyspark.sql import DataFrame
 
 from daybreak.config.training import TrainConfig
+from daybreak.distributed.launcher import launch_ranks
 from daybreak.record import fingerprint
 from daybreak.spark_ml import checkpoints
 from daybreak.spark_ml.compiling import compile_model, copy_with_arguments
@@ -19,16 +20,14 @@ from daybreak.spark_ml.dataset import write_dataset
 from daybreak.spark_ml.job import KerasJob
 from daybreak.spark_ml.model import KerasModel
 from daybreak.spark_ml.packing import pack
-from daybreak.spark_ml.params import ParameterError
+from daybreak.spark_ml.params import ESTIMATOR_SPECS, EstimatorSettings, ParameterError
 from daybreak.spark_ml.saving import Saveable
-from daybreak.spark_ml.settings import ESTIMATOR_SPECS, Settings
 from daybreak.spark_ml.shapes import Columns, fit_columns
 from daybreak.spark_ml.steps import evaluate
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.manifests import read_manifest
 from daybreak.storage.uris import locate
-from daybreak.training.job import LATEST_FILE, Latest
-from daybreak.training.launcher import launch_ranks
+from daybreak.training.job import LATEST_FILE, LatestCheckpoint
 
 
 class KerasEstimator(Saveable, Estimator[KerasModel]):
@@ -38,7 +37,7 @@ class KerasEstimator(Saveable, Estimator[KerasModel]):
 
     def _fit(self, dataset: DataFrame) -> KerasModel:
         values = self._values()
-        settings = Settings.of(values)
+        settings = EstimatorSettings.of(values)
         _require_callables(values)
         model, arguments = copy_with_arguments(values, len(settings.label_cols))
         columns, sample = fit_columns(dataset, model, settings, arguments["loss"])
@@ -71,10 +70,10 @@ class KerasEstimator(Saveable, Estimator[KerasModel]):
 
 
 def _job(
-    frame: DataFrame, model: keras.Model, columns: Columns, settings: Settings, values: Mapping[str, Any]
+    frame: DataFrame, model: keras.Model, columns: Columns, settings: EstimatorSettings, values: Mapping[str, Any]
 ) -> KerasJob:
     run = locate(settings.store) / f"runs/{settings.run_id or f'keras_{unique_name()}'}"
-    if latest := read_manifest(run / LATEST_FILE, Latest):
+    if latest := read_manifest(run / LATEST_FILE, LatestCheckpoint):
         checkpoints.read_index(model, run / latest.checkpoint)
     slots = sum(int(host.partition(":")[2]) for host in settings.hosts)
     ranks = settings.num_proc or slots or min(frame.sparkSession.sparkContext.defaultParallelism, os.cpu_count() or 1)
@@ -127,7 +126,7 @@ def _require_callables(values: Mapping[str, Any]) -> None:
 
 def _finish(job: KerasJob) -> None:
     """The run keeps its result, and the rows of its last fit."""
-    (job.run / LATEST_FILE).write(Latest(checkpoint=job.result).to_bytes())
+    (job.run / LATEST_FILE).write(LatestCheckpoint(checkpoint=job.result).to_bytes())
     kept = (f"{job.result}/", f"data/{job.attempt}/", LATEST_FILE)
     for entry in [*(job.run / "checkpoints").walk(), *(job.run / "data").walk()]:
         if not entry.location.relative_to(job.run).startswith(kept):

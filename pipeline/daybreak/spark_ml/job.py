@@ -13,8 +13,7 @@ from daybreak.loading.shards import ShardPlan, plan_shards
 from daybreak.record import fingerprint
 from daybreak.spark_ml.dataset import Dataset, group_rows
 from daybreak.spark_ml.packing import Packed
-from daybreak.spark_ml.params import ParameterError
-from daybreak.spark_ml.settings import Settings
+from daybreak.spark_ml.params import EstimatorSettings, ParameterError
 from daybreak.spark_ml.shapes import Columns
 from daybreak.storage.location import Location
 
@@ -23,7 +22,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class KerasJob:
-    settings: Settings
+    settings: EstimatorSettings
     ranks: int
     seed: int
     run: Location

@@ -8,16 +8,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from daybreak.distributed.collectives import ArrayCollectives, Tick
+from daybreak.distributed.rank import Assignment
+from daybreak.distributed.rank_progress import Report
 from daybreak.spark_ml import checkpoints
+from daybreak.spark_ml.checkpoints import has_schedule
 from daybreak.spark_ml.feeding import Rows, arrays_of, loader_for
 from daybreak.spark_ml.job import KerasJob
-from daybreak.spark_ml.rates import scale_rate
 from daybreak.spark_ml.steps import KerasStepper, share_statistics, total_metrics
 from daybreak.storage.location import Location
-from daybreak.training.job import Position, Report
-from daybreak.training.loop import Course, Tick, Trainer
-from daybreak.training.rank import Assignment
-from daybreak.training.team import Team
+from daybreak.training.job import Position
+from daybreak.training.loop import Course, Trainer
 
 WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 """These callbacks run on rank 0 alone."""
@@ -29,7 +30,7 @@ def fit(work: Assignment) -> Report:
 
 class KerasLearner:
     def __init__(self, job: KerasJob, work: Assignment) -> None:
-        self._job, self._work, self._team = job, work, Team(work.peers, lambda: None)
+        self._job, self._work, self._collectives = job, work, ArrayCollectives(work.peers, lambda: None)
         keras.config.set_floatx(job.floatx)
         keras.utils.set_random_seed(job.seed + work.peers.rank)
         self._model, self._position = job.model.unpack(), Position()
@@ -74,14 +75,14 @@ class KerasLearner:
         return {"loss": float(loss)}
 
     def end_epoch(self, tick: Tick) -> None:
-        share_statistics(self._model, self._team)
-        epoch, self._logs = self._step // self._job.epoch_steps, total_metrics(self._model, self._team)
+        share_statistics(self._model, self._collectives)
+        epoch, self._logs = self._step // self._job.epoch_steps, total_metrics(self._model, self._collectives)
         self._logs |= {f"val_{name}": value for name, value in self._validate(tick).items()}
         self._callbacks.on_epoch_end(epoch - 1, self._logs)
-        self._is_stopped = bool(self._team.total([self._model.stop_training])[0])
+        self._is_stopped = bool(self._collectives.total([self._model.stop_training])[0])
         figures = ", ".join(f"{name} {value:.4g}" for name, value in self._logs.items() if isinstance(value, float))
         note = f"Epoch {epoch}/{self._job.settings.epochs}: {figures}" if self._job.settings.verbose else ""
-        self._work.tell(Report(rank=self._team.rank, state="step", step=self._step, note=note))
+        self._work.tell(Report(rank=self._collectives.rank, state="step", step=self._step, note=note))
 
     def has_finished(self, watched_losses: list[float]) -> bool:
         return self._is_stopped
@@ -98,7 +99,7 @@ class KerasLearner:
             self._position, self._history = index.position, index.history
 
     def _save(self, folder: Location, position: Position, course_id: str | None) -> None:
-        if self._team.rank == 0:
+        if self._collectives.rank == 0:
             fields = {"ranks": self._job.ranks, "course_id": course_id, "position": position, "history": self._history}
             checkpoints.save(self._model, folder, given_rate=self._given_rate, **fields)
 
@@ -106,13 +107,13 @@ class KerasLearner:
         if self._held is None:
             return {}
         self._callbacks.on_test_begin()
-        batches = self._held.batches(self._team.rank, self._team.size, 0)
+        batches = self._held.batches(self._collectives.rank, self._collectives.size, 0)
         for number, batch in enumerate(islice(batches, self._job.settings.validation_steps_per_epoch)):
             tick()
             self._callbacks.on_test_batch_begin(number)
             loss = float(self._stepper.measure(arrays_of(self._job, batch))) if batch.size else 0.0
             self._callbacks.on_test_batch_end(number, {"loss": loss})
-        self._callbacks.on_test_end(logs := total_metrics(self._model, self._team))
+        self._callbacks.on_test_end(logs := total_metrics(self._model, self._collectives))
         return logs
 
     def _record(self, _epoch: int, logs: dict[str, Any]) -> None:
@@ -121,7 +122,7 @@ class KerasLearner:
             self._history.setdefault(name, []).append(np.asarray(value).tolist())
 
     def _own_callbacks(self) -> keras.callbacks.CallbackList:
-        job, is_first = self._job, self._team.rank == 0
+        job, is_first = self._job, self._collectives.rank == 0
         callbacks = [each for each in job.callbacks if is_first or not isinstance(each, WRITERS)]
         if (keeper := job.checkpoint_callback) and is_first:
             self._work.scratch.mkdir(parents=True, exist_ok=True)
@@ -134,3 +135,24 @@ class KerasLearner:
         listed = keras.callbacks.CallbackList(callbacks, model=self._model, **plan)
         listed._async_train = listed._async_test = False  # in a thread, a callback would act at no certain step
         return listed
+
+
+@keras.saving.register_keras_serializable("daybreak")
+class ScaledSchedule(keras.optimizers.schedules.LearningRateSchedule):  # type: ignore[misc]
+    def __init__(self, schedule: Any, factor: int) -> None:
+        self._schedule = keras.optimizers.schedules.deserialize(schedule) if isinstance(schedule, dict) else schedule
+        self._factor = factor
+
+    def __call__(self, step: Any) -> Any:
+        return self._schedule(step) * self._factor
+
+    def get_config(self) -> dict[str, Any]:
+        return {"schedule": keras.optimizers.schedules.serialize(self._schedule), "factor": self._factor}
+
+
+def scale_rate(model: keras.Model, ranks: int) -> None:
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    if has_schedule(optimizer):
+        optimizer._learning_rate = ScaledSchedule(optimizer._learning_rate, ranks)  # the property gives only its value
+    else:
+        optimizer.learning_rate = optimizer.learning_rate * ranks

@@ -1,12 +1,16 @@
-"""Spark ML parameters under Horovod's names, each with its getter and setter."""
+"""The stages' parameters under Horovod's names, and the plain ones among them once they are checked."""
 
+import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
 from pyspark.ml.param import Param, Params
 
-from daybreak.config.section import suggestion
+from daybreak.config.section import OneOrMore, Text, suggestion
+from daybreak.config.training import Host
 from daybreak.errors import PermanentError
+from daybreak.record import Record
 
 
 class ParameterError(PermanentError, ValueError):
@@ -69,3 +73,106 @@ def _getter(name: str) -> Callable[[Declared], Any]:
 
 def _setter(name: str) -> Callable[[Declared, Any], Declared]:
     return lambda stage, value: stage.setParams(**{name: value})
+
+
+_ONE_READER = "Each rank reads ahead in one thread."
+_NVTABULAR = "It belongs to NVTabular's reader."
+_SAME_COLUMNS = "transformation_fn must return the columns that it is given."
+
+ESTIMATOR_SPECS = {
+    "num_proc": Spec("Horovod ranks. By default Spark's parallelism, up to this host's cores; or the slots of hosts."),
+    "hosts": Spec("name:slots, reached over ssh. By default the ranks run on the driver's host."),
+    "model": Spec("The Keras model. It is left as it is."),
+    "store": Spec("A folder or s3://, for the rows and the checkpoints."),
+    "optimizer": Spec("By default that of the compiled model. Its rate is multiplied by num_proc while it trains."),
+    "loss": Spec("One, or one for each output. By default that of the compiled model."),
+    "loss_weights": Spec("One for each output."),
+    "metrics": Spec("A list, for all outputs; or a list of lists, one for each.", []),
+    "custom_objects": Spec("Classes and functions, by name, that loading the model needs.", {}),
+    "feature_cols": Spec("One for each input of the model."),
+    "label_cols": Spec("One for each output of the model."),
+    "label_shapes": Spec("Each label's, with -1 first for the batch. By default those of the outputs."),
+    "sample_weight_col": Spec("Each row's weight in the loss."),
+    "validation": Spec("A share of the rows, or a column that is true or above 0 for them."),
+    "batch_size": Spec("Rows for each rank.", 32),
+    "val_batch_size": Spec("By default batch_size."),
+    "epochs": Spec("How many.", 1),
+    "train_steps_per_epoch": Spec("By default one pass over the rows."),
+    "validation_steps_per_epoch": Spec("By default all the validation rows."),
+    "shuffle": Spec("Whether to shuffle the rows.", True),
+    "shuffle_buffer_size": Spec("All rows are shuffled, or with 0 none.", None, ("ShufflingBufferSize",), (0,)),
+    "random_seed": Spec("Decides the split, the order and dropout. By default it follows from run_id."),
+    "callbacks": Spec("Keras callbacks.", []),
+    "checkpoint_callback": Spec("A ModelCheckpoint. The model that it saves last is the result."),
+    "gradient_compression": Spec("fp16 or none; or Horovod's Compression of that name."),
+    "transformation_fn": Spec("Takes a row to learn or validate on, as a dictionary, and returns it changed."),
+    "data_module": Spec("The reader: arrow, or petastorm."),
+    "inmemory_cache_all": Spec("Whether ranks keep their rows in memory.", False, ("InMemoryCacheAll",)),
+    "partitions_per_process": Spec("Spark's tasks that write shuffled rows, for each rank.", 10),
+    "backend_env": Spec("Environment variables for the ranks."),
+    "use_gpu": Spec("Whether ranks take GPUs, where there are any.", True),
+    "run_id": Spec("Names the run in the store. The same one goes on from its checkpoint."),
+    "verbose": Spec("0 is silent; 2 prints each epoch; 1 shows progress too.", 1),
+    "start_timeout_seconds": Spec("For the ranks to start and take a first step.", 600),
+    "timeout_seconds": Spec("For each step, and for the callbacks at an epoch's end.", 600),
+    "backend": Spec("Ranks are started by horovodrun; see num_proc and hosts.", only=()),
+    "train_reader_num_workers": Spec(_ONE_READER, None, ("TrainReaderNumWorker",), (1,)),
+    "val_reader_num_workers": Spec(_ONE_READER, None, ("ValReaderNumWorker",), (1,)),
+    "reader_pool_type": Spec(_ONE_READER, "thread", only=("thread",)),
+    "mp_start_method": Spec(_ONE_READER, only=()),
+    "continuous_cols": Spec(_NVTABULAR, only=()),
+    "categorical_cols": Spec(_NVTABULAR, only=()),
+    "transformation_edit_fields": Spec(_SAME_COLUMNS, only=()),
+    "transformation_removed_fields": Spec(_SAME_COLUMNS, only=()),
+    "compress_sparse_cols": Spec("Sparse vectors are always stored as they are.", False, only=(False,)),
+    "backward_passes_per_step": Spec("Set the optimizer's gradient_accumulation_steps.", 1, only=(1,)),
+}
+_HOROVOD_CLASSES = {"FP16Compressor": "fp16", "NoneCompressor": "none", "PetastormDataModule": "petastorm"}
+
+
+def plain(value: Any) -> Any:
+    """What a path, or one of Horovod's classes, stands for."""
+    if isinstance(value, type):
+        return _HOROVOD_CLASSES.get(value.__name__, value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+ColumnNames = Annotated[tuple[Text, ...], OneOrMore, Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, lt=1, strict=True)]
+
+
+class EstimatorSettings(Record):
+    store: Annotated[Text, BeforeValidator(plain)]
+    feature_cols: ColumnNames
+    label_cols: ColumnNames
+    label_shapes: tuple[tuple[int | None, ...], ...] | None = None
+    sample_weight_col: Text | None = None
+    validation: Share | Text = 0.0
+    num_proc: PositiveInt | None = None
+    hosts: Annotated[tuple[Host, ...], OneOrMore] = ()
+    batch_size: PositiveInt
+    val_batch_size: PositiveInt | None = None
+    epochs: PositiveInt
+    train_steps_per_epoch: PositiveInt | None = None
+    validation_steps_per_epoch: PositiveInt | None = None
+    shuffle: bool
+    random_seed: int | None = Field(default=None, ge=0, lt=2**31)
+    gradient_compression: Annotated[Literal["none", "fp16"], BeforeValidator(plain)] = "none"
+    data_module: Annotated[Literal["arrow", "petastorm"], BeforeValidator(plain)] = "arrow"
+    inmemory_cache_all: bool
+    partitions_per_process: PositiveInt
+    use_gpu: bool
+    run_id: str | None = Field(default=None, pattern=r"^\w[\w .:=+-]*$")
+    verbose: int = Field(ge=0, le=2)
+    start_timeout_seconds: PositiveFloat
+    timeout_seconds: PositiveFloat
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        given = {name: value for name, value in values.items() if name in cls.model_fields and value is not None}
+        try:
+            return cls.model_validate(given | ({"shuffle": False} if values["shuffle_buffer_size"] == 0 else {}))
+        except ValidationError as error:
+            name, problem = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+            found = f"{name}={given[name]!r:.60} is wrong: {problem}" if name in given else f"{name} is required"
+            raise ParameterError(f"{found}. {ESTIMATOR_SPECS[name].doc}") from None

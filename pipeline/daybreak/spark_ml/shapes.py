@@ -10,8 +10,7 @@ from pyspark.sql import DataFrame
 
 from daybreak.record import Record
 from daybreak.spark_ml.columns import Column
-from daybreak.spark_ml.params import ParameterError
-from daybreak.spark_ml.settings import Settings
+from daybreak.spark_ml.params import EstimatorSettings, ParameterError
 
 SAMPLE_ROWS = 8
 
@@ -72,7 +71,9 @@ def fit_features(model: keras.Model, columns: Sequence[Column], rows: pa.Table) 
     )
 
 
-def fit_columns(frame: DataFrame, model: keras.Model, settings: Settings, loss: Any) -> tuple[Columns, pa.Table]:
+def fit_columns(
+    frame: DataFrame, model: keras.Model, settings: EstimatorSettings, loss: Any
+) -> tuple[Columns, pa.Table]:
     """Returns the rows that it looked at too. A model that was not built now is."""
     features = [Column.of(frame, name, f"x{at}") for at, name in enumerate(settings.feature_cols)]
     labels = [Column.of(frame, name, f"y{at}") for at, name in enumerate(settings.label_cols)]

@@ -7,10 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from daybreak.models.peers import Peers
+from daybreak.distributed.collectives import ArrayCollectives, Peers, as_dense, totals
 from daybreak.spark_ml.shapes import Columns, packed_inputs, packed_labels
-from daybreak.training.gradients import as_dense, totals
-from daybreak.training.team import Team
 
 Arrays = Sequence[tf.Tensor]
 
@@ -50,27 +48,27 @@ class KerasStepper:
         return loss, stops
 
 
-def total_metrics(model: keras.Model, team: Team) -> dict[str, Any]:
+def total_metrics(model: keras.Model, collectives: ArrayCollectives) -> dict[str, Any]:
     """Keras's metrics keep sums, so those of all ranks give the metrics of all rows. They are then reset."""
-    _set_to_total(model.metrics_variables, team, 1)
+    _set_to_total(model.metrics_variables, collectives, 1)
     results = {name: np.asarray(value).tolist() for name, value in model.get_metrics_result().items()}
     model.reset_metrics()
     return results
 
 
-def share_statistics(model: keras.Model, team: Team) -> None:
+def share_statistics(model: keras.Model, collectives: ArrayCollectives) -> None:
     """Such as those of batch normalisation, which each rank gathers from its own rows."""
     moving = [
         weight for weight in model.non_trainable_weights if weight.aggregation == "mean" or "moving" in weight.name
     ]
-    _set_to_total(moving, team, team.size)
+    _set_to_total(moving, collectives, collectives.size)
 
 
-def _set_to_total(variables: Sequence[keras.Variable], team: Team, divisor: int) -> None:
-    if team.size == 1 or not variables:
+def _set_to_total(variables: Sequence[keras.Variable], collectives: ArrayCollectives, divisor: int) -> None:
+    if collectives.size == 1 or not variables:
         return
     values = [variable.numpy() for variable in variables]
-    total = team.total(np.concatenate([value.ravel() for value in values], dtype=np.float64)) / divisor
+    total = collectives.total(np.concatenate([value.ravel() for value in values], dtype=np.float64)) / divisor
     for variable, value, part in zip(
         variables, values, np.split(total, np.cumsum([each.size for each in values])), strict=False
     ):

@@ -1,1 +1,1 @@
-"""The horovodrun launcher, the rank loop, checkpoints and export."""
+"""Train any network: the loop, the step, schedules and checkpoints."""

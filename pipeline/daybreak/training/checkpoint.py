@@ -10,20 +10,21 @@ from math import gcd
 import numpy as np
 import tensorflow as tf
 
-from daybreak.config.training import ModelConfig, OptimizerName
+from daybreak.config.models import ModelConfig
+from daybreak.config.training import OptimizerName
+from daybreak.embeddings.layer import DistributedEmbeddings, chunks, numbers_in
+from daybreak.embeddings.placement import Shard, lay_out
 from daybreak.features.schema import Schema
-from daybreak.models.embeddings import DistributedEmbeddings, chunks, numbers_in
-from daybreak.models.layout import Shard, lay_out
-from daybreak.models.network import Labels
+from daybreak.models.layers import Labels
 from daybreak.record import Record
+from daybreak.storage.arrays import read_array, write_array
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, require_manifest
-from daybreak.training.arrays import read_array, write_array
 from daybreak.training.job import Position
-from daybreak.training.state import State
+from daybreak.training.step import State
 
 
-class Piece(Record):
+class TablePiece(Record):
     table: str
     rows: tuple[int, int, int]
     """Start, stop and step."""
@@ -47,7 +48,7 @@ class Index(Manifest):
     loss_scale: tuple[float, float]
     position: Position
     dense: dict[str, Weight]
-    sparse: list[Piece]
+    sparse: list[TablePiece]
     widths: list[int] | None = None
     """Of each layer of embeddings."""
 
@@ -104,7 +105,7 @@ def load(state: State, folder: Location, tables: Sequence[str] | None = None) ->
     return index
 
 
-def _pieces(layers: Sequence[DistributedEmbeddings], ranks: int) -> Iterator[tuple[int, Piece]]:
+def _pieces(layers: Sequence[DistributedEmbeddings], ranks: int) -> Iterator[tuple[int, TablePiece]]:
     """With the rank that writes each. Ranks take turns at replicated tables."""
     numbers = count()
     for at, layer in enumerate(layers):
@@ -112,7 +113,7 @@ def _pieces(layers: Sequence[DistributedEmbeddings], ranks: int) -> Iterator[tup
             is_replicated = placement.kind == "replicated"
             for shard in shards[:1] if is_replicated else shards:
                 for rows, number in zip(chunks(shard.rows, layer.width), numbers, strict=False):
-                    piece = Piece(
+                    piece = TablePiece(
                         table=shard.table,
                         rows=(rows.start, rows.stop, rows.step),
                         columns=(shard.columns.start, shard.columns.stop),
@@ -122,7 +123,7 @@ def _pieces(layers: Sequence[DistributedEmbeddings], ranks: int) -> Iterator[tup
                     yield number % ranks if is_replicated else shard.rank, piece
 
 
-def _load_piece(embeddings: DistributedEmbeddings, folder: Location, piece: Piece) -> None:
+def _load_piece(embeddings: DistributedEmbeddings, folder: Location, piece: TablePiece) -> None:
     rows, columns = range(*piece.rows), range(*piece.columns)
     for group, shard in embeddings.shards(piece.table):
         for slot in range(len(group.variables)) if _overlaps(shard, rows, columns) else ():

@@ -1,26 +1,22 @@
-"""What the launcher tells the ranks, and what they tell it."""
+"""A training job: what its ranks are told, and the record of what they made."""
 
-import sys
-from collections.abc import Callable
-from typing import Literal
+from typing import Self
 
-from daybreak.config.training import ModelConfig, TrainConfig
+from daybreak.config.models import ModelConfig
+from daybreak.config.training import TrainConfig
+from daybreak.distributed.rank_progress import Report
+from daybreak.embeddings.placement import Placement
 from daybreak.features.encode import Encoding
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.loading.shards import ShardPlan
-from daybreak.models.gdmix.effects import Effects
-from daybreak.models.gdmix.fits import Fit
-from daybreak.models.gdmix.selection import network_schema
-from daybreak.models.placement import Placement
+from daybreak.models.gdmix.design import Effects, network_schema
 from daybreak.record import Record
 from daybreak.storage.artifacts import copy_folder
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.storage.uris import locate
+from daybreak.tasks.metrics import CoordinateFit
 
-REPORT_MARK = "daybreak-rank:"
-PULSE_MARK, PULSE_SECONDS = "daybreak-alive:", 1
-"""A rank prints this, with its number, for as long as its process runs at all."""
 LATEST_FILE = "checkpoints/latest.json"
 
 
@@ -64,9 +60,9 @@ class Job(Record):
     def output(self) -> Location:
         return self.run / f"models/{self.attempt}"
 
-    def complete_output(self, position: "Position | None") -> None:
+    def complete_output(self, position: "Position") -> None:
         """Put beside the ranks' work what the export needs."""
-        if position and position.best_checkpoint:
+        if position.best_checkpoint:
             copy_folder(self.run / position.best_checkpoint, self.output / "checkpoint")
         copy_folder(self.encoded / "features", self.output / "features")
 
@@ -89,43 +85,23 @@ class Position(Record):
     best_checkpoint: str | None = None
 
 
-class Latest(Manifest):
+class LatestCheckpoint(Manifest):
     checkpoint: str
 
 
-class Report(Record):
-    rank: int
-    state: Literal["starting", "step", "saving", "done", "failed"]
-    step: int = 0
-    rows: int = 0
-    """That this rank has trained on since it started."""
-    loss: float | None = None
-    seconds: float = 0.0
-    """Spent on those rows, the first step and saving aside."""
-    wait_seconds: float = 0.0
-    first_step: int = 0
-    first_rows: int = 0
-    peak_memory_mb: int = 0
-    position: Position | None = None
-    fits: tuple[Fit, ...] = ()
+class RankResult(Record):
+    """What a rank hands back when it has trained."""
+
+    position: Position = Position()
+    fits: tuple[CoordinateFit, ...] = ()
     has_exported: bool = False
-    note: str = ""
-    """A line for the user."""
-    error: str = ""
-    is_permanent: bool = False
-    is_secondary: bool = False
-    """A collective failed, which means that another rank did first."""
 
-    @property
-    def rows_per_second(self) -> float:
-        return (self.rows - self.first_rows) / self.seconds if self.seconds else 0.0
+    @classmethod
+    def of(cls, report: Report) -> Self:
+        return cls.model_validate(report.result)
 
-    def send(self) -> None:
-        sys.stdout.write(f"{REPORT_MARK}{self.model_dump_json(exclude_defaults=True)}\n")
-        sys.stdout.flush()
-
-
-Tell = Callable[[Report], None]
+    def added_to(self, report: Report) -> Report:
+        return report.model_copy(update={"result": report.result | self.model_dump(mode="json", exclude_unset=True)})
 
 
 class RankFigures(Record):
@@ -150,4 +126,4 @@ class Training(Manifest):
     """Steps, each with the mean loss since the one before."""
     watched_losses: list[float]
     seconds: float
-    fits: tuple[Fit, ...] = ()
+    fits: tuple[CoordinateFit, ...] = ()

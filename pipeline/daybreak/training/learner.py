@@ -1,21 +1,32 @@
-"""How the pipeline's networks learn, in the terms of the training loop."""
+"""How the pipeline's networks start, learn and are exported, on each rank."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
+import numpy as np
+
+from daybreak.config.training import TrainConfig
+from daybreak.distributed.collectives import Peers, Tick
+from daybreak.distributed.rank import Assignment
+from daybreak.distributed.rank_progress import Report
+from daybreak.embeddings.layer import CHUNK_VALUES, DistributedEmbeddings, JobContext, initial_rows
+from daybreak.embeddings.optimizers import rule_for
+from daybreak.embeddings.placement import plan_for
 from daybreak.features.examples import ExampleFile
 from daybreak.features.schema import Schema
+from daybreak.features.vocabulary import new_values
+from daybreak.hashing import hash_text
 from daybreak.loading.batch import Batch, Examples
 from daybreak.loading.loader import Loader
 from daybreak.loading.readers import reader_for, row_groups
 from daybreak.loading.shards import ShardPlan
-from daybreak.models.optimizers import rule_for
 from daybreak.storage.location import Location
+from daybreak.storage.uris import locate
 from daybreak.training import checkpoint, schedule
-from daybreak.training.job import Job, Position, Report
-from daybreak.training.loop import Course, Tick, Trainer
-from daybreak.training.rank import Assignment
-from daybreak.training.start import start
-from daybreak.training.step import Stepper
+from daybreak.training.job import Job, Position
+from daybreak.training.loop import Course, Trainer
+from daybreak.training.step import State, Stepper
 
 
 def loader_for(
@@ -65,3 +76,47 @@ class NetworkLearner:
 
     def _loader(self, plan: ShardPlan) -> Loader[Batch]:
         return loader_for(self._job, self._work, plan, self._job.encoding.files, self.state.schema)
+
+
+def start(job: Job, peers: Peers) -> tuple[State, Position]:
+    config, schema = job.train, job.network_schema()
+    rule, seed = rule_for(config.optimizer, config.accumulator_decay), None if job.resume_from else config.seed
+    state = State(job.model, schema, config, JobContext(peers, rule, seed, partial(plan_for, config, peers.size)))
+    if job.resume_from:
+        return state, checkpoint.load(state, job.run / job.resume_from).position
+    positive, negative = job.encoding.positive_weight, job.encoding.negative_weight / config.negative_rate
+    if job.parent_uri:
+        inherited = [each.name for each in schema.tables if each.is_inherited]
+        checkpoint.load(state, locate(job.parent_uri) / "checkpoint", inherited)
+    elif positive and negative:
+        state.model.start_at(math.log(positive / negative))
+    for layer in state.model.layers:
+        _start_new_values(layer, job.encoded / "features", config.seed)
+    return state, Position()
+
+
+def restore(folder: Location) -> State:
+    """A checkpoint's model, whole, for scoring. It needs nothing but the folder, and a custom model's code."""
+    index = checkpoint.read_index(folder)
+    config = TrainConfig(optimizer=index.optimizer)
+    state = State(index.model, index.inputs, config, JobContext(Peers(), None, None, partial(plan_for, config, 1)))
+    checkpoint.load(state, folder)
+    return state
+
+
+def _start_new_values(embeddings: DistributedEmbeddings, features: Location, seed: int) -> None:
+    """A row that a new value takes over starts afresh, its optimizer state too."""
+    for each in embeddings.schema.tables:
+        for group, shard in embeddings.shards(each.name) if each.vocabulary else ():
+            for new in new_values(features / str(each.vocabulary), max(1, CHUNK_VALUES // embeddings.width)):
+                ours = new.filter(shard.holds(np.asarray(new["row"], dtype=np.int64)))
+                rows = np.asarray(ours["row"], dtype=np.int64)
+                group.write(
+                    shard,
+                    rows,
+                    shard.columns,
+                    initial_rows(each.name, hash_text(ours["value"]), shard.columns, seed),
+                    0,
+                )
+                for slot, (_, width) in list(enumerate(group.shapes))[1:] if each.is_inherited else ():
+                    group.write(shard, rows, shard.columns, np.zeros((len(rows), width), np.float32), slot)

@@ -2,23 +2,22 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol
 
+import tensorflow as tf
+
+from daybreak.distributed.collectives import Peers, Tick
+from daybreak.distributed.rank_progress import Report, Tell
 from daybreak.errors import PermanentError
-from daybreak.loading.layout import B
-from daybreak.loading.loader import Loader
-from daybreak.models.peers import Peers
+from daybreak.loading.loader import B, Loader
 from daybreak.storage.location import Location
+from daybreak.storage.tfrecords import frame
 from daybreak.training import schedule
-from daybreak.training.board import Board
-from daybreak.training.job import LATEST_FILE, Latest, Position, Report, Tell
+from daybreak.training.job import LATEST_FILE, LatestCheckpoint, Position, RankResult
 
 BOARD_POINTS = 500
-
-Tick = Callable[[], None]
-"""Says that the rank is alive. All ranks call it equally often."""
 
 
 class Learner(Protocol[B]):
@@ -76,7 +75,7 @@ class Trainer(Generic[B]):
         if last_checkpoint:
             self._save(last_checkpoint)
         self._board.flush()
-        return self._report("done", position=self._position())
+        return RankResult(position=self._position()).added_to(self._report("done"))
 
     def _take_step(self, batch: B) -> None:
         steps, meter, started = self._course.steps, self._meter, time.monotonic()
@@ -124,7 +123,7 @@ class Trainer(Generic[B]):
         self._tell(self._report("saving"))
         self._learner.save(run / name, self._position())
         if self._peers.rank == 0:
-            (run / LATEST_FILE).write(Latest(checkpoint=name).to_bytes())
+            (run / LATEST_FILE).write(LatestCheckpoint(checkpoint=name).to_bytes())
             for old in set(self._saved) - {self._best}:
                 for entry in list((run / old).walk()):
                     entry.location.delete()
@@ -134,8 +133,30 @@ class Trainer(Generic[B]):
         losses = {"loss_sums": self._loss_sums, "watched_losses": self._watched_losses}
         return Position.model_validate({"step": self._step, "best_checkpoint": self._best} | losses)
 
-    def _report(self, state: str, **others: object) -> Report:
+    def _report(self, state: str) -> Report:
         steps = (self._step - 1) % schedule.stretch_steps(self._course.steps) + 1
         loss = self._loss_sums[-1] / steps if self._loss_sums else None
         fields = {"rank": self._peers.rank, "state": state, "step": self._step, "loss": loss}
-        return Report.model_validate(fields | vars(self._meter) | others)
+        return Report.model_validate(fields | vars(self._meter))
+
+
+FLUSH_SECONDS = 30
+
+
+class Board:
+    """The file is small and is written whole, as S3 cannot append."""
+
+    def __init__(self, folder: Location) -> None:
+        self._file = folder / f"events.out.tfevents.{int(time.time())}.daybreak"
+        self._events = [tf.compat.v1.Event(wall_time=time.time(), file_version="brain.Event:2")]
+        self._flushed = time.monotonic()
+
+    def add(self, step: int, **scalars: float) -> None:
+        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+        self._events.append(tf.compat.v1.Event(wall_time=time.time(), step=step, summary={"value": values}))
+        if time.monotonic() > self._flushed + FLUSH_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        self._file.write(frame(event.SerializeToString() for event in self._events))
+        self._flushed = time.monotonic()

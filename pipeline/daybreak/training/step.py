@@ -1,15 +1,48 @@
-"""One training step over all ranks. It makes the same update on any number of them."""
+"""A network's training state on one rank, and the step that makes the same update on any number of ranks."""
 
 import math
 from collections.abc import Sequence
 
 import tensorflow as tf
 
+from daybreak.config.models import ModelConfig
 from daybreak.config.training import TrainConfig
+from daybreak.distributed.collectives import as_dense, totals
+from daybreak.embeddings.layer import JOB_CONTEXT, JobContext
+from daybreak.embeddings.optimizers import apply_whole
+from daybreak.features.schema import Schema
 from daybreak.loading.batch import Batch, empty_batch
-from daybreak.models.optimizers import apply_whole
-from daybreak.training.gradients import as_dense, totals
-from daybreak.training.state import State
+from daybreak.models.custom import Custom
+from daybreak.training.network import Network, Standard
+
+FIRST_LOSS_SCALE = 2.0**12
+
+
+class State:
+    """With no rule it can only score; with no seed its tables wait to be loaded."""
+
+    def __init__(self, config: ModelConfig, schema: Schema, train: TrainConfig, context: JobContext) -> None:
+        self.config, self.schema, self.optimizer = config, schema, train.optimizer
+        self.peers, self.rule = context.peers, context.rule
+        self.model = _build(config, schema, train, context)
+        self.dense = {
+            name: [weight, *(tf.Variable(tf.zeros_like(weight)) for _ in range(self.rule.slots if self.rule else 0))]
+            for name, weight in self.model.weights.items()
+        }
+        """Each weight, and then its optimizer state."""
+        self.stored = self.dense | {name: [weight] for name, weight in self.model.frozen.items()}
+        self.steps = tf.Variable(0, dtype=tf.int64)
+        self.loss_scale = tf.Variable([FIRST_LOSS_SCALE, 0.0])
+        """And the steps since it last changed."""
+
+
+def _build(config: ModelConfig, schema: Schema, train: TrainConfig, context: JobContext) -> Network:
+    token = JOB_CONTEXT.set(context)
+    try:
+        return Custom(config.build, schema, train, context.layers) if config.build else Standard(config, schema, train)
+    finally:
+        JOB_CONTEXT.reset(token)
+
 
 SCALE_GROWTH_STEPS = 1000
 

@@ -1,1 +1,1 @@
-"""GDMix: a global logistic model, and a small one for each entity. None of this needs TensorFlow."""
+"""GDMix: a global logistic model, and a small one for each entity, fitted by coordinate descent."""

@@ -4,15 +4,23 @@ Column 0 is the intercept. A number then has two columns, its value and whether 
 for each row of its vocabulary.
 """
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from daybreak.config.models import ModelConfig
+from daybreak.config.section import suggestion
+from daybreak.errors import PermanentError
 from daybreak.features.schema import Input, Schema
 from daybreak.loading.batch import Bag, Batch
 from daybreak.record import Record
+from daybreak.rows.names import BAG_INDICES, fold, resolve
+from daybreak.storage.manifests import Manifest
+from daybreak.tasks.metrics import CoordinateFit
 
 Floats = NDArray[np.float64]
 Numbers = NDArray[np.int64]
@@ -63,3 +71,82 @@ def _item_values(each: Input, bag: Bag) -> Floats:
     owners = np.repeat(np.arange(len(bag.offsets) - 1), np.diff(bag.offsets))
     sums = np.bincount(owners, np.abs(values))[owners]
     return np.divide(values, sums, out=np.zeros_like(values), where=sums > 0)
+
+
+FIXED = "fixed"
+
+
+def coordinate_name(entity: str | None) -> str:
+    return FIXED if entity is None else f"per_{entity}"
+
+
+def selected(model: ModelConfig, names: Sequence[str]) -> dict[str | None, list[str]]:
+    """By entity, with None for the fixed effect. A pattern passes over the entities and the offset."""
+    special = {model.fixed.offset, *(effect.entity for effect in model.random)}
+    ordinary = [name for name in names if name not in special]
+    wishes = {None: model.fixed.features} | {effect.entity: effect.features for effect in model.random}
+    return {
+        entity: ordinary if wanted is None else _matching(wanted, names, ordinary, "random" if entity else FIXED)
+        for entity, wanted in wishes.items()
+    }
+
+
+def network_schema(model: ModelConfig, schema: Schema) -> Schema:
+    """The inputs of a model's neural network."""
+    if model.kind != "gdmix":
+        return schema
+    names = selected(model, [each.name for each in schema.inputs])[None]
+    inputs = tuple(each for each in schema.inputs if each.name in names)
+    for each in inputs:
+        if each.table and each.table not in names:
+            raise PermanentError(f"{each.name} shares the table of {each.table}. Add that to model.fixed.features.")
+    return Schema(inputs=inputs)
+
+
+def _matching(wanted: Sequence[str], names: Sequence[str], ordinary: Sequence[str], key: str) -> list[str]:
+    found = set()
+    for wish in wanted:
+        exact = resolve(wish, names) or resolve(wish + BAG_INDICES, names)
+        matches = [exact] if exact else [name for name in ordinary if fnmatchcase(fold(name), fold(wish))]
+        if not matches:
+            raise PermanentError(
+                f"model.{key} has the feature {wish!r}, which matches none under features."
+                f"{suggestion(wish, names) or ' List it there, with its kind.'}"
+            )
+        found.update(matches)
+    return [name for name in names if name in found]
+
+
+EFFECTS_FILE = "effects.json"
+
+
+class Effect(Record):
+    entity: str | None
+    """None for the fixed effect."""
+    design: Design
+    files: tuple[str, ...] = ()
+    """Beside the index. Each has whole entities, in order."""
+
+    @property
+    def name(self) -> str:
+        return coordinate_name(self.entity)
+
+
+class Effects(Manifest):
+    effects: tuple[Effect, ...]
+    fits: tuple[CoordinateFit, ...] = ()
+
+
+def unfitted_effects(model: ModelConfig, schema: Schema) -> list[Effect]:
+    """A network is no part of them."""
+    intercepts = {None: model.fixed.intercept} | {effect.entity: effect.intercept for effect in model.random}
+    return [
+        Effect(
+            entity=entity,
+            design=Design(
+                inputs=tuple(each for each in schema.inputs if each.name in names), has_intercept=intercepts[entity]
+            ),
+        )
+        for entity, names in selected(model, [each.name for each in schema.inputs]).items()
+        if entity or not model.network
+    ]

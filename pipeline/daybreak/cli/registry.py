@@ -1,0 +1,176 @@
+"""Commands that show the registry, record a person's decisions in it, and keep it small."""
+
+from datetime import date
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from daybreak.cli.options import AsJson, ConfigPath, Overrides, Reason, VersionName, day_of, load
+from daybreak.cli.output import print_json, print_lines, print_result, print_table
+from daybreak.errors import PermanentError
+
+if TYPE_CHECKING:
+    from daybreak.config.root import Config
+    from daybreak.registry.pointer import Pointer
+    from daybreak.registry.store import Registry
+    from daybreak.registry.versions import Outcome
+
+
+def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """List the versions."""
+    registry = _registry(load(config_path, overrides))
+    pointer = registry.pointer()
+    registry.champion(pointer)
+    outcomes = [outcome for outcome in registry.outcomes() if outcome.version not in pointer.removed]
+    if as_json:
+        history = [event.model_dump(mode="json") for event in pointer.history]
+        versions = [_listed(registry, outcome, pointer) for outcome in outcomes]
+        print_json(_state(pointer) | {"versions": versions, "history": history})
+    elif outcomes:
+        header = ["", "version", "status", "AUC", "logloss", "NE", "calibration"]
+        print_table(header, (_row(outcome, pointer) for outcome in outcomes))
+        print_result(_state(pointer), as_json=False)
+    else:
+        print_lines(f"{registry.root} has no versions yet. `daybreak run` makes one.")
+
+
+def rollback(
+    config_path: ConfigPath,
+    to: Annotated[str | None, typer.Option("--to", "--version", help="By default the champion before this.")] = None,
+    keep_days: Annotated[bool, typer.Option("--keep-days", help="Let later runs learn the undone days.")] = False,
+    reason: Reason = "",
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Go back to an earlier champion, and exclude the days learnt since."""
+    from daybreak.registry import decisions
+
+    print_result(_state(decisions.rollback(_registry(load(config_path, overrides)), to, keep_days, reason)), as_json)
+
+
+def pin(config_path: ConfigPath, reason: Reason = "", overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Keep the champion: models that pass are held."""
+    from daybreak.registry import decisions
+
+    print_result(_state(decisions.pin(_registry(load(config_path, overrides)), reason)), as_json)
+
+
+def unpin(config_path: ConfigPath, reason: Reason = "", overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Let models be promoted again."""
+    from daybreak.registry import decisions
+
+    print_result(_state(decisions.unpin(_registry(load(config_path, overrides)), reason)), as_json)
+
+
+def exclude(
+    config_path: ConfigPath,
+    day: Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="The data's day.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Take the day back, even if it failed its check.")] = False,
+    reason: Reason = "",
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Leave a day out of later runs."""
+    from daybreak.checks.day import recorded_check
+    from daybreak.registry import decisions
+
+    config = load(config_path, overrides)
+    registry, chosen = _registry(config), day_of(day, config)
+    if undo:
+        check = recorded_check(config, chosen)
+        fails_check = not check.passed if check else chosen not in registry.pointer().exclusions
+        print_result(_state(decisions.include(registry, chosen, fails_check, reason)), as_json)
+    else:
+        print_result(_state(decisions.exclude(registry, chosen, reason)), as_json)
+
+
+def promote_by_force(config: "Config", version: str | None, day: date, reason: str, as_json: bool) -> None:
+    from daybreak.registry import decisions
+    from daybreak.run.summaries import ended
+
+    if not reason.strip():
+        raise PermanentError("--force needs --reason, which is kept in the registry's history.")
+    registry = _registry(config)
+    chosen = registry.find(version) if version else registry.newest_of(day)
+    pointer = decisions.force(registry, chosen, reason)
+    print_result(ended(registry, registry.outcome(chosen.version), pointer).model_dump(mode="json"), as_json)
+
+
+def _registry(config: "Config") -> "Registry":
+    from daybreak.registry.store import Registry
+
+    return Registry(config.registry_location)
+
+
+def _listed(registry: "Registry", outcome: "Outcome", pointer: "Pointer") -> dict[str, object]:
+    return {
+        "version": outcome.version,
+        "day": str(outcome.day),
+        "status": "promoted" if pointer.was_promoted(outcome.version) else outcome.status,
+        "rolled_back": pointer.shown_status(outcome.version) == "rolled_back",
+        "saved_model": (registry.folder(outcome.version) / "saved_model").uri,
+        "metrics": outcome.evaluation.candidate.model_dump(),
+        "report": registry.report(outcome, pointer).uri,
+    }
+
+
+def _row(outcome: "Outcome", pointer: "Pointer") -> list[object]:
+    name, found = outcome.version, outcome.evaluation.candidate
+    status = (pointer.shown_status(name) or outcome.status).replace("_", " ")
+    return ["*" * (name == pointer.champion), name, status, found.auc, found.logloss, found.ne, found.calibration]
+
+
+def _state(pointer: "Pointer") -> dict[str, object]:
+    return {
+        "champion": pointer.champion,
+        "pinned": pointer.pin is not None,
+        "excluded_days": sorted(map(str, pointer.exclusions)),
+        "accepted_days": sorted(map(str, pointer.accepted_days)),
+    }
+
+
+def report(
+    config_path: ConfigPath,
+    day: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="The page of this day's run.")] = None,
+    version: VersionName = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="A path or s3:// address. By default a file in this folder.")
+    ] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write an HTML page: the history; or, with --day or --version, one run's report."""
+    from daybreak.run.pages import history_page, stored_page
+    from daybreak.storage.uris import locate
+
+    config = load(config_path, overrides)
+    if day and version:
+        raise PermanentError("Give --day or --version, not both.")
+    chosen = day_of(day, config) if day else None
+    page = stored_page(config, chosen, version) if day or version else history_page(config)
+    file = locate(output or f"{config.name}-{version or chosen or 'history'}.html")
+    file.write(page)
+    print_json({"report": file.uri}) if as_json else print_lines(file.uri)
+
+
+def gc(
+    config_path: ConfigPath,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be removed.")] = False,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove old models and finished work. The config's gc section says how much to keep."""
+    from rich.filesize import decimal
+
+    from daybreak.run.garbage_collection import collect_garbage
+
+    result = collect_garbage(load(config_path, overrides), dry_run)
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    elif result.removed:
+        print_table(
+            ["folder", "files", "size"], ([each.uri, each.files, decimal(each.bytes)] for each in result.removed)
+        )
+        print_lines(f"{'Would free' if dry_run else 'Freed'} {decimal(result.bytes)}.")
+    else:
+        print_lines("There is nothing to remove.")

@@ -1,0 +1,85 @@
+"""How models are judged: the holdout, and the gate's limits."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from daybreak.config.section import OneOrMore, Section, Text
+
+
+def _off_is_none(value: object) -> object:
+    if value is True:
+        raise ValueError("give a number, or off.")
+    return None if value is False else value
+
+
+Limit = Annotated[float | None, BeforeValidator(_off_is_none)]
+
+
+class HoldoutConfig(Section):
+    fraction: float = Field(default=0.2, gt=0, lt=1, description="The newest share of the day's rows.")
+    days: int | None = Field(default=None, ge=1, description="Hold out the last days instead.")
+    seed: int = Field(default=0, ge=0, description="Orders rows that have the same timestamp, or none.")
+    min_positives: int = Field(default=0, ge=0, description="Extend the holdout backwards until it has this many.")
+
+    @model_validator(mode="after")
+    def _one_size(self) -> Self:
+        if self.days and "fraction" in self.model_fields_set:
+            raise ValueError("give fraction or days, not both.")
+        return self
+
+
+class CheckConfig(Section):
+    max_rejected_share: Limit = Field(default=0.05, ge=0, description="The most unreadable rows, as a share of all.")
+    min_volume_ratio: Limit = Field(default=0.55, gt=0, description="The fewest rows, as a share of a usual day's.")
+    max_volume_ratio: Limit = Field(default=5.0, gt=1, description="The most rows, as a multiple of a usual day's.")
+    max_silent_share: Limit = Field(
+        default=0.25, gt=0, description="The share of a usual day's rows that may fall in hours that now have none."
+    )
+    max_stalled_share: Limit = Field(
+        default=0.05, gt=0, description="The share of a stream's events that may belong in hours that have none."
+    )
+    max_positive_rate_ratio: Limit = Field(
+        default=2.0, gt=1, description="The factor by which the odds of a positive may rise or fall."
+    )
+    max_label_reversal: Limit = Field(
+        default=0.05, ge=0, description="How negative the label's correlation with earlier days' predictions may be."
+    )
+    max_missing_increase: Limit = Field(default=0.3, gt=0, description="Rise in a feature's share of missing values.")
+    max_unseen_increase: Limit = Field(
+        default=0.6, gt=0, description="Rise in a feature's share of new values, as a part of its usual familiar share."
+    )
+    max_duplicate_increase: Limit = Field(default=0.1, gt=0, description="Rise in the share of repeated rows.")
+    max_drift: Limit = Field(
+        default=0.4, gt=0, description="How far a feature's distribution may move, from 0 to 1, beyond the usual."
+    )
+    ignore_features: Annotated[tuple[Text, ...], OneOrMore] = Field(
+        default=(), description="Features that are not checked: names, or patterns with * or ?."
+    )
+    baseline_days: int = Field(default=7, ge=1, description="How many recent good days make the baseline.")
+    min_rows: int = Field(default=1000, ge=1, description="Where a usual day is smaller, days are not compared.")
+
+
+class GateConfig(Section):
+    min_positives: int = Field(default=50, ge=2, description="With fewer of either class in the holdout: held.")
+    min_auc: Limit = Field(default=0.5, ge=0, le=1, description="The floor that AUC must clearly exceed.")
+    max_ne: Limit = Field(default=1.05, gt=0, description="Ceiling on normalized entropy; 1 is the base rate's.")
+    max_calibration_ratio: Limit = Field(
+        default=1.5, gt=1, description="The factor by which predicted positives may differ from observed."
+    )
+    max_auc_loss: Limit = Field(default=0.002, ge=0, description="The AUC lost to the champion, beyond noise.")
+    max_ne_loss: Limit = Field(default=0.01, ge=0, description="The normalized entropy lost to it, beyond noise.")
+    max_auc_decline: Limit = Field(default=0.005, ge=0, description="The AUC lost over many promotions, beyond noise.")
+    slices: Annotated[tuple[Text, ...], OneOrMore] = Field(
+        default=(), description="Columns whose values are each measured and judged apart."
+    )
+    max_slice_values: int = Field(default=20, ge=1, le=200, description="How many of each one's commonest values.")
+    max_slice_auc_loss: Limit = Field(default=0.01, ge=0, description="The AUC lost in one slice, beyond noise.")
+    group_by: Text | None = Field(default=None, description="An id, such as the user, within which AUC is measured.")
+    collapse_share: Limit = Field(
+        default=0.6, gt=0, le=1, description="A champion that loses this share of its AUC above 0.5 has collapsed."
+    )
+    when_unsure: Literal["hold", "keep"] = Field(
+        default="hold", description="Where the gate cannot tell: hold the model for a person, or keep the champion."
+    )
+    accept_changes: bool = Field(default=False, description="Promote despite a new label or a new input.")

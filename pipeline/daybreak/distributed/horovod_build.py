@@ -1,0 +1,196 @@
+"""Build Horovod for this environment. Its last release predates current TensorFlow, so it needs a few edits."""
+
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from daybreak import prerequisites, progress
+from daybreak.errors import PermanentError, TransientError
+
+VERSION = "0.28.1"
+SOURCE_SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
+
+
+class Edit(NamedTuple):
+    path: str
+    old: str
+    new: str
+
+
+class BuildRecipe(NamedTuple):
+    edits: tuple[Edit, ...]
+    flags: dict[str, str]
+
+
+CPU = BuildRecipe(
+    edits=(
+        # The XLA ops need headers that TensorFlow no longer ships.
+        Edit(
+            "horovod/tensorflow/CMakeLists.txt",
+            'list(APPEND TF_SOURCES "${PROJECT_SOURCE_DIR}/horovod/tensorflow/xla_mpi_ops.cc")',
+            "",
+        ),
+        # This build always has Gloo. Asking costs every launch an import of TensorFlow.
+        Edit("horovod/runner/launch.py", "if not gloo_built(verbose=verbose):", "if False:"),
+        # The rendezvous server has no authentication, so it is kept to one address where that is known.
+        Edit(
+            "horovod/runner/util/network.py",
+            "addr = ('', port)",
+            "import os; addr = (os.environ.get('HOROVOD_RENDEZVOUS_BIND', ''), port)",
+        ),
+        # A process set has no interface of its own, and would listen wherever the host's name resolves.
+        Edit(
+            "horovod/common/gloo/gloo_context.cc",
+            "assert(global_context.IsEnabled());",
+            "assert(global_context.IsEnabled()); gloo_iface_ = global_context.gloo_iface_;",
+        ),
+    ),
+    flags={
+        "HOROVOD_WITH_TENSORFLOW": "1",
+        "HOROVOD_WITHOUT_PYTORCH": "1",
+        "HOROVOD_WITHOUT_MXNET": "1",
+        "HOROVOD_WITH_GLOO": "1",
+        "HOROVOD_WITHOUT_MPI": "1",
+    },
+)
+GPU = BuildRecipe(
+    edits=(
+        *CPU.edits,
+        # The stream's header has moved, and TensorFlow no longer has this function.
+        Edit(
+            "horovod/tensorflow/mpi_ops.cc",
+            "GpuStreamHandle AsGpuStreamValue(Stream* stream);",
+            "inline GpuStreamHandle AsGpuStreamValue(Stream* stream) {"
+            " return static_cast<GpuStreamHandle>(stream->platform_specific_handle().stream); }",
+        ),
+        Edit("horovod/tensorflow/mpi_ops.cc", '#include "tensorflow/compiler/xla/stream_executor/stream.h"', ""),
+        Edit(
+            "horovod/tensorflow/mpi_ops.cc",
+            "// Forward declaration of AsGpuStreamValue",
+            '#include "xla/stream_executor/stream.h"',
+        ),
+    ),
+    flags=CPU.flags | {"HOROVOD_GPU_OPERATIONS": "NCCL", "HOROVOD_NCCL_LINK": "SHARED"},
+)
+
+
+def gpu_toolchain(scratch: Path) -> dict[str, str]:
+    """The variables that lead the build to nvcc and NCCL."""
+    homes = [os.environ.get("CUDA_HOME"), "/usr/local/cuda"]
+    search = os.pathsep.join([*(f"{home}/bin" for home in homes if home), os.environ.get("PATH", "")])
+    if not (nvcc := shutil.which(os.environ.get("CUDACXX", "nvcc"), path=search)):
+        raise PermanentError("The GPU build needs nvcc. Install the CUDA 12 toolkit, and set CUDA_HOME or CUDACXX.")
+    compiler = Path(nvcc).resolve()  # it finds its headers by its own path
+    nccl = Path(os.environ.get("HOROVOD_NCCL_HOME") or _nccl_wheel())
+    (scratch / "libnccl.so").symlink_to(nccl / "lib/libnccl.so.2")  # the wheel lacks the name that linkers look for
+    return {
+        "CUDACXX": str(compiler),
+        "PATH": str(compiler.parent),
+        "CMAKE_PREFIX_PATH": os.pathsep.join(
+            map(str, compiler.parent.parent.glob("targets/*"))
+        ),  # as conda lays it out
+        "HOROVOD_NCCL_INCLUDE": str(nccl / "include"),
+        "HOROVOD_NCCL_LIB": str(scratch),
+        "LDFLAGS": f"-Wl,-rpath,{nccl / 'lib'} {os.environ.get('LDFLAGS', '')}",
+    }
+
+
+def _nccl_wheel() -> str:
+    try:
+        return str(metadata.distribution("nvidia-nccl-cu12").locate_file("nvidia/nccl"))
+    except metadata.PackageNotFoundError:
+        raise PermanentError(
+            "The GPU build needs NCCL. Install tensorflow[and-cuda], which brings it, or set HOROVOD_NCCL_HOME."
+        ) from None
+
+
+BUILD_TIMEOUT_SECONDS = 3600
+CACHE_PREFIX = "daybreak-horovod-"
+
+
+def ensure_horovod(gpu: bool = False) -> Path:
+    """The path of `horovodrun`, after building and installing Horovod if this environment lacks it."""
+    recipe, acceptable = (GPU, [GPU]) if gpu else (CPU, [CPU, GPU])
+    if not _is_installed(acceptable):
+        folder = _cache_folder(recipe)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock", timeout=BUILD_TIMEOUT_SECONDS):
+            if not _is_installed(acceptable):
+                wheel = next(folder.glob("*.whl"), None) or _build(recipe, folder)
+                _pip(["install", "--no-deps", "--force-reinstall", str(wheel)], folder / "install.log")
+    return Path(shutil.which("horovodrun", path=_search_path()) or "horovodrun")
+
+
+def _is_installed(acceptable: list[BuildRecipe]) -> bool:
+    """A Horovod that the user installed is theirs to keep; one of ours must match this environment."""
+    try:
+        origin = metadata.distribution("horovod").read_text("direct_url.json") or ""
+    except metadata.PackageNotFoundError:
+        return False
+    return CACHE_PREFIX not in origin or any(_cache_folder(recipe).name in origin for recipe in acceptable)
+
+
+def _cache_folder(recipe: BuildRecipe) -> Path:
+    """A GPU build finds NCCL by its path, and so belongs to one environment."""
+    inputs = (sys.implementation.cache_tag, platform.machine(), metadata.version("tensorflow"), VERSION, *recipe)
+    key = hashlib.sha256((repr(inputs) + sys.prefix * (recipe is GPU)).encode()).hexdigest()[:16]
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "daybreak", CACHE_PREFIX + key)
+
+
+def _build(recipe: BuildRecipe, folder: Path) -> Path:
+    prerequisites.require(prerequisites.COMPILER)
+    log = folder / "build.log"
+    with progress.timed("Building Horovod, once (about 4 minutes)"), tempfile.TemporaryDirectory(dir=folder) as scratch:
+        flags = recipe.flags | (gpu_toolchain(Path(scratch)) if recipe is GPU else {})
+        source = _fetch_source(Path(scratch), log)
+        for edit in recipe.edits:
+            file = source / edit.path
+            file.write_text(file.read_text().replace(edit.old, edit.new))
+        options = ["--verbose", "--no-deps", "--no-build-isolation", "--wheel-dir", scratch]
+        _pip(["wheel", *options, str(source)], log, flags)
+        (wheel,) = Path(scratch).glob("*.whl")
+        return wheel.rename(folder / wheel.name)
+
+
+def _fetch_source(folder: Path, log: Path) -> Path:
+    options = ["--no-deps", "--no-binary", "horovod", "--no-build-isolation", "--dest", str(folder)]
+    _pip(["download", *options, f"horovod=={VERSION}"], log)
+    archive = folder / f"horovod-{VERSION}.tar.gz"
+    if (found := hashlib.sha256(archive.read_bytes()).hexdigest()) != SOURCE_SHA256:
+        raise PermanentError(f"{archive.name} has SHA-256 {found}, not {SOURCE_SHA256}. Check pip's index settings.")
+    with tarfile.open(archive) as files:
+        files.extraction_filter = getattr(tarfile, "data_filter", None)  # added in Python 3.11.4
+        files.extractall(folder)
+    return folder / f"horovod-{VERSION}"
+
+
+def _search_path() -> str:
+    return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+
+
+def _pip(arguments: list[str], log: Path, flags: dict[str, str] = CPU.flags) -> None:
+    path = os.pathsep.join(filter(None, [sysconfig.get_path("scripts"), flags.get("PATH"), os.environ.get("PATH")]))
+    environment = {"MAKEFLAGS": f"-j{os.cpu_count() or 1}", **flags, "PATH": path}
+    with log.open("w") as output:
+        finished = subprocess.run(
+            [sys.executable, "-m", "pip", *arguments],
+            env=os.environ | environment,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            timeout=BUILD_TIMEOUT_SECONDS,
+            check=False,
+        )
+    if finished.returncode:
+        tail = "\n".join(log.read_text(errors="replace").splitlines()[-15:])
+        raise TransientError(f"`pip {arguments[0]}` failed for Horovod. The whole log is {log}; it ends:\n{tail}")

@@ -1,0 +1,59 @@
+"""Runs on each host for as long as the launcher lives, and then ends that host's ranks.
+
+`horovodrun` puts its environment on command lines, and its ranks are out of reach of the launcher's signals. So the job
+and any secrets come on this program's stdin, and wait in a private folder; ranks sign in there. After them the
+launcher sends a line every second. When those stop, it has died or been cut off.
+"""
+
+import json
+import os
+import select
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+ORDERS_FILE = "orders.json"
+READY = "daybreak-keeper: ready"
+
+
+def folder_for(name: str, host: str) -> Path:
+    """Not by TMPDIR, which ssh may give the keeper and the ranks differently. Two hosts may share /tmp."""
+    return Path("/tmp", f"daybreak-job-{name}-{host}")
+
+
+def sign_in(folder: Path) -> None:
+    (folder / f"{os.getpid()}.process").write_text(str(psutil.Process().create_time()))
+
+
+def supervise(folder: Path, silence_seconds: float) -> None:
+    orders = sys.stdin.readline()
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(1))
+    folder.mkdir(mode=0o700)
+    try:
+        (folder / ORDERS_FILE).write_text(orders)
+        print(READY, flush=True)
+        while select.select([0], [], [], silence_seconds)[0] and os.read(0, 4096):
+            pass
+    finally:
+        _clear(folder, json.loads(orders or "{}").get("cache"))
+
+
+def _clear(folder: Path, cache: str | None) -> None:
+    closed = folder.rename(f"{folder}.closed")  # a rank that starts after this cannot sign in
+    for file in closed.glob("*.process"):
+        with suppress(psutil.NoSuchProcess, ValueError):
+            process = psutil.Process(int(file.stem))
+            if abs(process.create_time() - float(file.read_text())) < 2:
+                process.kill()
+    shutil.rmtree(closed)
+    if cache:
+        shutil.rmtree(cache, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    supervise(folder_for(*sys.argv[1:3]), float(sys.argv[3]))

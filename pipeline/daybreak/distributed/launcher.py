@@ -1,0 +1,163 @@
+"""Run a job under `horovodrun`, and watch it: nothing hangs, nothing lingers, and a failed rank is named."""
+
+import json
+import os
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from subprocess import DEVNULL, PIPE, STDOUT
+
+import psutil
+
+from daybreak import progress
+from daybreak.config.training import TrainConfig
+from daybreak.distributed.horovod_build import ensure_horovod
+from daybreak.distributed.hosts import address_of, is_local, ranks_by_host, supervisor_on
+from daybreak.distributed.rank_progress import PULSE_MARK, REPORT_MARK, RankProgress, Report
+from daybreak.storage.artifacts import unique_name
+from daybreak.training.job import Job
+
+_PUBLIC_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "SSH_AUTH_SOCK")
+"""These may stand on a command line."""
+_SENT_TO_OTHER_HOSTS = ("AWS_", "HOROVOD_", "NCCL_", "NO_GCE_CHECK", "TF_")
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
+"""Rows are fetched from all over large tables, which is faster where memory has fewer, larger pages."""
+_PRINTED = "[0]<stdout>:"
+"""How horovodrun marks what the user's code prints on rank 0."""
+Lines = queue.Queue[str | None]
+
+
+def launch(job: Job) -> list[Report]:
+    """Each rank's last report."""
+    return launch_ranks("daybreak.models.ranks:train_rank", job.model_dump(mode="json"), job.train, job.steps)
+
+
+def launch_ranks(
+    task: str, document: object, config: TrainConfig, steps: int, variables: Mapping[str, str] = {}
+) -> list[Report]:
+    """Each rank calls the function at the path `task` with a `rank.Assignment`. With no steps there is no bar."""
+    title = f"train on {config.workers} rank{'s' * (config.workers > 1)}"
+    with progress.bar(title, steps) if steps else nullcontext(_no_bar) as advance:
+        return _run(task, document, config, advance, variables)
+
+
+def launch_export(job: Job) -> None:
+    """In a process of its own, as it holds the whole model."""
+    config = job.train.model_copy(update={"workers": 1, "hosts": (), "hostfile": None, "device": "cpu"})
+    with progress.timed("export"):
+        _run("daybreak.models.ranks:export_rank", job.model_dump(mode="json"), config, _no_bar, is_export=True)
+
+
+def try_ranks(config: TrainConfig) -> int:
+    """Start ranks that only add up a one from each. Returns the sum."""
+    return min(report.rows for report in _run("daybreak.distributed.rank:count_ranks", None, config, _no_bar))
+
+
+def _no_bar(_done: int, _note: str) -> None:
+    pass
+
+
+def _run(
+    task: str,
+    document: object,
+    config: TrainConfig,
+    advance: progress.Advance,
+    variables: Mapping[str, str] = {},
+    is_export: bool = False,
+) -> list[Report]:
+    hosts, name = ranks_by_host(config), unique_name()
+    ranks = RankProgress(config, [host for host, count in hosts.items() for _ in range(count)], is_export)
+    cache = config.cache and f"{config.cache}/{name}"
+    orders = {"task": task, "document": document, "device": config.device, "cache": cache}
+    command = [
+        *([] if is_export else _horovodrun(config, hosts)),
+        sys.executable,
+        "-m",
+        "daybreak.distributed.rank",
+        name,
+    ]
+    with ExitStack() as stack:
+        for host in hosts:
+            sent = {
+                key: value
+                for key, value in os.environ.items()
+                if is_local(host) or key.startswith(_SENT_TO_OTHER_HOSTS)
+            }
+            stack.enter_context(
+                supervisor_on(host, config, name, json.dumps(orders | {"environment": {**sent, **variables}}))
+            )
+        environment = _environment(config, hosts, {**os.environ, **variables})
+        _follow(stack.enter_context(_running(command, environment)), ranks, advance)
+    return ranks.results()
+
+
+def _horovodrun(config: TrainConfig, hosts: dict[str, int]) -> list[str]:
+    options = {
+        "-np": config.workers,
+        "--hosts": ",".join(f"{host}:{count}" for host, count in hosts.items()),
+        "--start-timeout": round(config.start_timeout_seconds) + 30,
+        "--ssh-port": config.ssh_port,
+        "--ssh-identity-file": config.ssh_identity_file,
+        "--network-interface": None if all(map(is_local, hosts)) else config.network_interface,
+    }
+    given = [text for option, value in options.items() if value for text in (option, str(value))]
+    return [str(ensure_horovod()), "--gloo", "--disable-cache", *given]
+
+
+def _environment(config: TrainConfig, hosts: dict[str, int], variables: Mapping[str, str]) -> dict[str, str]:
+    """Our deadlines come before Horovod's, as only we can say which rank is late."""
+    longest = max(config.start_timeout_seconds, config.timeout_seconds, config.save_timeout_seconds)
+    address = address_of(config.network_interface) if config.network_interface else ""
+    return {name: variables[name] for name in _PUBLIC_VARIABLES if name in variables} | {
+        "HOROVOD_RENDEZVOUS_BIND": "127.0.0.1" if all(map(is_local, hosts)) else address,
+        "HOROVOD_GLOO_TIMEOUT_SECONDS": str(round(longest) + 30),
+        "HOROVOD_STALL_CHECK_DISABLE": "1",
+        "GLIBC_TUNABLES": variables.get("GLIBC_TUNABLES", _HUGE_PAGES),
+    }
+
+
+def _follow(lines: Lines, ranks: RankProgress, advance: progress.Advance) -> None:
+    heard = time.monotonic()
+    while time.monotonic() < heard + ranks.patience_seconds or not lines.empty():
+        try:
+            line = lines.get(timeout=0.5)
+        except queue.Empty:
+            continue
+        if line is None:
+            return
+        if report := ranks.read(line):
+            heard = time.monotonic()
+            if report.rank == 0 and report.note and report.state != "failed":
+                progress.say(report.note)
+            if report.rank == 0 and report.loss is not None and report.state in ("step", "done"):
+                speed = f", {ranks.rows_per_second:,.0f} rows/s" if ranks.rows_per_second else ""
+                advance(report.step, f"loss {report.loss:.4f}{speed}")
+        elif line.startswith(_PRINTED) and REPORT_MARK not in line and PULSE_MARK not in line:
+            progress.say(line.removeprefix(_PRINTED).rstrip())
+    raise ranks.stalled()
+
+
+@contextmanager
+def _running(command: list[str], environment: dict[str, str]) -> Iterator[Lines]:
+    """The command's lines of output, and None at their end."""
+    lines = Lines()
+    process = psutil.Popen(command, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, errors="replace")
+
+    def forward() -> None:
+        with process.stdout as output:
+            for line in output:
+                lines.put(line)
+        lines.put(None)
+
+    threading.Thread(target=forward, daemon=True).start()
+    try:
+        yield lines
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for member in [*process.children(recursive=True), process]:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+        process.wait()

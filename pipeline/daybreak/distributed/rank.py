@@ -1,0 +1,113 @@
+"""The program that each rank runs. Its orders come from the supervisor on its host."""
+
+import json
+import os
+import pkgutil
+import resource
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from daybreak.distributed.host_supervisor import ORDERS_FILE, folder_for, sign_in
+from daybreak.distributed.rank_progress import PULSE_MARK, PULSE_SECONDS, Report, Tell
+from daybreak.errors import DaybreakError, PermanentError
+from daybreak.imports import never_collected
+
+if TYPE_CHECKING:
+    from daybreak.distributed.collectives import Peers
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a task is given. It returns its last report."""
+
+    document: Any
+    peers: "Peers"
+    tell: Tell
+    cache: Path | None
+    scratch: Path
+    """A local folder that the keeper removes, however the job ends."""
+
+
+def main(folder: Path) -> None:
+    sign_in(folder)
+    orders = json.loads((folder / ORDERS_FILE).read_text())
+    threads = str(max(1, (os.cpu_count() or 1) // int(os.environ.get("HOROVOD_LOCAL_SIZE", "1"))))
+    defaults = {"TF_NUM_INTRAOP_THREADS": threads, "OMP_NUM_THREADS": threads, "TF_CPP_MIN_LOG_LEVEL": "3"}
+    for name, value in (defaults | orders["environment"]).items():
+        os.environ.setdefault(name, value)
+    latest = Report(rank=int(os.environ.get("HOROVOD_RANK", "0")), state="starting")
+
+    def tell(report: Report) -> None:
+        nonlocal latest
+        latest = report
+        report.send()
+
+    tell(latest)
+    threading.Thread(target=_pulse, args=(latest.rank,), daemon=True).start()
+    try:
+        result = _perform(orders, tell, folder)
+        tell(result.model_copy(update={"peak_memory_mb": _peak_memory_mb()}))
+    except Exception as error:
+        tell(latest.model_copy(update=_failure(error)))
+        os._exit(1)  # a normal exit would wait for the other ranks
+    os._exit(0)  # unloading TensorFlow takes a second
+
+
+def horovod_ranks() -> "Peers":
+    """Join the `horovodrun` job that this process is a rank of."""
+    from daybreak.distributed.horovod_ranks import Ranks
+
+    return Ranks()
+
+
+def count_ranks(work: Assignment) -> Report:
+    """Add up a one from each rank, to show that they reach each other."""
+    import tensorflow as tf
+
+    return Report(rank=work.peers.rank, state="done", rows=int(work.peers.total(tf.constant(1), "count")))
+
+
+def _pulse(rank: int) -> None:
+    while True:
+        os.write(1, f"{PULSE_MARK}{rank}\n".encode())
+        time.sleep(PULSE_SECONDS)
+
+
+def _perform(orders: dict[str, Any], tell: Tell, folder: Path) -> Report:
+    with never_collected():
+        from daybreak.distributed.collectives import Peers
+        from daybreak.distributed.devices import pin_device
+
+    local_rank, local_ranks = os.environ.get("HOROVOD_LOCAL_RANK", "0"), os.environ.get("HOROVOD_LOCAL_SIZE", "1")
+    pin_device(orders["device"], int(local_rank), int(local_ranks))
+    peers = horovod_ranks() if "HOROVOD_RANK" in os.environ else Peers()
+    cache = Path(orders["cache"]) if orders["cache"] else None
+    task = pkgutil.resolve_name(orders["task"])
+    result: Report = task(Assignment(orders["document"], peers, tell, cache, (cache or folder) / f"rank-{peers.rank}"))
+    peers.close()
+    return result
+
+
+def _peak_memory_mb() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+
+
+def _failure(error: Exception) -> dict[str, object]:
+    if isinstance(error, ModuleNotFoundError) and error.name == "horovod":
+        error = PermanentError("Horovod is not installed on its host. Run `daybreak setup` there.")
+    is_ours = isinstance(error, DaybreakError)
+    return {
+        "state": "failed",
+        "error": str(error) if is_ours else "".join(traceback.format_exception(error))[-3000:],
+        "is_permanent": isinstance(error, PermanentError),
+        "is_secondary": not is_ours and any(word in str(error) for word in ("Horovod", "gloo")),
+    }
+
+
+if __name__ == "__main__":
+    main(folder_for(sys.argv[1], os.environ.get("HOROVOD_HOSTNAME", "localhost")))

@@ -1,0 +1,1 @@
+"""Score a holdout on Spark, measure the scores, and judge them at the gate."""

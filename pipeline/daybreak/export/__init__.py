@@ -1,0 +1,1 @@
+"""Write a SavedModel and its signature, and score rows with one."""

@@ -1,0 +1,93 @@
+"""Score clean rows with an exported SavedModel, exactly as a consumer would."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from types import ModuleType
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from daybreak.export.signature import COORDINATES, SCORE, SIGNATURE_FILE, Signature, request_for
+from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.imports import never_collected
+from daybreak.rows.clean import column_as
+from daybreak.rows.lists import is_list, list_lengths
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import require_manifest
+
+BATCH_ROWS = 8192
+BATCH_ITEMS = 2_000_000
+"""Lists are padded to the longest, so a batch with a long one is made smaller."""
+
+
+class Scorer:
+    """`folder` is a version, or a candidate in the workdir."""
+
+    def __init__(self, folder: Location) -> None:
+        self._tf = import_tensorflow()
+        self.columns = require_manifest(folder / "features" / SCHEMA_FILE, Schema).columns
+        self._signature = require_manifest(folder / "saved_model" / SIGNATURE_FILE, Signature)
+        with (folder / "saved_model").as_local_folder() as path:
+            self._model = self._tf.saved_model.load(str(path))
+
+    def score(self, rows: pa.Table) -> NDArray[np.float32]:
+        """A column that the rows lack reads as missing."""
+        return np.concatenate([np.zeros(0, np.float32), *self._outputs(SCORE, rows)])
+
+    def coordinates(self, rows: pa.Table) -> dict[str, NDArray[np.float32]]:
+        """GDMix's logits, by coordinate."""
+        names = self._signature.coordinates
+        logits = np.concatenate([np.zeros((0, len(names)), np.float32), *self._outputs(COORDINATES, rows)])
+        return dict(zip(names, np.ascontiguousarray(logits.T), strict=True))
+
+    def _outputs(self, signature: str, rows: pa.Table) -> Iterator[NDArray[np.float32]]:
+        clean = pa.table({name: column_as(rows, name, kind) for name, kind in self.columns.items()})
+        for start in range(0, len(clean), BATCH_ROWS):
+            for batch in _small_enough(clean[start : start + BATCH_ROWS]):
+                request = request_for(self._signature.inputs, batch)
+                sent = {
+                    each.input: self._tf.constant(request[each.input], each.dtype) for each in self._signature.inputs
+                }
+                yield from map(np.asarray, self._model.signatures[signature](**sent).values())
+
+
+def _small_enough(clean: pa.Table) -> list[pa.Table]:
+    longest = max((list_lengths(column).max() for column in clean.columns if is_list(column.type)), default=1)
+    if len(clean) == 1 or len(clean) * longest <= BATCH_ITEMS:
+        return [clean]
+    return [*_small_enough(clean[: len(clean) // 2]), *_small_enough(clean[len(clean) // 2 :])]
+
+
+@lru_cache(maxsize=2)
+def shared_scorer(folder: Location) -> Scorer:
+    """A worker loads candidate and champion once each. Their folders never change."""
+    return Scorer(folder)
+
+
+@cache
+def import_tensorflow() -> ModuleType:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with _stderr_discarded(), never_collected():
+        import tensorflow
+
+    logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of every input whose name has a hyphen
+    module: ModuleType = tensorflow
+    return module
+
+
+@contextmanager
+def _stderr_discarded() -> Iterator[None]:
+    """TensorFlow's start-up notices come from C++, before any setting applies."""
+    saved = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)

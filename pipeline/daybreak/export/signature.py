@@ -1,0 +1,102 @@
+"""`signature.json`: how to call a SavedModel. It needs no TensorFlow to read."""
+
+import keyword
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.features.schema import Schema
+from daybreak.features.transforms import as_floats, item_weights
+from daybreak.hashing import positions_in_row
+from daybreak.record import Record
+from daybreak.rows.lists import list_lengths
+from daybreak.storage.manifests import Manifest
+
+SIGNATURE_FILE = "signature.json"
+SCORE, COORDINATES = "serving_default", "coordinates"
+"""The SavedModel's signatures."""
+
+Request = dict[str, np.ndarray]
+
+
+class Tensor(Record):
+    input: str
+    """The column's name, unless TensorFlow would refuse it."""
+    column: str
+    dtype: Literal["float32", "string"]
+    shape: tuple[int | None, ...]
+    missing: str
+    origin: str
+    """`logs`, `joined` or `derived`."""
+    weighs: str | None = None
+    """The list column, for whose items these are the weights."""
+
+
+class Signature(Manifest):
+    signature: str = SCORE
+    output: str = "score"
+    inputs: list[Tensor]
+    sample_request: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
+    sample_scores: list[float] = []  # noqa: RUF012
+    coordinates: list[str] = []  # noqa: RUF012
+    """GDMix's. They are the columns of `logits`, which the signature `coordinates` returns."""
+
+
+def describe_inputs(schema: Schema, origins: Mapping[str, str]) -> list[Tensor]:
+    weighed = {bag.weights: bag.name for bag in schema.bags}
+    names, tensors = _input_names(list(schema.columns)), []
+    for column, kind in schema.columns.items():
+        is_list, is_text = kind.storage.endswith("list"), kind.storage in ("text", "list")
+        missing = '""' if is_text else "NaN"
+        tensors.append(
+            Tensor(
+                input=names[column],
+                column=column,
+                dtype="string" if is_text else "float32",
+                shape=(None, None) if is_list else (None,),
+                missing=f"pad shorter lists with {missing}" if is_list else missing,
+                origin=origins.get(column, "logs"),
+                weighs=weighed.get(column),
+            )
+        )
+    return tensors
+
+
+def request_for(tensors: list[Tensor], clean: pa.Table) -> Request:
+    """`clean` has the columns in the schema's types."""
+    return {tensor.input: _values(tensor, clean) for tensor in tensors}
+
+
+def _values(tensor: Tensor, clean: pa.Table) -> np.ndarray:
+    column = clean[tensor.column]
+    if len(tensor.shape) == 1:
+        return np.asarray(column.fill_null("")) if tensor.dtype == "string" else as_floats(column)
+    lengths = list_lengths(clean[tensor.weighs or tensor.column])
+    shape = (len(lengths), lengths.max(initial=0))
+    places = (np.repeat(np.arange(len(lengths)), lengths), positions_in_row(lengths))
+    padded = np.full(shape, np.nan, np.float32) if tensor.weighs else np.full(shape, "", object)
+    padded[places] = (
+        item_weights(column, lengths) if tensor.weighs else np.asarray(pc.list_flatten(column).fill_null(""))
+    )
+    return padded
+
+
+def _input_names(columns: list[str]) -> dict[str, str]:
+    """TensorFlow refuses some names, and two that differ only in case or punctuation. Acceptable ones come first."""
+    names, taken = {}, set()
+    for column in sorted(columns, key=lambda name: not _is_acceptable(name)):
+        name = column if _is_acceptable(column) else re.sub(r"[^A-Za-z0-9]", "_", column)
+        name = name if name[0] != "_" else f"input{name}"
+        while not _is_acceptable(name) or (key := re.sub(r"[.-]", "_", name).lower()) in taken:
+            name += "_"
+        taken.add(key)
+        names[column] = name
+    return names
+
+
+def _is_acceptable(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name)) and not keyword.iskeyword(name) and name != "self"

@@ -1,1 +1,0 @@
-"""The stages, joined into a day's run."""

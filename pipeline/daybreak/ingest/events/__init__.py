@@ -1,0 +1,1 @@
+"""Labels from event streams: their files, their counts, and matching them to impressions."""

@@ -1,0 +1,240 @@
+"""The conversion plan, made from a config and a sample of its files: how each column is parsed and rows are shaped."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.config.features import FeaturesConfig
+from daybreak.config.root import Config
+from daybreak.config.source import JoinConfig
+from daybreak.errors import PermanentError
+from daybreak.ingest.file_sample import FileSample, sample_files
+from daybreak.ingest.files import find_files, pattern_for
+from daybreak.ingest.parsing import Parser
+from daybreak.ingest.readers.delimited import UNNAMED
+from daybreak.ingest.shaping import Shaping, names_in
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.expressions import Use
+from daybreak.rows.inputs import column_types, missing_column, resolve_features
+from daybreak.rows.names import fold, resolve
+from daybreak.rows.values import OTHER_NULLS, Spelling
+from daybreak.storage.location import Location
+
+_EXACT_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+_BEYOND_FLOAT = r"^-?\d{16,}$"
+_DECIMAL = r"^[+-]?((0|[1-9]\d{0,14})([.,]\d+)*|\.\d+)([eE][+-]?\d+)?$"
+_NUMERAL = r"^[+-]?[\d.,]*\d([eE][+-]?\d+)?$"
+
+
+def infer_type(sample: pa.Array, uses: Collection[Use]) -> ColumnType:
+    """Its use decides where it can, as that is the same every day. Digits with leading zeros are ids and stay text."""
+    values = _present(sample)
+    if "text" in uses and "number" not in uses and "order" not in uses:
+        return ColumnType(storage="text")
+    if "text" not in uses and ("number" in uses or ("order" in uses and is_mostly_numbers(sample))):
+        return ColumnType(storage="integer" if _share(values, _BEYOND_FLOAT) > 0.1 else "number")
+    if _share(values, _EXACT_INTEGER) == 1:
+        return ColumnType(storage="integer", is_guess=True)
+    if _share(values, _DECIMAL) == 1:
+        return ColumnType(storage="number")
+    return ColumnType(storage="boolean" if _share(values, "(?i)^(true|false)$") == 1 else "text")
+
+
+def is_mostly_numbers(sample: pa.Array) -> bool:
+    return _share(_present(sample), _NUMERAL) > 0.5
+
+
+def _present(sample: pa.Array) -> pa.Array:
+    return sample.filter(pc.invert(pc.is_in(sample, pa.array(["", *OTHER_NULLS])))).drop_null()
+
+
+def _share(values: pa.Array, pattern: str) -> float:
+    return int(pc.match_substring_regex(values, pattern).true_count) / max(len(values), 1)
+
+
+def sample_side_table(join: JoinConfig, base: Location, day: date, named: Sequence[str]) -> FileSample:
+    """`named` holds the names that the config uses."""
+    pattern = pattern_for(join.path, day)
+    if not (files := find_files(pattern, base)):
+        raise PermanentError(f"No side table matches {pattern} in {base}. Correct the path under source.joins.")
+    unprefixed = [name.removeprefix(join.prefix) for name in named]
+    side = sample_files(files, join, base, [*join.keys.values(), *join.types, *unprefixed])
+    if not side.with_content:
+        raise PermanentError(f"The side table {files[0].location} is empty. Replace it with a whole file.")
+    for key in join.keys.values():
+        if key not in side.columns:
+            raise missing_column(files[0].location, key, "source.joins", side.columns)
+    return side
+
+
+def joined_names(
+    join: JoinConfig, side: FileSample, columns: list[str], named: Sequence[str], clashes: dict[str, str]
+) -> dict[str, str]:
+    """Where a name is taken, the first column keeps it, and the clash is noted."""
+    added, taken = {}, {fold(name) for name in columns}
+    for column in side.columns:
+        name = join.prefix + column
+        if column in join.keys.values() or column.startswith(UNNAMED):
+            continue
+        if fold(name) in taken:
+            clashes[fold(name)] = join.path
+        else:
+            added[resolve(name, named) or name] = column
+    return added
+
+
+def refuse_clashes(needed: Sequence[str], clashes: dict[str, str]) -> None:
+    for name in needed:
+        if path := clashes.get(fold(name)):
+            raise PermanentError(
+                f"The config uses {name!r}, and {path} adds a second column of that name. Give that join a prefix."
+            )
+
+
+TEXT = ColumnType(storage="text")
+
+
+@dataclass(frozen=True)
+class Join:
+    file_sample: FileSample
+    parser: Parser
+    keys: dict[str, str]
+    """The table's column, by the log's."""
+    added: dict[str, str]
+    """The table's column, by the name that it gets."""
+
+
+@dataclass(frozen=True)
+class ConversionPlan:
+    logs: FileSample
+    parser: Parser
+    joins: list[Join]
+    shaping: Shaping
+    features: FeaturesConfig
+    columns: list[str]
+    """After all shaping."""
+    late_types: dict[str, ColumnType]
+    """For the columns that shaping makes, and for keys, which are matched as text."""
+    absent: list[str]
+    """Columns that the config names and no file has. They read as missing."""
+    optional: set[str]
+    """Features that a pattern found, which some files may lack."""
+
+    @property
+    def needs_sql(self) -> bool:
+        targets = filter(None, (self.shaping.label, self.shaping.weight))
+        computed = any(not target.column(self.columns) for target in targets)
+        return bool(self.joins or self.shaping.made or self.shaping.dedupe or self.shaping.filter or computed)
+
+    def sample_text(self, name: str) -> pa.Array:
+        """A column's sampled values, from the logs or the side table that adds it."""
+        sides = [join.file_sample.sample_text(join.added[name]) for join in self.joins if name in join.added]
+        return sides[0] if sides else self.logs.sample_text(name)
+
+    @property
+    def types(self) -> dict[str, ColumnType]:
+        """Of the clean columns, apart from derived ones that no feature uses."""
+        joined = {name: join.parser.types[column] for join in self.joins for name, column in join.added.items()}
+        made = self.shaping.made
+        return {name: kind for name, kind in (self.parser.types | joined).items() if name not in made} | self.late_types
+
+
+def plan_conversion(
+    config: Config,
+    logs: FileSample,
+    day: date,
+    shaping: Shaping,
+    features: FeaturesConfig | None = None,
+    lenient: bool = False,
+) -> ConversionPlan:
+    """`features` replaces the config's, for scoring with a stored model."""
+    named = names_in(config)
+    sides = [(join, sample_side_table(join, config.folder, day, named)) for join in config.source.joins]
+    columns = list(logs.columns)
+    added, clashes = [], dict[str, str]()
+    for join, side in sides:
+        added.append(joined_names(join, side, columns, named, clashes))
+        columns += added[-1]
+    made = shaping.made
+    known = [*columns, *(name for name in made if name not in columns)]
+    features = features or resolve_features(config, known, lenient)
+    roles = column_types(features) | ({shaping.timestamp: ColumnType(storage="timestamp")} if shaping.timestamp else {})
+    roles = {resolve(name, known) or name: kind for name, kind in roles.items()}
+    in_sql = shaping.read_by_sql(columns)
+    lists = _list_types(shaping, columns, roles, in_sql)
+    in_sql = {name: uses for name, uses in in_sql.items() if name in shaping.derive or name not in made}
+    log_keys = [resolve(key, columns) or key for table in (*config.source.joins, *shaping.events) for key in table.keys]
+    needed = [*log_keys, *shaping.dedupe, *lists, *in_sql, *(name for name in roles if name not in made)]
+    refuse_clashes(needed, clashes)
+    absent = list(dict.fromkeys(name for name in needed if not resolve(name, columns)))
+    early = {name: kind for name, kind in roles.items() if name not in made} | lists | dict.fromkeys(log_keys, TEXT)
+    return ConversionPlan(
+        logs=logs,
+        parser=_parser(config, logs, {name: name for name in (*logs.columns, *absent)}, early, in_sql),
+        joins=[_join(config, *side, names, early, in_sql) for side, names in zip(sides, added, strict=True)],
+        shaping=shaping,
+        features=features,
+        columns=[*known, *absent],
+        late_types={name: kind for name, kind in roles.items() if name in made or early[name] != kind},
+        absent=absent,
+        optional={feature.name for feature in features.entries} - set(named),
+    )
+
+
+def _list_types(
+    shaping: Shaping, columns: Sequence[str], roles: dict[str, ColumnType], in_sql: dict[str, set[Use]]
+) -> dict[str, ColumnType]:
+    """Of the lists that are exploded. Their items are ids, unless they are used as numbers."""
+    types = {}
+    for name, listed in shaping.explode.items():
+        column = resolve(listed.column, columns) or listed.column
+        is_number = roles[name].storage == "number" if name in roles else "number" in in_sql.get(name, ())
+        own = ColumnType(storage="number_list" if is_number else "list", separator=listed.separator)
+        types[column] = roles[column] if column in roles and "list" in roles[column].storage else own
+    return types
+
+
+def _join(
+    config: Config,
+    join: JoinConfig,
+    side: FileSample,
+    added: dict[str, str],
+    roles: dict[str, ColumnType],
+    in_sql: dict[str, set[Use]],
+) -> Join:
+    parser = _parser(config, side, {column: name for name, column in added.items()}, roles, in_sql)
+    keyed = replace(parser, types=parser.types | dict.fromkeys(join.keys.values(), TEXT))
+    return Join(side, keyed, join.keys, added)
+
+
+def _parser(
+    config: Config,
+    file_sample: FileSample,
+    names: dict[str, str],
+    roles: dict[str, ColumnType],
+    in_sql: dict[str, set[Use]],
+) -> Parser:
+    """`names` gives each column's name in the clean rows."""
+    reader, types = file_sample.config, {}
+    targets = {config.label, config.weight}
+    for column, name in names.items():
+        storage = reader.types.get(column) or file_sample.columns.get(column, "text")
+        if name in roles:
+            types[column] = roles[name]
+        elif name == config.weight and column not in reader.types:
+            types[column] = ColumnType(storage="number")
+        elif "list" in in_sql.get(name, ()) and file_sample.columns.get(column, "text") == "text":
+            separator = next((listed.separator for listed in config.source.explode.values()), None)
+            types[column] = ColumnType(storage="list", separator=separator)
+        elif name in in_sql and storage == "text" and column not in reader.types and name not in targets:
+            types[column] = infer_type(file_sample.sample_text(column), in_sql[name])
+        elif name in targets and "number" in in_sql.get(name, ()) and storage == "text":
+            types[column] = ColumnType(storage="number")
+        else:
+            types[column] = ColumnType(storage=storage)
+    spelling = Spelling(config.timezone, config.source.timestamp_format, reader.decimal or ".", reader.null_values)
+    used = frozenset(column for column, name in names.items() if name in roles)
+    return Parser(types, spelling, finds_decimal=reader.decimal is None, used=used)

@@ -1,0 +1,1 @@
+"""Joins and the user's SQL, in Spark."""

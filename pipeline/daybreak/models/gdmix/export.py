@@ -1,0 +1,86 @@
+"""GDMix's logits inside the SavedModel. They mirror the matrices of `design`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from daybreak.config.models import ModelConfig
+from daybreak.export.encoder import Term
+from daybreak.features.schema import Schema
+from daybreak.loading.batch import Bag
+from daybreak.models.gdmix.avro import write_avro
+from daybreak.models.gdmix.coefficients import Coefficients, merged, read_coefficients
+from daybreak.models.gdmix.design import EFFECTS_FILE, FIXED, INTERCEPT_COLUMN, Effect, Effects
+from daybreak.models.gdmix.offsets import places_of
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import require_manifest
+from daybreak.training.learner import restore
+
+
+def export_effects(model: Location, config: ModelConfig, schema: Schema) -> dict[str, Term]:
+    """Writes the Avro files, and returns each coordinate's term of the logit."""
+    terms = {"offset": _offset(schema, config.fixed.offset)} if config.fixed.offset else {}
+    terms |= {FIXED: _network(model / "checkpoint", schema)} if config.network else {}
+    for effect in require_manifest(model / "checkpoint" / EFFECTS_FILE, Effects).effects:
+        coefficients = merged(read_coefficients(model / "checkpoint", effect))
+        write_avro(model / "avro", effect, coefficients, schema, model / "features")
+        served = ServedEffect(effect, coefficients, schema)
+        terms[effect.name] = Term(served, served.variables)
+    return terms
+
+
+def _offset(schema: Schema, name: str) -> Term:
+    at = [each.name for each in schema.dense].index(name)
+    return Term(lambda dense, *_: tf.where(tf.math.is_nan(dense[:, at]), 0.0, dense[:, at]), [])
+
+
+def _network(folder: Location, schema: Schema) -> Term:
+    state = restore(folder)
+    numbers, single, lists = (places_of(state.schema, among) for among in (schema.dense, schema.single, schema.bags))
+
+    def logits(dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> tf.Tensor:
+        own = (tf.gather(matrix, tf.constant(at, tf.int32), axis=1) for matrix, at in ((dense, numbers), (ids, single)))
+        return state.model(next(own), next(own), tuple(bags[at] for at in lists))
+
+    return Term(logits, state.model.variables)
+
+
+Entries = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
+"""Rows, columns and values."""
+
+
+class ServedEffect:
+    """Coefficients are found by binary search in their keys. One that is absent adds nothing."""
+
+    def __init__(self, effect: Effect, coefficients: Coefficients, schema: Schema) -> None:
+        self._entity, self._design, self._schema = effect.entity, effect.design, schema
+        keys, means = np.append(coefficients.keys, np.iinfo(np.int64).max), np.append(coefficients.means, 0)
+        self.variables = [tf.Variable(keys, trainable=False), tf.Variable(means, trainable=False)]
+
+    def __call__(self, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> tf.Tensor:
+        schema, design, (known, means) = self._schema, self._design, self.variables
+        lists = (self._items(at, bags[at], start) for at, start in zip(*design.places(schema.bags), strict=True))
+        rows, keys, values = (tf.concat(parts, 0) for parts in zip(self._plain(dense, ids), *lists, strict=True))
+        if self._entity:
+            keys += tf.gather(ids[:, [each.name for each in schema.single].index(self._entity)], rows) * design.width
+        places = tf.searchsorted(known, keys, out_type=tf.int64)
+        terms = tf.where(tf.equal(tf.gather(known, places), keys), tf.gather(means, places) * values, np.float64(0))
+        return tf.cast(tf.math.unsorted_segment_sum(terms, rows, tf.shape(ids)[0]), tf.float32)
+
+    def _plain(self, dense: tf.Tensor, ids: tf.Tensor) -> Entries:
+        design, count = self._design, tf.shape(ids, tf.int64)[0]
+        (places, starts), (single, firsts) = design.places(self._schema.dense), design.places(self._schema.single)
+        numbers, ids = tf.gather(dense, places, axis=1), tf.gather(ids, single, axis=1)
+        is_missing, intercept = tf.math.is_nan(numbers), tf.fill([count, 1], np.int64(INTERCEPT_COLUMN))
+        columns = tf.concat([intercept, ids + firsts, tf.cast(is_missing, tf.int64) + starts], 1)
+        values = tf.concat([tf.ones([count, 1 + len(single)]), tf.where(is_missing, 1.0, numbers)], 1)
+        rows = tf.repeat(tf.range(count), 1 + len(single) + len(places))
+        return rows, tf.reshape(columns, [-1]), tf.cast(tf.reshape(values, [-1]), tf.float64)
+
+    def _items(self, at: int, bag: Bag, start: int) -> Entries:
+        rows, values = tf.ragged.row_splits_to_segment_ids(bag.offsets), tf.cast(bag.weights, tf.float64)
+        if self._schema.bags[at].combiner != "sum":
+            sums = tf.math.unsorted_segment_sum(tf.abs(values), rows, tf.size(bag.offsets) - 1)
+            values = tf.math.divide_no_nan(values, tf.gather(sums, rows))
+        return rows, bag.ids + start, values

@@ -1,0 +1,54 @@
+"""Offsets: the logits that coordinate descent takes as they are, from a column or from a network."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from daybreak.distributed.rank import Assignment
+from daybreak.distributed.rank_progress import Report
+from daybreak.features.schema import Input, Schema
+from daybreak.loading.batch import Batch
+from daybreak.models.gdmix.design import Floats
+from daybreak.training import checkpoint
+from daybreak.training.job import Job, RankResult
+from daybreak.training.learner import NetworkLearner
+
+NETWORK_PIECES = 16
+"""Of a block. All ranks look up embeddings equally often."""
+
+Offsets = Callable[[Batch], Floats]
+
+
+def offset_logits(job: Job, work: Assignment, schema: Schema) -> tuple[Offsets, Report | None]:
+    """A network is trained first; this returns its report too."""
+    logits, report = _network(job, work, schema) if job.model.network else (_column(job, schema), None)
+    return lambda batch: logits(batch) - math.log(job.train.negative_rate), report
+
+
+def _column(job: Job, schema: Schema) -> Offsets:
+    places = [at for at, each in enumerate(schema.dense) if each.name == job.model.fixed.offset]
+    return lambda batch: np.nansum(batch.dense[:, places], axis=1, dtype=np.float64)
+
+
+def _network(job: Job, work: Assignment, schema: Schema) -> tuple[Offsets, Report]:
+    learner = NetworkLearner(job, work)
+    report = learner.train()
+    if best := RankResult.of(report).position.best_checkpoint:
+        checkpoint.load(learner.state, job.run / best)
+    dense, single, bags = (
+        places_of(learner.state.schema, among) for among in (schema.dense, schema.single, schema.bags)
+    )
+
+    def logits(batch: Batch) -> Floats:
+        own = batch._replace(dense=batch.dense[:, dense], ids=batch.ids[:, single])
+        own = own._replace(bags=tuple(batch.bags[at] for at in bags))
+        ends = pairwise(np.linspace(0, batch.size, NETWORK_PIECES + 1).astype(int))
+        return np.concatenate([learner.stepper.logits(own.rows(*piece)) for piece in ends], dtype=np.float64)
+
+    return logits, report
+
+
+def places_of(part: Schema, among: list[Input]) -> list[int]:
+    return [at for at, each in enumerate(among) if each in part.inputs]

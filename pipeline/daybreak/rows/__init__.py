@@ -1,0 +1,1 @@
+"""Column names, types and values: what ingest, features and serving share."""

@@ -1,0 +1,86 @@
+"""The config's features, matched to the columns that exist."""
+
+import re
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from daybreak.config.features import Feature, FeaturesConfig, MultiHotFeature
+from daybreak.config.root import Config
+from daybreak.errors import PermanentError
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.expressions import Expression
+from daybreak.rows.names import BAG_INDICES, BAG_VALUES, describe_columns, fold, resolve
+
+F = TypeVar("F", bound=Feature)
+
+
+def resolve_features(config: Config, columns: Sequence[str], lenient: bool = False) -> FeaturesConfig:
+    """Expand patterns, which pass over named features, events, and the label's, weight's and timestamp's columns.
+
+    Unless `lenient`, a pattern that matches nothing is an error.
+    """
+    features = config.features
+    targets = [Expression("label", config.label), *([Expression("weight", config.weight)] if config.weight else [])]
+    special = [reference.name for target in targets for reference in target.references(columns)]
+    named = [feature.name for feature in features.entries] + [bag.weights or "" for bag in features.multi_hot]
+    events = [stream.name for stream in config.source.events]
+    taken = {fold(name) for name in (*special, *named, *events, config.source.timestamp or "")}
+    entities = [effect.entity for effect in config.model.random]
+    numeric = _expand(features.numeric, columns, taken, lenient)
+    categorical = _expand(features.categorical, columns, taken, lenient, entities)
+    bags = {bag.name: _gdmix_bag(bag, columns) for bag in _expand(features.multi_hot, columns, taken, lenient)}
+
+    def with_owner(feature: Feature) -> Feature:
+        owner = bags.get(getattr(feature, "table", None) or "")
+        return feature.model_copy(update={"table": owner.name}) if owner else feature
+
+    resolved = {"numeric": numeric, "categorical": categorical, "multi_hot": bags.values()}
+    return features.model_copy(update={kind: tuple(map(with_owner, found)) for kind, found in resolved.items()})
+
+
+def column_types(features: FeaturesConfig) -> dict[str, ColumnType]:
+    """The type in which the features need each of their columns."""
+    types = {feature.name: ColumnType(storage="number") for feature in features.numeric}
+    types |= {feature.name: ColumnType(storage="text") for feature in features.categorical}
+    for bag in features.multi_hot:
+        types[bag.name] = ColumnType(storage="list", separator=bag.separator)
+        if bag.weights:
+            types[bag.weights] = ColumnType(storage="number_list", separator=bag.separator)
+    return types
+
+
+def missing_column(origin: object, name: str, key: str, columns: Collection[str]) -> PermanentError:
+    return PermanentError(
+        f"{origin} has no column {name!r}; {describe_columns(name, list(columns))} Correct the name under {key}. "
+        "For a file without a header, set source.columns; for a rare JSON or TFRecord field, source.types."
+    )
+
+
+def _expand(
+    features: Sequence[F], columns: Sequence[str], taken: set[str], lenient: bool, entities: Sequence[str] = ()
+) -> tuple[F, ...]:
+    """GDMix's entities are listed by name already, and are enough of a match for a pattern."""
+    expanded = []
+    for feature in features:
+        if not feature.is_pattern or feature.name in columns:
+            expanded.append(feature)
+            continue
+        matches = [name for name in columns if fnmatchcase(fold(name), fold(feature.name)) and fold(name) not in taken]
+        if not matches and not lenient and not any(fnmatchcase(name, feature.name) for name in entities):
+            raise missing_column("The log", feature.name, "features", columns)
+        taken.update(map(fold, matches))
+        expanded += [feature.model_copy(update={"name": name}) for name in sorted(matches, key=_natural_order)]
+    return tuple(expanded)
+
+
+def _natural_order(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def _gdmix_bag(bag: MultiHotFeature, columns: Sequence[str]) -> MultiHotFeature:
+    """GDMix stores a sparse bag B as B_indices and B_values."""
+    indices, values = bag.name + BAG_INDICES, bag.name + BAG_VALUES
+    if resolve(bag.name, columns) or not resolve(indices, columns):
+        return bag
+    return bag.model_copy(update={"name": indices, "weights": bag.weights or resolve(values, columns)})

@@ -1,0 +1,196 @@
+"""Convert a column, from whatever type it has, to the type that it is needed in. What does not fit is flagged."""
+
+import ast
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.rows.column_types import ColumnType, Storage
+from daybreak.rows.limits import MAX_LIST_ITEMS
+from daybreak.rows.lists import count_by_row, from_lengths, is_list, list_lengths
+from daybreak.rows.metadata import Mask, to_mask
+from daybreak.rows.numerals import parse_integers, parse_numbers
+from daybreak.rows.times import INSTANT, parse_times
+
+_TEXT_LIST = pa.list_(pa.string())
+_BARE_ITEMS = re.compile(r"""\[([^\[\]"']*)\]""")
+_NUMPY_TEXTS = re.compile(r"\[(?:'[^'\\]*'\s*)+\]")
+
+
+def split_text(text: pa.Array, separator: str | None) -> pa.Array:
+    """Null where brackets open and do not make a list. Without a separator, other text is a list of one."""
+    if separator is None:
+        return _each_distinct(text, loose=True)
+    lists = pc.split_pattern(text, separator, max_splits=MAX_LIST_ITEMS)
+    lists = from_lengths(list_lengths(lists), pc.ascii_trim_whitespace(lists.flatten()), lists.is_null())
+    opens = pc.starts_with(text, "[")
+    return pc.coalesce(_each_distinct(pc.if_else(opens, text, None), loose=False), lists) if opens.true_count else lists
+
+
+def _each_distinct(text: pa.Array, loose: bool) -> pa.Array:
+    distinct = text.dictionary_encode()
+    lists = [_bracketed(value, loose) for value in distinct.dictionary.to_pylist()]
+    return pa.array(lists, _TEXT_LIST).take(distinct.indices)
+
+
+def _bracketed(text: str, loose: bool) -> list[str | None] | None:
+    if not text.startswith("["):
+        return [text]
+    if _NUMPY_TEXTS.fullmatch(text):  # as Python, its items would be joined into one
+        return list(text.split("'")[1::2])
+    items = _literal(text)
+    if items is None and loose and "..." not in text and (bare := _BARE_ITEMS.fullmatch(text)):
+        return [item.strip() for item in bare[1].split("," if "," in text else None)]
+    if not isinstance(items, list) or any(isinstance(item, list | dict | tuple | type(...)) for item in items):
+        return None
+    return [item if item is None else str(item) for item in items]
+
+
+def _literal(text: str) -> Any:
+    try:
+        return json.loads(text, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        try:
+            return ast.literal_eval(text) if text.count(",") <= MAX_LIST_ITEMS else None
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return None
+
+
+TEXT_NULLS = ("NULL", "null", "\\N", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "(null)")
+OTHER_NULLS = (*TEXT_NULLS, "NA", "na", "None", "none", "Null", "NAN", "NaT", "nil", "-", "--", "?", ".", "–", "—")
+"""Where text is expected these may be real values: NA is Namibia."""
+TRUE, FALSE = ("true", "t", "yes", "y", "1,0", "1,00"), ("false", "f", "no", "n", "0,0", "0,00")
+ARROW_TYPES: dict[Storage, pa.DataType] = {
+    "text": pa.string(),
+    "integer": pa.int64(),
+    "number": pa.float64(),
+    "boolean": pa.bool_(),
+    "timestamp": INSTANT,
+    "list": pa.list_(pa.string()),
+    "number_list": pa.list_(pa.float64()),
+}
+EXPECTED: dict[Storage, str] = {
+    "text": "one id, as text or an exact integer",
+    "integer": "an integer; to allow others, set the column's type under source.types",
+    "number": "a finite number",
+    "boolean": "0, 1, true or false",
+    "timestamp": "an ISO 8601 or epoch time; for another form, set source.timestamp_format",
+    "list": f"a list of at most {MAX_LIST_ITEMS:,} ids",
+    "number_list": f"a list of at most {MAX_LIST_ITEMS:,} numbers",
+}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes its values."""
+
+    zone: str = "UTC"
+    time_format: str | None = None
+    decimal: str = "."
+    null_values: tuple[str, ...] | None = None
+
+
+class ConvertedColumn(NamedTuple):
+    values: pa.Array
+    bad: Mask
+
+
+def convert_column(column: pa.Array | pa.ChunkedArray, wanted: ColumnType, spelling: Spelling) -> ConvertedColumn:
+    values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if values.null_count == len(values):
+        return ConvertedColumn(pa.nulls(len(values), ARROW_TYPES[wanted.storage]), np.zeros(len(values), np.bool_))
+    if wanted.storage in ("list", "number_list"):
+        return _to_lists(values, wanted, spelling)
+    if is_list(values.type):
+        lengths = list_lengths(values)
+        only_items = values.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths != 1))
+        converted = convert_column(only_items, wanted, spelling)
+        return ConvertedColumn(converted.values, converted.bad | (lengths > 1))
+    values = _without_null_spellings(values, wanted.storage, spelling)
+    result = _to_scalars(values, wanted.storage, spelling)
+    if wanted.is_guess and wanted.storage == "integer":
+        result = pc.if_else(pc.equal(result.cast(pa.string()), _to_text(values)), result, None)
+    if result.null_count == values.null_count:
+        return ConvertedColumn(result, np.zeros(len(values), np.bool_))
+    return ConvertedColumn(result, to_mask(pc.and_(result.is_null(), values.is_valid())))
+
+
+def _without_null_spellings(values: pa.Array, storage: Storage, spelling: Spelling) -> pa.Array:
+    if pa.types.is_floating(values.type):
+        return pc.if_else(pc.is_finite(values), values, None)
+    if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
+        return values
+    if pa.types.is_decimal(values.type) and storage in ("number", "boolean"):  # as text, the file's mark would apply
+        return values.cast(pa.string()).cast(pa.float64())
+    if storage == "timestamp" and pa.types.is_temporal(values.type):
+        return values
+    text = _decoded(values)
+    usual = TEXT_NULLS if storage == "text" else OTHER_NULLS
+    spellings = ("", *(usual if spelling.null_values is None else spelling.null_values))
+    if (pc.min(pc.binary_length(text)).as_py() or 0) > max(len(each.encode()) for each in spellings):
+        return text
+    is_null = pc.is_in(text, pa.array(spellings, pa.string()))
+    return pc.if_else(is_null, None, text) if is_null.true_count else text
+
+
+def _decoded(values: pa.Array) -> pa.Array:
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowInvalid:  # bytes that are not UTF-8 are escaped, and so stay distinct
+        return pa.array([item and item.decode(errors="backslashreplace") for item in values.to_pylist()], pa.string())
+
+
+def _to_scalars(values: pa.Array, storage: Storage, spelling: Spelling) -> pa.Array:
+    is_text = pa.types.is_string(values.type)
+    if storage == "timestamp":
+        return parse_times(
+            _to_text(values) if pa.types.is_boolean(values.type) else values, spelling.zone, spelling.time_format
+        )
+    if storage == "text":
+        return _to_text(values)
+    if storage == "integer":
+        return values if values.type == pa.int64() else parse_integers(_to_text(values))
+    numbers = parse_numbers(values, spelling.decimal) if is_text else values.cast(pa.float64(), safe=False)
+    if is_text and numbers.null_count > values.null_count:
+        words = pc.index_in(
+            pc.utf8_lower(values), pa.array(FALSE + TRUE if storage == "boolean" else ["false", "true"])
+        )
+        first_true = len(FALSE) if storage == "boolean" else 1
+        numbers = pc.coalesce(numbers, pc.greater_equal(words, first_true).cast(pa.float64()))
+    if storage == "number":
+        return numbers
+    return pc.if_else(pc.or_(pc.equal(numbers, 0), pc.equal(numbers, 1)), pc.equal(numbers, 1), None)
+
+
+def _to_text(values: pa.Array) -> pa.Array:
+    """A float of 7.0 is the id 7. One too large to be exact has already lost digits, and is refused."""
+    if not pa.types.is_floating(values.type):
+        return values.cast(pa.string())
+    exact_below = 2.0**53 if values.type == pa.float64() else 2.0**24
+    wide = values.cast(pa.float64())
+    integers = wide.cast(pa.int64(), safe=False).cast(pa.string())
+    text = pc.if_else(pc.equal(wide, pc.floor(wide)), integers, values.cast(pa.string()))
+    return pc.if_else(pc.less(pc.abs(wide), exact_below), text, None)
+
+
+def _to_lists(values: pa.Array, wanted: ColumnType, spelling: Spelling) -> ConvertedColumn:
+    """Missing items stay, as nulls, so that ids and their weights remain aligned."""
+    bad = np.zeros(len(values), np.bool_)
+    if not is_list(values.type):
+        text, bad = convert_column(values, ColumnType(storage="text"), spelling)
+        values = split_text(text, wanted.separator)
+        bad = bad | to_mask(pc.and_(values.is_null(), text.is_valid()))
+    elif wanted.separator and any(kind in str(values.type.value_type) for kind in ("string", "binary")):
+        # TFRecord wraps every text in a list, as does JSON where other rows have arrays.
+        texts = from_lengths(list_lengths(values), _decoded(values.flatten()).fill_null(""), values.is_null())
+        return _to_lists(pc.binary_join(texts, wanted.separator), wanted, spelling)
+    lengths = list_lengths(values)
+    item_type = ColumnType(storage="text" if wanted.storage == "list" else "number")
+    items = convert_column(values.flatten(), item_type, spelling)
+    bad = bad | (count_by_row(lengths, items.bad) > 0) | (lengths > MAX_LIST_ITEMS)
+    return ConvertedColumn(from_lengths(lengths, items.values, values.is_null()), bad)

@@ -1,0 +1,1 @@
+"""A day's run: planning it, its stages in order, and their results."""

@@ -1,0 +1,191 @@
+"""Garbage collection: remove old models' files from the registry, and finished work from the workdir."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+
+from daybreak.checks.day import recorded_check
+from daybreak.config.root import Config
+from daybreak.ingest.convert import LatestConversion
+from daybreak.record import Record
+from daybreak.registry.pointer import Event, Pointer
+from daybreak.registry.retention import expired_versions
+from daybreak.registry.store import Registry
+from daybreak.registry.versions import DAY_PATTERN, Version, day_of_run
+from daybreak.run.leases import read_leases
+from daybreak.run.planning import Plan
+from daybreak.split.holdout import earlier_days
+from daybreak.storage.location import Entry, Location
+from daybreak.storage.manifests import read_manifest
+
+THREADS = 8
+
+
+class Removal(Record):
+    uri: str
+    files: int
+    bytes: int
+
+
+class GcResult(Record):
+    dry_run: bool
+    versions: list[str]
+    """Those that lose their files. Their lineage, metrics and reports stay."""
+    removed: list[Removal]
+    bytes: int
+
+
+def collect_garbage(config: Config, dry_run: bool) -> GcResult:
+    """Safe to kill, to repeat, and to run beside runs and people's decisions."""
+    # Listed before the leases are read, so that a run which starts after that has no file in the list.
+    clean = clean_files(config.work_location)
+    registry, leases, now = Registry(config.registry_location), read_leases(config), datetime.now(UTC)
+    pointer, running = registry.pointer(), {lease.day for lease in leases.values() if lease.expires > now}
+    registry.champion(pointer)
+    stored = files_by_folder(registry.root / "versions", f"{DAY_PATTERN}-*")
+    work = Workdir.read(config, registry.names(), pointer.champion, running)
+    in_use = work.parents_in_use | {name for name in stored if day_of_run(name) in running}
+    versions = [name for name in _retire(config, registry, list(stored), in_use, dry_run) if name in stored]
+    doomed = {registry.folder(name): _model_files(stored[name]) for name in versions} | work.stale_folders(clean)
+    doomed = {folder: entries for folder, entries in doomed.items() if entries}
+    if not dry_run:
+        for folder, entries in doomed.items():
+            _delete(folder, entries)
+        _delete_all(file for file, lease in leases.items() if lease.expires <= now)
+    removed = [
+        Removal(uri=folder.uri, files=len(entries), bytes=sum(entry.size for entry in entries))
+        for folder, entries in doomed.items()
+    ]
+    versions = [name for name in versions if registry.folder(name) in doomed]
+    return GcResult(dry_run=dry_run, versions=versions, removed=removed, bytes=sum(each.bytes for each in removed))
+
+
+def _retire(config: Config, registry: Registry, names: list[str], in_use: set[str], dry_run: bool) -> list[str]:
+    """The pointer disowns versions before their files go, so that no rollback or force can race with the deletion."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        found = pool.map(lambda name: read_manifest(registry.folder(name) / "version.json", Version), names)
+        parents = {name: version.parent if version else None for name, version in zip(names, found, strict=True)}
+
+    def expired(pointer: Pointer) -> set[str]:
+        return set(expired_versions(parents, pointer, in_use, config.gc)) - pointer.removed
+
+    def decide(pointer: Pointer) -> Event | None:
+        return Event(action="gc", removed=tuple(sorted(fresh))) if (fresh := expired(pointer)) else None
+
+    pointer = registry.pointer() if dry_run else registry.change(decide)
+    return sorted(pointer.removed | expired(pointer) if dry_run else pointer.removed)
+
+
+def _model_files(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.location.name != "version.json"]
+
+
+def _delete(folder: Location, entries: list[Entry]) -> None:
+    """Manifests go before what they list, and a run's plan after all that was made by it."""
+    files = [entry.location for entry in entries]
+    plans = [file for file in files if file == folder / "plan.json"]
+    manifests = [file for file in files if file.name.endswith(".json") and file not in plans]
+    for manifest in sorted(manifests, key=lambda file: file.uri.count("/")):
+        manifest.delete()
+    _delete_all(file for file in files if not file.name.endswith(".json"))
+    _delete_all(plans)
+    folder.prune()
+
+
+def _delete_all(files: Iterable[Location]) -> None:
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(lambda file: file.delete(), files))
+
+
+def files_by_folder(parent: Location, pattern: str) -> dict[str, list[Entry]]:
+    """The files inside each of the parent's folders that match. Others are not Daybreak's, and are left alone."""
+    return _by_folder(parent, parent.glob(f"{pattern}/*"))
+
+
+def clean_files(work: Location) -> dict[str, list[Entry]]:
+    """By day; or under `all`, where the logs are not filed by day."""
+    return files_by_folder(work / "clean", DAY_PATTERN) | files_by_folder(work / "clean", "all")
+
+
+@dataclass(frozen=True)
+class Workdir:
+    config: Config
+    runs: dict[str, list[Entry]]
+    kept: dict[str, Plan | None]
+    """The runs that stay."""
+    versions: Collection[str]
+    champion_day: date
+    recent: date
+    """The first of the days that are kept whole."""
+    running: set[date]
+
+    @classmethod
+    def read(cls, config: Config, versions: Collection[str], champion: str | None, running: set[date]) -> "Workdir":
+        """A run that has not ended may be between two stages. It is given up once the champion is from a later day."""
+        folder, champion_day = config.work_location / "runs", day_of_run(champion) if champion else date.min
+        runs = files_by_folder(folder, f"{DAY_PATTERN}-*")
+        newest = max(map(day_of_run, versions), default=date.min)
+        recent = date.fromordinal(max(1, newest.toordinal() - config.gc.keep_days + 1))
+        kept = {
+            name: read_manifest(folder / f"{name}/plan.json", Plan)
+            for name in runs
+            if (day := day_of_run(name)) >= recent
+            or day in running
+            or (day >= champion_day and _is_open(name, versions))
+        }
+        return cls(config, runs, kept, versions, champion_day, recent, running)
+
+    @property
+    def parents_in_use(self) -> set[str]:
+        return {
+            plan.parent
+            for name, plan in self.kept.items()
+            if plan and plan.parent and (_is_open(name, self.versions) or day_of_run(name) in self.running)
+        }
+
+    def stale_folders(self, clean: dict[str, list[Entry]]) -> dict[Location, list[Entry]]:
+        """Runs come first, as their plans name clean rows."""
+        work, named = self.config.work_location, set(self._named_conversions())
+        stale = {work / f"runs/{name}": entries for name, entries in self.runs.items() if name not in self.kept}
+        for scope, entries in clean.items():
+            folder = work / f"clean/{scope}"
+            is_kept = scope == "all" or self._is_needed(day_of_run(scope)) or folder in {each.parent for each in named}
+            if not is_kept:
+                stale[folder] = entries
+            elif not self.running and (latest := read_manifest(folder / "latest.json", LatestConversion)):
+                current = {*named, folder / latest.conversion}
+                conversions = {folder / name: files for name, files in _by_folder(folder, entries).items()}
+                stale |= {each: files for each, files in conversions.items() if each not in current}
+        return stale
+
+    def _is_needed(self, day: date) -> bool:
+        """By the window or the baseline of a recent day, of one that is running, or of the champion's if repeated."""
+        reach = max(len(earlier_days(self.config, day)), self.config.check.baseline_days)
+        anchors = (self.recent, self.champion_day, *self.running, *map(day_of_run, self.kept))
+        return day >= self.recent or any(0 <= (anchor - day).days <= reach for anchor in anchors)
+
+    def _named_conversions(self) -> Iterator[Location]:
+        """Logs that were only touched are converted anew, while plans and checks go on naming the earlier copy."""
+        work = self.config.work_location
+        splits = [plan.split for plan in self.kept.values() if plan]
+        paths = {row_range.path for split in splits for row_range in (*split.training, *split.newest)}
+        days = (day_of_run(entry.location.name) for entry in (work / "checks").glob(f"{DAY_PATTERN}.json"))
+        checks = (recorded_check(self.config, day) for day in days if self._is_needed(day))
+        paths |= {check.sample for check in checks if check and check.sample}
+        return (work / "/".join(path.split("/")[:3]) for path in paths)
+
+
+def _is_open(run: str, versions: Collection[str]) -> bool:
+    return not any(version.startswith(run) for version in versions)
+
+
+def _by_folder(parent: Location, entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """Files that lie directly in the parent are left out."""
+    folders = defaultdict(list)
+    for entry in entries:
+        name, _, inside = entry.location.relative_to(parent).partition("/")
+        if inside:
+            folders[name].append(entry)
+    return dict(sorted(folders.items()))

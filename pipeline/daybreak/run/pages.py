@@ -1,0 +1,63 @@
+"""The pages that belong to no one candidate: that of a failed check, and the history. Also finds a run's page."""
+
+from datetime import date
+
+from daybreak.checks.day import recorded_check
+from daybreak.checks.findings import DayCheck
+from daybreak.config.root import Config
+from daybreak.errors import PermanentError
+from daybreak.ingest.manifest import CleanDay
+from daybreak.registry.pointer import Pointer
+from daybreak.registry.store import Registry
+from daybreak.registry.versions import DAY_PATTERN, RunRows, day_of_run
+from daybreak.reports.pages import render
+from daybreak.storage.artifacts import sha256
+from daybreak.storage.location import Location
+
+FAILED_CHECKS = "reports"
+
+
+def store_failed_check(config: Config, clean: CleanDay, check: DayCheck, notes: list[str], remedy: str) -> Location:
+    """The page is kept in the workdir: bad data leaves the registry untouched."""
+    location, data = _failed_check_location(config, clean.day), clean.manifest
+    values = {"name": config.name, "day": clean.day, "status": "bad_data", "check": check, "notes": notes}
+    page = render("data.html", **values, reasons=[*check.reasons, remedy], data=data, rows=RunRows(**dict(data.rows)))
+    if not location.exists() or location.read() != page:
+        location.write(page)
+    return location
+
+
+def stored_page(config: Config, day: date | None, version: str | None) -> bytes:
+    """The page of a version; or of a day's failed check, or else of its newest version."""
+    registry = Registry(config.registry_location)
+    pointer = registry.pointer()
+    if day and _failed_check(config, day, pointer):
+        return _failed_check_location(config, day).read()
+    found = registry.newest_of(day) if day else registry.find(version)
+    page = registry.report(registry.outcome(found.version), pointer)
+    if page.name != f"{sha256(page)}.html":
+        raise PermanentError(f"{page} is missing or damaged: its SHA-256 is not its name. Restore it from a copy.")
+    return page.read()
+
+
+def history_page(config: Config) -> bytes:
+    registry = Registry(config.registry_location)
+    pointer, outcomes = registry.pointer(), registry.outcomes()
+    pages = (config.work_location / FAILED_CHECKS).glob(f"{DAY_PATTERN}.html")
+    days = sorted(day_of_run(entry.location.name) for entry in pages)
+    failed = [check for day in days if (check := _failed_check(config, day, pointer))]
+    if not outcomes and not failed:
+        raise PermanentError(f"{registry.root} has no versions yet. `daybreak run` makes one.")
+    runs = [dict(outcome) | {"status": pointer.shown_status(outcome.version) or outcome.status} for outcome in outcomes]
+    runs += [{"day": check.day, "status": "bad_data", "reasons": check.reasons} for check in failed]
+    return render("history.html", name=config.name, pointer=pointer, runs=runs)
+
+
+def _failed_check(config: Config, day: date, pointer: Pointer) -> DayCheck | None:
+    """Unless the logs have been corrected since, or a person has accepted them."""
+    check = recorded_check(config, day) if _failed_check_location(config, day).exists() else None
+    return check if check and not check.passed and day not in pointer.accepted_days else None
+
+
+def _failed_check_location(config: Config, day: date) -> Location:
+    return config.work_location / f"{FAILED_CHECKS}/{day}.html"

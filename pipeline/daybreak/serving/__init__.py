@@ -1,0 +1,1 @@
+"""Load a version from the registry, and score requests or files with it."""

@@ -1,0 +1,97 @@
+"""Run a function on many items, as Spark's tasks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from daybreak.config.root import SparkConfig
+from daybreak.spark.session import start_session
+from daybreak.spark.workers import carried, reported
+from daybreak.storage.aws_variables import shared_variables
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+    from pyspark.sql import SparkSession
+
+Item = TypeVar("Item")
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+
+class Cluster:
+    def __init__(self, config: SparkConfig) -> None:
+        self._config = config
+        self._owns_session = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._owns_session:
+            self.session.stop()
+            self._owns_session = False
+            del self.session
+
+    @cached_property
+    def session(self) -> "SparkSession":
+        """The session that this process already has, or spark-submit's, or else a new one."""
+        from pyspark.sql import SparkSession
+
+        if (session := SparkSession.getActiveSession()) is None:
+            session = start_session(self._config)
+            self._owns_session = True
+        # These travel with each task. As properties they would be in Spark's UI, its event log and a pod's spec.
+        session.sparkContext.environment.update(shared_variables())
+        return session
+
+    @property
+    def slots(self) -> int:
+        return int(self.session.sparkContext.defaultParallelism)
+
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Run a task for each item. Results come to the driver, so they are small."""
+        with reported():
+            return self._spread(items).map(partial(_call, task)).collect() if items else []
+
+    def total(self, task: Callable[[Item], Result], items: Sequence[Item], add: Callable[..., Result]) -> Result:
+        """Like `map`, with the results added up on the way, so that the driver holds only a few."""
+        with reported():
+            results = self._spread(items, self.slots).map(partial(_call, task))
+            return results.treeReduce(add) if self.slots > 16 else results.reduce(add)
+
+    def shuffle(
+        self,
+        scatter: Callable[[Item], Iterable[tuple[int, Piece]]],
+        gather: Callable[[int, Iterable[Piece]], Result],
+        items: Sequence[Item],
+        keys: int,
+    ) -> list[Result]:
+        """Each item yields pieces under keys below `keys`; one task then gathers each key's pieces, in any order."""
+        if not items or not keys:
+            return []
+        with reported():
+            pieces = self._spread(items).flatMap(lambda item: _stream(scatter, item))
+            # A partition for each key lets pieces stream. groupByKey would compress and spill them in Python, twice.
+            results = pieces.partitionBy(keys, int).mapPartitions(partial(_gather, gather)).collect()
+        return [result for _, result in sorted(results, key=lambda pair: pair[0])]
+
+    def _spread(self, items: Sequence[Item], most: int | None = None) -> "RDD[Item]":
+        return self.session.sparkContext.parallelize(items, min(len(items), most or 8 * self.slots))
+
+
+def _gather(
+    gather: Callable[[int, Iterable[Piece]], Result], partition: Iterable[tuple[int, Piece]]
+) -> Iterator[tuple[int, Result]]:
+    for key, pairs in groupby(partition, lambda pair: pair[0]):
+        yield key, _call(gather, key, (piece for _, piece in pairs))
+
+
+def _call(task: Callable[..., Result], *arguments: Any) -> Result:
+    with carried():
+        return task(*arguments)
+
+
+def _stream(task: Callable[[Item], Iterable[Piece]], item: Item) -> Iterator[Piece]:
+    with carried():
+        yield from task(item)

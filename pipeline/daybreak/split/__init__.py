@@ -1,0 +1,1 @@
+"""Which rows a run learns and which it holds out."""

@@ -1,0 +1,100 @@
+"""Read and count the rows of row ranges, and find where in them the holdout starts."""
+
+from collections.abc import Sequence
+from datetime import date
+from functools import partial
+from operator import add
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from daybreak.config.gate import HoldoutConfig
+from daybreak.hashing import Hashes, mix, seeded, to_unit
+from daybreak.rows.clean import read_clean
+from daybreak.rows.metadata import LABEL, TIME, Mask, origins_of
+from daybreak.spark import Cluster
+from daybreak.split.holdout import Boundary
+from daybreak.split.row_ranges import Cutoff, RowRange
+from daybreak.storage.location import Location
+
+
+def read_range(
+    work: Location, row_range: RowRange, names: Sequence[str] = (), text_as_dictionaries: bool = False
+) -> pa.Table:
+    rows = read_clean(work / row_range.path, list(names), text_as_dictionaries)
+    wanted = come_before(rows, row_range.before) if row_range.before else np.ones(len(rows), np.bool_)
+    for cutoff in row_range.not_before:
+        wanted &= ~come_before(rows, cutoff)
+    return rows if wanted.all() else rows.filter(wanted)
+
+
+def come_before(rows: pa.Table, cutoff: Cutoff) -> Mask:
+    times, hashes = places(rows, cutoff.seed)
+    return np.asarray((times < cutoff.time) | ((times == cutoff.time) & (hashes < np.uint64(cutoff.hash))))
+
+
+def places(rows: pa.Table, seed: int) -> tuple[NDArray[np.int64], Hashes]:
+    return np.asarray(rows[TIME], dtype=np.int64), seeded(origins_of(rows), seed, "holdout")
+
+
+SAMPLE_ROWS = 200_000
+"""Up to this many rows a day the fraction is exact; above, it is right to about 0.002."""
+
+_PLACE = np.dtype([("day", np.int64), ("time", np.int64), ("hash", np.uint64)])
+Places = NDArray[np.void]
+
+
+def newest_fraction(cluster: Cluster, work: Location, day: Sequence[RowRange], config: HoldoutConfig) -> Boundary:
+    rate = SAMPLE_ROWS / sum(row_range.file_rows for row_range in day)
+    sample = _ordered(cluster.total(partial(_sample, work, config.seed, rate), day, np.append))
+    return _boundary(sample[-max(1, round(config.fraction * len(sample)))], config.seed)
+
+
+def with_enough_positives(
+    cluster: Cluster, work: Location, usable: Sequence[RowRange], boundary: Boundary, config: HoldoutConfig
+) -> Boundary | None:
+    """The boundary, moved back as far as `min_positives` needs. None where the usable rows have too few."""
+    if not usable:
+        return None
+    wanted = config.min_positives
+    task = partial(_newest_positives, work, config.seed, wanted)
+    newest = cluster.total(task, usable, lambda first, second: _ordered(np.append(first, second))[-wanted:])
+    return min(boundary, _boundary(newest[0], config.seed), key=_order) if len(newest) == wanted else None
+
+
+def count_rows(cluster: Cluster, work: Location, row_ranges: Sequence[RowRange]) -> int:
+    cut = [row_range for row_range in row_ranges if row_range.before or row_range.not_before]
+    whole = sum(row_range.file_rows for row_range in row_ranges) - sum(row_range.file_rows for row_range in cut)
+    return whole + (cluster.total(lambda row_range: len(read_range(work, row_range)), cut, add) if cut else 0)
+
+
+def _sample(work: Location, seed: int, rate: float, row_range: RowRange) -> Places:
+    found, _ = _places(work, seed, row_range)
+    return found[to_unit(mix(found["hash"])) < rate]
+
+
+def _newest_positives(work: Location, seed: int, count: int, row_range: RowRange) -> Places:
+    found, labels = _places(work, seed, row_range)
+    return _ordered(found[labels == 1])[-count:]
+
+
+def _places(work: Location, seed: int, row_range: RowRange) -> tuple[Places, NDArray[np.int8]]:
+    rows = read_range(work, row_range)
+    found = np.empty(len(rows), _PLACE)
+    found["day"] = row_range.day.toordinal()
+    found["time"], found["hash"] = places(rows, seed)
+    return found, np.asarray(rows[LABEL])
+
+
+def _ordered(found: Places) -> Places:
+    return found[np.lexsort((found["hash"], found["time"], found["day"]))]
+
+
+def _boundary(place: np.void, seed: int) -> Boundary:
+    cutoff = Cutoff(seed=seed, time=int(place["time"]), hash=int(place["hash"]))
+    return Boundary(day=date.fromordinal(int(place["day"])), cutoff=cutoff)
+
+
+def _order(boundary: Boundary) -> tuple[date, tuple[int, ...]]:
+    return boundary.day, (boundary.cutoff.time, boundary.cutoff.hash) if boundary.cutoff else ()

@@ -1,0 +1,59 @@
+"""Sets of clean rows, named without copying them.
+
+Within a day, rows are ordered by time and then by a seeded hash of their content. A cutoff is a place in that order.
+Rows exploded from one share their place, so no cutoff parts them.
+"""
+
+from collections.abc import Sequence
+from datetime import date
+
+from daybreak.ingest.manifest import CleanDay
+from daybreak.record import Record
+from daybreak.storage.location import Location
+
+FIXED = date.min
+"""The day under which the rows of a fixed data set are filed, whichever day they are run on."""
+
+
+class Cutoff(Record):
+    seed: int
+    time: int
+    hash: int
+
+
+class RowRange(Record):
+    """The rows of one clean file that lie between cutoffs."""
+
+    day: date
+    source: str
+    """The digest of the log file that they came from."""
+    path: str
+    """Within the workdir."""
+    file_rows: int
+    before: Cutoff | None = None
+    not_before: tuple[Cutoff, ...] = ()
+
+    def starting_at(self, *cutoffs: Cutoff) -> "RowRange":
+        return self.model_copy(update={"not_before": tuple(dict.fromkeys((*self.not_before, *cutoffs)))})
+
+
+def row_ranges_of(clean: CleanDay, work: Location, is_fixed: bool) -> list[RowRange]:
+    day = FIXED if is_fixed else clean.day
+    return [
+        RowRange(day=day, source=source.digest, path=(clean.folder / part.path).relative_to(work), file_rows=part.rows)
+        for source in clean.manifest.sources
+        for part in source.parts
+    ]
+
+
+def in_groups(row_ranges: Sequence[RowRange], most_rows: int) -> list[list[RowRange]]:
+    """Consecutive portions, gathered into tasks of about this size."""
+    groups: list[list[RowRange]] = []
+    rows = most_rows
+    for row_range in row_ranges:
+        if rows >= most_rows:
+            groups.append([])
+            rows = 0
+        groups[-1].append(row_range)
+        rows += row_range.file_rows
+    return groups

@@ -1,1 +1,0 @@
-"""GDMix on the ranks of a job, and in the export."""

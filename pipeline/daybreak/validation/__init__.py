@@ -1,1 +1,0 @@
-"""Scoring, metrics, the gate and the report."""

@@ -1,0 +1,102 @@
+"""Which columns become features, and of what kind."""
+
+import json
+
+import pyarrow as pa
+import pytest
+
+from daybreak.errors import PermanentError
+from tests.cli.init.drafting import as_csv, draft, rows_with
+from tests.ingest.converting import column, json_lines, parquet, tfrecord
+
+WORDS = ["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"]
+KINDS = {
+    "price": ("numeric", lambda r, n, _: r.random() * 100),
+    "views": ("numeric", lambda r, n, _: int(r.paretovariate(1))),
+    "age": ("numeric", lambda r, n, _: r.choice([*range(18, 80), "N/A"])),
+    "num_items": ("numeric", lambda r, n, _: r.randrange(300)),
+    "is_mobile": ("numeric", lambda r, n, _: r.choice(["true", "false"])),
+    "userId": ("categorical", lambda r, n, _: n * 7),
+    "f7": ("categorical", lambda r, n, _: r.randrange(200)),
+    "f8": ("categorical", lambda r, n, _: f"{r.randrange(30):03}"),
+    "city": ("categorical", lambda r, n, _: r.choice(["Paris, Texas", "New York, New York", "Paris, France"])),
+    "genres": ("multi_hot", lambda r, n, _: "|".join(r.sample(WORDS, r.randrange(3)))),
+    "history": ("multi_hot", lambda r, n, _: ",".join(map(str, r.sample(range(50), r.randrange(1, 6))))),
+    "queue": ("multi_hot", lambda r, n, _: " ".join(map(str, r.sample(range(50), r.randrange(1, 6))))),
+    "cart": ("multi_hot", lambda r, n, _: json.dumps(r.sample(WORDS, 2))),
+}
+LEFT_OUT = {
+    "request": ("a row id", lambda r, n, _: f"{r.getrandbits(64):x}"),
+    "seq": ("a row id", lambda r, n, _: n + 1000),
+    "version": ("the same in every row", lambda r, n, _: "v2"),
+    "spare": ("empty in every row", lambda r, n, _: ""),
+    "review": ("free text", lambda r, n, _: " ".join(r.choices(WORDS, k=8)) + r.choice([".", ", I think."])),
+    "vector": ("lists of fractions", lambda r, n, _: str([r.random(), r.random()])),
+    "action": ("gives the label away", lambda r, n, click: "tap" if click else "view"),
+    "dwell": ("gives the label away", lambda r, n, click: r.random() + click),
+    "clicked_at": ("gives the label away", lambda r, n, click: 1772357400 + n if click else ""),
+    "paid": ("gives the label away", lambda r, n, click: r.random() if click and n % 4 == 0 else 0),
+    "signup_date": ("a time", lambda r, n, _: f"2020-01-0{r.randrange(1, 3)}"),
+}
+
+
+def test_each_column_gets_its_kind(tmp_path):
+    drafted = draft(tmp_path, rows_with(site=None, **{name: make for name, (_, make) in KINDS.items()}))
+
+    assert drafted.kinds == {name: kind for name, (kind, _) in KINDS.items()}
+    assert [bag.separator for bag in drafted.config.features.multi_hot] == ["|", ",", " ", None]
+    assert drafted.convert().manifest.rows.kept == 600
+
+
+@pytest.mark.parametrize("name", LEFT_OUT)
+def test_a_useless_or_leaking_column_is_left_out_with_its_reason(tmp_path, name):
+    why, make = LEFT_OUT[name]
+
+    drafted = draft(tmp_path, rows_with(**{name: make}))
+
+    assert list(drafted.kinds) == ["site"]
+    assert f"{name}: {why}" in drafted.left_out
+
+
+def test_a_strong_feature_and_a_rare_id_are_not_taken_for_leaks(tmp_path):
+    rows = rows_with(score=lambda r, n, click: r.gauss(1.5 * click, 1), item=lambda r, n, _: f"i{r.randrange(2000)}")
+
+    assert list(draft(tmp_path, rows).kinds) == ["score", "site", "item"]
+
+
+def test_a_few_rows_are_not_taken_to_prove_anything(tmp_path):
+    drafted = draft(tmp_path, "id,user,price,country,click\n1,ann,1.5,fr,1\n2,bob,2,fr,0\n")
+
+    assert list(drafted.kinds) == ["price", "user", "country"]
+
+
+@pytest.mark.parametrize("write", [json_lines, lambda rows: parquet(pa.Table.from_pylist(rows)), tfrecord, as_csv])
+def test_every_format_gives_the_same_features(tmp_path, write):
+    rows = rows_with(
+        price=lambda r, n, _: r.random(),
+        item_id=lambda r, n, _: r.randrange(9),
+        tags=lambda r, n, _: r.sample(WORDS, r.randrange(3)),
+    )
+
+    drafted = draft(tmp_path, write(rows))
+
+    assert drafted.kinds == {"price": "numeric", "site": "categorical", "item_id": "categorical", "tags": "multi_hot"}
+    assert column(drafted.convert(), "tags") == [row["tags"] for row in rows]
+
+
+def test_names_and_values_stay_text_in_yaml_and_comments(tmp_path):
+    names = ["no", "007", "null", "a: b", "#c", "${HOME}", "*", 'it\'s "x"', "{é}", "x\nworkdir: y", "a\u2028b", "😀"]
+    makers = dict.fromkeys(names, lambda r, n, _: r.choice("abc"))
+    makers["tags"] = lambda r, n, _: r.choice(["a\nregistry: z|b", "a\x85name: z|c"])
+    makers["same\nweight: w"] = lambda r, n, _: 1
+
+    drafted = draft(tmp_path, rows_with(**makers), name="we[i]rd {day} #1 ${HOME}/x\ny.csv")
+
+    assert list(drafted.kinds) == ["site", *names, "tags"]
+    assert drafted.config.model_fields_set == {"name", "source", "label", "features"}
+    assert drafted.convert().manifest.rows.kept == 600
+
+
+def test_a_log_without_any_feature_says_why(tmp_path):
+    with pytest.raises(PermanentError, match=r"no column that makes a feature(.|\n)*'site': the same in every row"):
+        draft(tmp_path, rows_with(site=lambda r, n, _: "a"))

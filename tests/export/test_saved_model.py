@@ -1,0 +1,90 @@
+"""The SavedModel encodes any clean row as training does."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from daybreak.export.scorer import Scorer
+from daybreak.export.signature import describe_inputs, request_for
+from daybreak.features.transforms import encode_columns
+from daybreak.loading.batch import batch_of
+from daybreak.rows.values import ARROW_TYPES
+from daybreak.storage.uris import locate
+from tests.encoded import encoded
+from tests.training.jobs import job_for, trained_here
+
+pytestmark = pytest.mark.slow
+KNOWN = ["a", "007", "7", "é", " ", "a" * 17]
+NUMBERS = (
+    st.none() | st.sampled_from([0.0, 1.0, 3.0, 1e300, -1e-300]) | st.floats(allow_nan=False, allow_infinity=False)
+)
+IDS = st.none() | st.sampled_from(KNOWN) | st.text(min_size=1, max_size=20)
+FEATURES = {
+    "numeric": [
+        {"name": "I1", "transform": "log"},
+        {"name": "user-item.affinity", "transform": "standardise"},
+        {"name": "class", "transform": "buckets", "buckets": 4},
+    ],
+    "categorical": ["User ID", {"name": "user_id", "hash_buckets": 1000}, {"name": "größe", "table": "User ID"}],
+    "multi_hot": [{"name": "1st", "hash_buckets": 7}, {"name": "bag", "weights": "w", "combiner": "mean"}],
+}
+ROWS = st.lists(
+    st.tuples(
+        *[NUMBERS] * 3,
+        *[IDS] * 3,
+        st.none() | st.lists(IDS, max_size=3),
+        st.lists(st.tuples(IDS, st.none() | st.floats(-9, 9)), max_size=3),
+    ),
+    min_size=1,
+    max_size=5,
+)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    from daybreak.export.encoder import Encoder
+    from daybreak.training.learner import restore
+
+    ids, lists = KNOWN * 10, [[value] for value in KNOWN * 10]
+    numbers = {each["name"]: np.arange(60.0) % 5 for each in FEATURES["numeric"]}
+    columns = numbers | {"User ID": ids, "user_id": ids, "größe": ids, "1st": lists, "bag": lists, "w": [[1.0]] * 60}
+    data = encoded(locate(tmp_path_factory.mktemp("serving")), columns, FEATURES)
+    trained_here(job := job_for(data, epochs=20))
+    return data, restore(job.output / "checkpoint"), Encoder(data.schema, data.features), Scorer(job.output)
+
+
+@given(ROWS)
+@settings(max_examples=100)
+def test_training_and_the_saved_model_agree_on_any_row(model, rows):
+    import tensorflow as tf
+
+    data, state, encoder, scorer = model
+    values = zip(
+        *((*row[:-1], [item for item, _ in row[-1]], [weight for _, weight in row[-1]]) for row in rows), strict=True
+    )
+    kinds = data.schema.columns
+    clean = pa.table(
+        {name: pa.array(column, ARROW_TYPES[kinds[name].storage]) for name, column in zip(kinds, values, strict=True)}
+    )
+    targets = {"__label": np.zeros(len(clean)), "__weight": np.ones(len(clean))}
+    batch = batch_of(pa.table(encode_columns(data.schema, data.features, clean) | targets), data.schema)
+    tensors = describe_inputs(data.schema, {})
+    request = request_for(tensors, clean)
+    dense, ids, bags = encoder({each.column: tf.constant(request[each.input], each.dtype) for each in tensors})
+
+    np.testing.assert_allclose(dense, batch.dense, rtol=1e-5, atol=1e-30)
+    np.testing.assert_equal(tf.nest.map_structure(np.asarray, (ids, bags)), (batch.ids, batch.bags))
+    expected = tf.sigmoid(state.model(batch.dense, batch.ids, batch.bags))
+    np.testing.assert_allclose(scorer.score(clean), expected, atol=1e-5)
+
+
+def test_a_feature_that_admitted_no_id_is_exported_and_all_its_ids_are_unseen(tmp_path):
+    ids = [f"once {number}" for number in range(60)]
+    data = encoded(locate(tmp_path), {"id": ids}, {"categorical": [{"name": "id", "min_count": 2}]})
+    trained_here(job := job_for(data))
+
+    scores = Scorer(job.output).score(pa.table({"id": [ids[0], "never"]}))
+
+    assert 0 < scores[0] == scores[1] < 1
