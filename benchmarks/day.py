@@ -8,7 +8,8 @@ from pathlib import Path
 from benchmarks import stock
 from benchmarks.workloads import HOLDOUT, Measure, measured, write_criteo_shaped
 from daybreak import progress
-from daybreak.config.root import Config, SparkConfig
+from daybreak.config.operations import SparkConfig
+from daybreak.config.root import Config
 from daybreak.run.stages import run_day
 from daybreak.spark import Cluster
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from daybreak.cli.demo.logs import generate_days
 from daybreak.cli.demo.streams import FIRST_DAY, as_streams, write_streams
 from daybreak.config.load import load_config
-from daybreak.config.root import SparkConfig
+from daybreak.config.operations import SparkConfig
 from daybreak.ingest.convert import Converter
 from daybreak.spark import Cluster
 
@@ -39,7 +39,7 @@ def seconds_to_convert(cluster, rows, is_skewed=False):
         write_streams(Path(folder, "data/events"), [own, following])
         config = load_config(shutil.copy(EXAMPLE, folder), ["source.dedupe=[impression, ts]"] if is_skewed else [])
         started = time.monotonic()
-        manifest = Converter(config, cluster).convert(FIRST_DAY, strict=True).manifest
+        manifest = Converter(config.logs, config.work_location, cluster).convert(FIRST_DAY, strict=True).manifest
         seconds = time.monotonic() - started
     assert is_skewed or (manifest.rows.kept, manifest.positives) == (rows, pc.sum(own.labelled["click"]).as_py())
     return seconds

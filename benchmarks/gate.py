@@ -17,9 +17,9 @@ import pyarrow as pa
 from daybreak.config.gate import GateConfig
 from daybreak.evaluation.evaluate import evaluate
 from daybreak.evaluation.gate import judge
+from daybreak.spark import InlineCluster
 from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
-from tests.support import InlineCluster
 
 ROWS, CHAMPION_AUC = 50_000, 0.75
 CASES = ((0.2, 0.98), (0.2, 0.9), (0.2, 0.8), (0.026, 0.9), (0.005, 0.9))

@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 from daybreak import progress
 from daybreak.config.load import load_config
-from daybreak.config.root import SparkConfig
+from daybreak.config.operations import SparkConfig
 from daybreak.registry import decisions
 from daybreak.registry.store import Registry
 from daybreak.run.stages import run_day

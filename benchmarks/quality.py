@@ -19,7 +19,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from daybreak import progress
 from daybreak.config.load import load_config
-from daybreak.config.root import Config, SparkConfig
+from daybreak.config.operations import SparkConfig
+from daybreak.config.root import Config
 from daybreak.run.planning import Plan
 from daybreak.run.stages import run_day
 from daybreak.spark import Cluster

@@ -10,7 +10,7 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as sql
 
-from daybreak.config.root import SparkConfig
+from daybreak.config.operations import SparkConfig
 from daybreak.spark import Cluster
 from daybreak.spark_ml import KerasModel
 from daybreak.spark_ml.packing import Packed, pack

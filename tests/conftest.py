@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from daybreak.cli.demo.server import s3_server
-from daybreak.config.root import SparkConfig
+from daybreak.config.operations import SparkConfig
 from daybreak.spark import Cluster
 from daybreak.storage.s3 import S3Location
 

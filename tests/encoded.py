@@ -12,12 +12,12 @@ from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.training_rows import TrainingRows
 from daybreak.hashing import mix
 from daybreak.loading.readers import read_with_arrow, row_groups
+from daybreak.spark import InlineCluster
 from daybreak.split.row_ranges import RowRange
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.tables import write_table
-from tests.support import InlineCluster
 
 DAY = date(2026, 3, 1)
 

@@ -15,7 +15,9 @@ from daybreak.cli.demo.logs import generate_days
 from daybreak.config.load import load_config
 from daybreak.registry.store import Registry
 from daybreak.run.stages import run_day
-from tests.support import InlineCluster
+from daybreak.serving.predict import predict
+from daybreak.spark import InlineCluster
+from daybreak.storage.uris import locate
 
 FIRST = date(2026, 3, 1)
 ROWS = 6000
@@ -89,6 +91,13 @@ class Project:
     def run(self, number, *overrides, cluster=None, **options):
         with training_in_this_process():
             return run_day(self.config(*overrides), cluster or InlineCluster(), day(number), **options)
+
+    def predictions(self, file, *overrides, version=None, number=3):
+        config = self.config(*overrides)
+        return predict(config.logs, Registry(config.registry_location), locate(file), version, day(number))
+
+    def predict(self, *arguments, **options):
+        return self.predictions(*arguments, **options)["score"]
 
     def snapshot(self):
         return {path: path.stat().st_mtime_ns for path in self.folder.rglob("*") if path.is_file()}

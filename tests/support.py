@@ -3,14 +3,13 @@
 import json
 import subprocess
 import sys
-from collections import defaultdict
-from functools import reduce
 
 import yaml
 
+from daybreak.checks.day import Checker
 from daybreak.config.load import load_config
-from daybreak.config.root import SparkConfig
-from daybreak.spark import Cluster
+from daybreak.ingest.convert import Converter
+from daybreak.spark import InlineCluster
 
 
 def write_config(folder, **keys):
@@ -18,6 +17,14 @@ def write_config(folder, **keys):
     path = folder / "daybreak.yaml"
     path.write_text(yaml.safe_dump({"name": "test", **keys}, sort_keys=False))
     return load_config(path)
+
+
+def converter_for(config, cluster=None, **options):
+    return Converter(config.logs, config.work_location, cluster or InlineCluster(), **options)
+
+
+def check_day(config, clean, excluded, accepted):
+    return Checker(config.check, config.logs, config.work_location).check(clean, excluded, accepted)
 
 
 def daybreak(*arguments, status=0):
@@ -31,25 +38,3 @@ def daybreak(*arguments, status=0):
 
 def daybreak_json(*arguments, status=0):
     return json.loads(daybreak(*arguments, "--json", status=status).stdout)
-
-
-class InlineCluster(Cluster):
-    """Runs the same tasks in this process, for tests that are about the tasks and have many cases. It has no SQL."""
-
-    slots = 2
-
-    def __init__(self):
-        super().__init__(SparkConfig())
-
-    def map(self, task, items):
-        return [task(item) for item in items]
-
-    def total(self, task, items, add):
-        return reduce(add, map(task, items))
-
-    def shuffle(self, scatter, gather, items, keys):
-        groups = defaultdict(list)
-        for item in reversed(items):  # Spark promises no order
-            for key, piece in scatter(item):
-                groups[key].append(piece)
-        return [gather(key, groups[key]) for key in sorted(groups)]

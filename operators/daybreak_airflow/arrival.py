@@ -9,9 +9,9 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from daybreak.config.load import load_config
+from daybreak.config.logs import StreamNeed, day_span, days_between, streams_needed
 from daybreak.config.root import Config
 from daybreak.config.source import PLACEHOLDER
-from daybreak.config.streams import StreamNeed, day_span, days_between, streams_needed
 from daybreak.errors import PermanentError, TransientError
 from daybreak.ingest.files import find_files, pattern_for
 from daybreak.record import Record, fingerprint
@@ -42,7 +42,7 @@ class _Period(NamedTuple):
 
 
 def look(config: Config, day: date, now: datetime) -> Look:
-    wait, needs = config.airflow.wait, streams_needed(config, day)
+    wait, needs = config.airflow.wait, streams_needed(config.logs, day)
     if config.source.is_fixed:
         found = find_files(config.source.path, config.folder)
         return Look(missing=[] if found else [f"No file matches {config.source.path}."])

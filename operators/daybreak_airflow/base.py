@@ -12,6 +12,7 @@ from typing import Any
 from airflow.sdk import BaseOperator, Connection
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowNotFoundException
 
+from daybreak.config.airflow import IMMATURE_EXIT_STATUS
 from daybreak.config.load import load_config
 from daybreak.config.root import Config
 from daybreak.errors import PermanentError
@@ -21,6 +22,10 @@ from daybreak_airflow.links import ReportLink
 
 _LISTS_OF_FILES = ("files", "rejected_files", "scores", "training_scores", "holdout_scores")
 Result = dict[str, Any]
+
+
+class ImmatureLabelsError(AirflowFailException):
+    """The events that label the day may still be to come."""
 
 
 class ConfiguredOperator(BaseOperator):
@@ -102,6 +107,8 @@ def _result(command: str, outcome: ChildExit) -> Result:
     result = _json_object(outcome.stdout)
     if outcome.status:
         cause = "\n".join((result or {}).get("reasons") or [outcome.last_lines])
+        if outcome.status == IMMATURE_EXIT_STATUS:
+            raise ImmatureLabelsError(f"{command} failed, and a retry cannot help:\n{cause}")
         if outcome.status == PermanentError.exit_status:
             raise AirflowFailException(f"{command} failed, and a retry cannot help:\n{cause}")
         raise AirflowException(f"{command} failed with exit status {outcome.status}:\n{cause}")

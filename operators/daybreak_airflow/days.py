@@ -81,4 +81,4 @@ def _day(config: Config, asked: Any, run: Any) -> date:
             raise AirflowFailException(f"{asked!r} is not a day. Trigger again with one such as 2026-03-01.") from None
     if run.run_type in ("scheduled", "backfill"):
         return scheduled_day(config, run.data_interval_start)
-    return config.last_complete_day(run.logical_date or run.run_after)
+    return config.logs.last_complete_day(run.logical_date or run.run_after)

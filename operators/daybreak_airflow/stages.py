@@ -7,10 +7,11 @@ from importlib.resources import files
 from typing import Any, ClassVar, cast
 
 from airflow.sdk import Context, XComArg
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowSkipException
 
-from daybreak.config.streams import IMMATURE, streams_needed
-from daybreak_airflow.base import CommandOperator, Result
+from daybreak.config.airflow import DAG_RUN
+from daybreak.config.logs import streams_needed
+from daybreak_airflow.base import CommandOperator, ImmatureLabelsError, Result
 
 
 def stage_arguments(command: Sequence[str], config_path: str, day: object, overrides: Sequence[str]) -> list[str]:
@@ -46,20 +47,22 @@ class StageOperator(CommandOperator):
         self.spark_submit = spark_submit
 
     def execute(self, context: Context) -> Result:
-        result = self._run([self.stage])
+        result = self._run([self.stage], context)
         if result.get("status") == "skipped":
             raise AirflowSkipException(" ".join(result["reasons"]))
         return result
 
-    def _run(self, command: Sequence[str]) -> Result:
+    def _run(self, command: Sequence[str], context: Context) -> Result:
+        run = {DAG_RUN: f"{self.dag_id}/{context.get('run_id')}"}
         arguments = stage_arguments(command, self.config_path, self.day, cast(Sequence[str], self.overrides))
         if not self.spark_submit:
-            return self.daybreak(arguments)
+            return self.daybreak(arguments, (), **run)
         return self.daybreak(
             arguments,
             launcher=[*self.spark_submit, str(files("daybreak") / "cli/submit.py")],
             PYSPARK_DRIVER_PYTHON=self.interpreter,
             PYSPARK_PYTHON=os.environ.get("PYSPARK_PYTHON", self.interpreter),
+            **run,
         )
 
 
@@ -76,15 +79,15 @@ class ConvertOperator(StageOperator):
         while True:
             try:
                 return super().execute(context)
-            except AirflowFailException as error:
-                if IMMATURE not in str(error) or (seconds := self._pause_seconds()) is None:
+            except ImmatureLabelsError:
+                if (seconds := self._pause_seconds()) is None:
                     raise
             self.log.info("Waiting %g s for the event streams to catch up.", seconds)
             self.pause(seconds)
 
     def _pause_seconds(self) -> float | None:
         with self.configured() as config:
-            due = max(need.end for need in streams_needed(config, date.fromisoformat(str(self.day))))
+            due = max(need.end for need in streams_needed(config.logs, date.fromisoformat(str(self.day))))
         is_late = datetime.now(UTC) > due + timedelta(hours=config.airflow.wait.timeout_hours)
         return None if is_late else max(60 * config.airflow.retry_minutes, config.airflow.wait.poll_seconds)
 
@@ -137,4 +140,4 @@ class PromoteOperator(StageOperator):
         self.needs_approval = needs_approval
 
     def execute(self, context: Context) -> Result:
-        return self._run(promote_command(str(self.is_dry_run).lower() == "true", self.needs_approval))
+        return self._run(promote_command(str(self.is_dry_run).lower() == "true", self.needs_approval), context)

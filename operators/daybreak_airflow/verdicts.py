@@ -89,7 +89,7 @@ class ChampionAgeOperator(ConfiguredOperator):
             champion = read_pointer(config).champion
         if champion is None or config.source.is_fixed or context["dag_run"].run_type == "backfill":
             raise AirflowSkipException("There is no age to judge.")
-        newest, limit = config.last_complete_day(datetime.now(UTC)), config.airflow.max_champion_age_days
+        newest, limit = config.logs.last_complete_day(datetime.now(UTC)), config.airflow.max_champion_age_days
         age = (newest - date.fromisoformat(champion[:10])).days
         message = f"{champion} is {age} days behind the last complete day, {newest}; the limit is {limit}."
         if age <= limit:

@@ -6,6 +6,9 @@ import json
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
 
+STORED = "stored"
+"""The context in which a record that was read from a store is validated."""
+
 
 class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from daybreak.config.root import SparkConfig
+from daybreak.config.operations import SparkConfig
 from daybreak.errors import PermanentError
 from daybreak.spark import Cluster
 from daybreak.storage.aws_variables import ROLE, shared_variables

@@ -25,7 +25,7 @@ def test_a_run_takes_the_newest_day_whose_labels_are_mature(tmp_path, within, st
 
     assert start_time(config) == start
     assert scheduled_day(config, interval_start) == date(2026, 3, day)
-    assert config.last_complete_day(interval_start + timedelta(1)) == date(2026, 3, day)
+    assert config.logs.last_complete_day(interval_start + timedelta(1)) == date(2026, 3, day)
 
 
 @pytest.mark.parametrize("within", [None, "150m", "3h", "27h"])

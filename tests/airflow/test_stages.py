@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from daybreak.config.streams import IMMATURE
+from daybreak.config.logs import IMMATURE
 from daybreak.registry.pointer import Event, Pointer
 from tests.airflow.configs import SUCCEED, config_in, stand_in, touch, wait_until
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from daybreak.checks.day import check_day
 from daybreak.ingest.convert import Converter
-from tests.support import InlineCluster, write_config
+from daybreak.spark import InlineCluster
+from tests.support import check_day, write_config
 
 MONDAY = date(2026, 3, 2)
 FEATURES = {
@@ -62,7 +62,9 @@ class Project:
         return self.check(number, **overrides)
 
     def check(self, number, excluded=(), accepted=()):
-        clean = Converter(self.config, InlineCluster()).convert(day_number(number), strict=False)
+        clean = Converter(self.config.logs, self.config.work_location, InlineCluster()).convert(
+            day_number(number), strict=False
+        )
         return check_day(self.config, clean, [*map(day_number, excluded)], [*map(day_number, accepted)])
 
 

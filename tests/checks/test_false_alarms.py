@@ -3,7 +3,7 @@ import pytest
 
 from daybreak.checks.day import compare_totals
 from daybreak.checks.findings import Totals
-from daybreak.config.gate import CheckConfig
+from daybreak.config.checks import CheckConfig
 from tests.checks.logs import FEATURES, day_number, ordinary_day, take
 
 

@@ -5,12 +5,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from daybreak.checks.day import check_day
-from daybreak.config.gate import CheckConfig
+from daybreak.config.checks import CheckConfig
 from daybreak.ingest.convert import Converter
 from daybreak.ingest.manifest import RowCounts
+from daybreak.spark import InlineCluster
 from tests.checks.logs import Project, day_number, failed, ordinary_day, take
-from tests.support import InlineCluster
+from tests.support import check_day
 
 DAY = ordinary_day(2)
 ROWS = len(DAY["ts"])
@@ -103,7 +103,9 @@ def test_rejected_rows_fail_even_a_first_day_and_are_quoted_and_kept(project):
 
 
 def test_a_day_with_no_kept_rows_fails_and_is_no_baseline_even_if_accepted(settled):
-    clean = Converter(settled.config, InlineCluster()).convert(day_number(1), strict=True)
+    clean = Converter(settled.config.logs, settled.config.work_location, InlineCluster()).convert(
+        day_number(1), strict=True
+    )
     nothing = {"data_id": "filtered", "rows": RowCounts(read=50, filtered=50), "positives": 0, "sample": None}
     empty = replace(clean, day=day_number(2), manifest=clean.manifest.model_copy(update=nothing))
 

@@ -55,8 +55,8 @@ def test_an_accepted_day_keeps_its_verdict_and_starts_the_baseline_anew(project)
 def test_the_latest_verdict_can_be_read_back(project):
     result = project.add(0)
 
-    assert recorded_check(project.config, day_number(0)) == result
-    assert recorded_check(project.config, day_number(1)) is None
+    assert recorded_check(project.config.work_location, day_number(0)) == result
+    assert recorded_check(project.config.work_location, day_number(1)) is None
 
 
 def test_a_repeat_writes_nothing_even_after_an_earlier_day_arrives_late(project):

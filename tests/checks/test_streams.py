@@ -22,7 +22,9 @@ def failures(folder, by_hour, within="1h", traffic=TRAFFIC, before=(), rejected=
     hours = {"by_hour": list(map(int, by_hour)), "hours_before": list(map(int, before))}
     found = StreamDay(counts=counts, rejected_example="clicks, line 2", latest=None, usual_silence=0, **hours)
     sample = DaySample(date(2026, 3, 1), np.zeros(traffic.sum()), traffic, {})
-    return [each.reason for each in check_streams(config, {"clicked": found}, sample) if not each.passed]
+    return [
+        each.reason for each in check_streams(config.logs, config.check, {"clicked": found}, sample) if not each.passed
+    ]
 
 
 def silenced(counts, first, end):

@@ -4,6 +4,7 @@ import pytest
 
 from daybreak.config.load import load_config
 from daybreak.errors import PermanentError
+from tests.support import write_config
 
 SMALLEST = """\
 name: ads
@@ -133,3 +134,13 @@ def test_a_faulty_override_is_refused(load, override, message):
 def test_an_absent_config_points_to_init(tmp_path):
     with pytest.raises(PermanentError, match="daybreak init"):
         load_config(tmp_path / "absent.yaml")
+
+
+@pytest.mark.parametrize("word", ["off", "Off", "false", "no"])
+def test_off_switches_a_setting_off_in_quotes_too(tmp_path, word):
+    keys = {"source": {"path": "log.csv"}, "label": "y", "features": {"numeric": ["x"]}}
+    switches = {"gate": {"min_auc": word}, "check": {"max_drift": word}, "train": {"early_stopping": word}}
+
+    config = write_config(tmp_path, **keys, **switches)
+
+    assert config.gate.min_auc is config.check.max_drift is config.train.early_stopping is None

@@ -24,6 +24,7 @@ from daybreak.registry.store import Registry
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.leases import read_leases
 from daybreak.run.stages import run_day
+from daybreak.spark import InlineCluster
 from daybreak.storage.uris import locate
 from tests.drill.attempts import Attempt, adopt_orphans, strays
 from tests.drill.faults import Fault, process_faults
@@ -31,7 +32,6 @@ from tests.drill.logs import BAD_DAYS, DATA_FAULTS, DAYS, ROWS, Logs
 from tests.drill.proxy import passing, relay
 from tests.registry.stores import minio_bucket
 from tests.runs import CONFIG, day, training_in_this_process
-from tests.support import InlineCluster
 
 SETTINGS = CONFIG | {
     "source": {"path": "logs/{day}/*.csv.gz", "timestamp": "ts"},

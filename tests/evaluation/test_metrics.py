@@ -6,10 +6,10 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from daybreak.config.gate import GateConfig
 from daybreak.evaluation import ranking
 from daybreak.evaluation.evaluate import evaluate
+from daybreak.spark import InlineCluster
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
-from tests.support import InlineCluster
 
 
 def evaluated(folder, labels, scores, champion=None, weights=None, files=2, cluster=None, device=None, group=None):

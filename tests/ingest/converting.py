@@ -7,11 +7,11 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daybreak.ingest.convert import Converter
 from daybreak.rows.metadata import LINE, RESERVED
+from daybreak.spark import InlineCluster
 from daybreak.storage.tables import read_table
 from daybreak.storage.tfrecords import frame
-from tests.support import InlineCluster, write_config
+from tests.support import converter_for, write_config
 
 DAY = date(2026, 3, 1)
 FEATURES = {"numeric": ["price"], "categorical": ["user"]}
@@ -41,7 +41,7 @@ def convert(folder, content=None, *, cluster=None, day=DAY, strict=True, source=
     if content is not None:
         put(folder / "log", content)
     keys = {"label": "click", "features": FEATURES, "source": {"path": "log"} | (source or {})} | keys
-    clean = Converter(write_config(folder, **keys), cluster or InlineCluster()).convert(day, strict)
+    clean = converter_for(write_config(folder, **keys), cluster or InlineCluster()).convert(day, strict)
     rows = clean.manifest.rows
     assert rows.read == rows.kept + rows.rejected + rows.filtered
     assert rows.kept == sum(read_table(file, [LINE]).num_rows for file in clean.files)

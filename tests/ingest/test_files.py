@@ -3,7 +3,7 @@
 import pytest
 
 from daybreak.errors import PermanentError
-from daybreak.ingest.convert import NoRowsError
+from daybreak.ingest.errors import NoRowsError
 from daybreak.ingest.files import find_files, pattern_for
 from daybreak.storage.uris import locate
 from tests.ingest.converting import CSV, DAY, ROWS, NoCluster, convert, kept, put

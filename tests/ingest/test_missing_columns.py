@@ -7,8 +7,9 @@ import pytest
 
 from daybreak.errors import PermanentError
 from daybreak.ingest.convert import Converter
+from daybreak.spark import InlineCluster
 from tests.ingest.converting import CSV, DAY, FEATURES, NoCluster, column, convert, put
-from tests.support import InlineCluster, write_config
+from tests.support import write_config
 
 WITH_AGE = {"numeric": ["price", "age"]}
 
@@ -58,7 +59,7 @@ def test_on_an_earlier_day_an_absent_feature_reads_as_missing_but_a_label_does_n
 def test_converting_leniently_first_does_not_hide_a_missing_column(tmp_path):
     put(tmp_path / "log", CSV)
     config = write_config(tmp_path, source={"path": "log"}, label="click", features=WITH_AGE)
-    converter = Converter(config, InlineCluster())
+    converter = Converter(config.logs, config.work_location, InlineCluster())
     converter.convert(DAY, strict=False)
 
     with pytest.raises(PermanentError, match="no column 'age'"):
@@ -76,7 +77,7 @@ from daybreak.errors import PermanentError
 from daybreak.ingest.convert import Converter
 config = load_config("daybreak.yaml")
 try:
-    Converter(config, Cluster(config.spark)).convert(datetime.date(2026, 3, 1), strict=True)
+    Converter(config.logs, config.work_location, Cluster(config.spark)).convert(datetime.date(2026, 3, 1), strict=True)
 except PermanentError:
     print(sorted({"boto3", "pyspark", "tensorflow"} & set(sys.modules)))
 """

@@ -16,7 +16,8 @@ from daybreak.config.load import load_config
 from daybreak.ingest.convert import Converter
 config = load_config("daybreak.yaml")
 with Cluster(config.spark) as cluster:
-    print(Converter(config, cluster).convert(datetime.date(2026, 3, 1), strict=True).manifest.rows.kept)
+    converter = Converter(config.logs, config.work_location, cluster)
+    print(converter.convert(datetime.date(2026, 3, 1), strict=True).manifest.rows.kept)
 """
 
 

@@ -6,7 +6,8 @@ from datetime import date
 
 import pytest
 
-from daybreak.ingest.convert import NoRowsError
+from daybreak.errors import PermanentError
+from daybreak.ingest.errors import NoRowsError
 from daybreak.storage.uris import locate
 from tests.ingest.converting import CSV, ROWS, NoCluster, column, convert, kept, put
 
@@ -117,3 +118,45 @@ def test_a_conversion_that_was_killed_leaves_nothing_that_is_reused(tmp_path):
 
     assert kept(again) == ROWS
     assert not set(again.files) & set(first.files)
+
+
+EXPIRING = "user,price,site,click,bought\nann,1.5,fr,1,0\n"
+
+
+def expired(folder, **keys):
+    """Convert a day, and delete its log."""
+    log = put(folder / "logs/2026-03-01/a.csv", EXPIRING)
+    clean = convert(folder, **{"source": DAILY} | keys)
+    log.unlink()
+    return clean
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"label": "bought"}, "label"),
+        ({"weight": "price"}, "weight"),
+        ({"source": DAILY | {"filter": "site = 'fr'"}}, "filter"),
+        ({"source": DAILY | {"derive": {"click": "1 - click"}}}, "label"),
+        ({"source": DAILY | {"derive": {"price": "price * 100"}}}, "price"),
+    ],
+)
+def test_an_expired_day_is_refused_once_its_label_or_a_feature_is_defined_anew(tmp_path, change, named):
+    expired(tmp_path)
+
+    with pytest.raises(PermanentError, match=f"logs have expired.*another definition of {named}\\."):
+        convert(tmp_path, strict=False, **{"source": DAILY} | change)
+
+
+def test_an_expired_day_still_serves_when_only_a_new_feature_is_derived(tmp_path):
+    first, source = expired(tmp_path), DAILY | {"derive": {"cheap": "price < 2"}}
+
+    assert convert(tmp_path, strict=False, source=source, features={"categorical": ["user", "cheap"]}) == first
+
+
+@pytest.mark.slow
+def test_respaced_sql_is_the_same_data(tmp_path, cluster):
+    first = convert(tmp_path, EXPIRING, label="click > 0 AND site = 'fr'", cluster=cluster)
+
+    assert convert(tmp_path, label="click>0\n and site='fr'", cluster=NoCluster()) == first
+    assert column(convert(tmp_path, label="click > 0 AND site = 'f r'", cluster=cluster), "__label") == [0]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from daybreak.errors import PermanentError
-from daybreak.ingest.convert import NoRowsError
+from daybreak.ingest.errors import NoRowsError
 from tests.ingest.converting import NoCluster, column, convert, parquet, put, reasons
 
 TIMED = {"timestamp": "ts"}

@@ -11,8 +11,6 @@ from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.pages import history_page
-from daybreak.serving.predict import predict
-from daybreak.storage.uris import locate
 from tests.runs import Project, day
 
 pytestmark = pytest.mark.slow
@@ -29,7 +27,7 @@ def release(request, tmp_path):
 def test_a_project_predicts_the_same_and_goes_on_from_its_champion(release, kind):
     project, expected = Project(release / kind), json.loads((release / kind / "expected.json").read_text())
     first, second = (result["version"] for result in expected["results"])
-    scores = predict(project.config(), locate(project.folder / f"logs/{day(3)}/part.csv"), None, day(3))["score"]
+    scores = project.predict(project.folder / f"logs/{day(3)}/part.csv")
     repeated, judged = project.run(2), project.run(2, until="validate")
 
     np.testing.assert_allclose(scores[:200], expected["scores"], atol=1e-5)
@@ -59,6 +57,20 @@ def test_a_newer_format_is_refused(release, pattern):
 
     with pytest.raises(PermanentError, match=r"has format version 99.*Upgrade Daybreak"):
         Project(release / "dlrm").run(2)
+
+
+def test_an_unknown_key_at_any_depth_of_any_manifest_is_no_damage(release):
+    def with_a_key(value, name=""):
+        is_record = isinstance(value, dict) and name in ("", "model", "rows", "split", "evaluation", "meaning")
+        return {key: with_a_key(item, key) for key, item in value.items()} | {"later": 1} if is_record else value
+
+    project, expected = Project(release / "dlrm"), json.loads((release / "dlrm/expected.json").read_text())
+    for file in (*project.folder.glob("work/**/*.json"), *project.folder.glob("models/*/outcomes/*.json")):
+        file.write_text(json.dumps(with_a_key(json.loads(file.read_text()))))
+    for file in project.folder.glob("models/*/versions/*/version.json"):
+        file.write_text(json.dumps(with_a_key(json.loads(file.read_text()))))
+
+    assert project.run(2, until="validate").version == project.run(2).version == expected["results"][1]["version"]
 
 
 def test_spark_stages_load_and_their_run_goes_on(release, cluster):

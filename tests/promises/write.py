@@ -13,12 +13,10 @@ from pathlib import Path
 
 import keras
 
-from daybreak.config.root import SparkConfig
+from daybreak.config.operations import SparkConfig
 from daybreak.registry import decisions
-from daybreak.serving.predict import predict
 from daybreak.spark import Cluster
-from daybreak.storage.uris import locate
-from tests.runs import CONFIG, Project, day, logged
+from tests.runs import CONFIG, Project, logged
 from tests.spark_ml.models import arrays, estimator, frame_of, ranks_in_this_process
 
 FOLDER = Path(__file__).parent
@@ -41,7 +39,7 @@ def write_project(folder, model):
     assert [result["status"] for result in results] == ["promoted"] * 2
     decisions.pin(project.registry, "A decision to keep.")
     decisions.unpin(project.registry, "")
-    scores = predict(project.config(), locate(files[2]), None, day(3))["score"].to_pylist()
+    scores = project.predict(files[2]).to_pylist()
     (folder / "expected.json").write_text(json.dumps({"results": results, "scores": scores[:200]}))
     for file in files[:2]:
         shutil.rmtree(file.parent)

@@ -1,6 +1,6 @@
 from functools import reduce
 
-from daybreak.config.root import GcConfig
+from daybreak.config.operations import GcConfig
 from daybreak.registry.pointer import Event, Pointer
 from daybreak.registry.retention import expired_versions
 from tests.runs import day

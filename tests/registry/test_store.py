@@ -1,12 +1,15 @@
 import json
 from contextlib import contextmanager
+from datetime import date
 from unittest import mock
 
 import pytest
 
 from daybreak.errors import PermanentError, TransientError
 from daybreak.registry import decisions
+from daybreak.registry.store import Registry
 from daybreak.storage.artifacts import damaged_files
+from daybreak.storage.uris import locate
 from tests.registry.stores import promoted, trained
 
 
@@ -69,3 +72,13 @@ def test_a_large_file_is_uploaded_in_parts(registry, tmp_path):
     registry.store(version, source)
 
     assert (registry.folder(version.version) / "checkpoint/state").read_tagged()[1].endswith('-2"')
+
+
+def test_a_key_that_a_later_release_added_to_the_pointer_is_kept(tmp_path):
+    registry, file = Registry(locate(tmp_path)), tmp_path / "champion.json"
+    file.write_text(json.dumps({"format_version": 1, "later": 1, "history": [{"action": "unpin", "ticket": 7}]}))
+
+    decisions.exclude(registry, date(2026, 3, 1), "")
+
+    stored = json.loads(file.read_text())
+    assert (stored["later"], stored["history"][0]["ticket"], stored["history"][1]["action"]) == (1, 7, "exclude")

@@ -5,8 +5,6 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from daybreak.errors import PermanentError
-from daybreak.serving.predict import predict
-from daybreak.storage.uris import locate
 from tests.runs import Project, day, logged
 
 pytestmark = pytest.mark.slow
@@ -15,12 +13,12 @@ pytestmark = pytest.mark.slow
 def scored(project, text, *overrides, version=None):
     file = project.folder / "request.csv"
     file.write_text(text)
-    return predict(project.config(*overrides), locate(file), version, day(3))["score"].to_pylist()
+    return project.predict(file, *overrides, version=version).to_pylist()
 
 
 def test_predictions_are_those_that_the_model_was_judged_by(two_days):
     rows, result = logged(2).rows, two_days.results[1]
-    scores = predict(two_days.config(), locate(two_days.folder / f"logs/{day(2)}/part.csv"), None, day(2))["score"]
+    scores = two_days.predict(two_days.folder / f"logs/{day(2)}/part.csv")
     newest = slice(-result.rows.holdout, None)
 
     assert roc_auc_score(np.asarray(rows["click"])[newest], np.asarray(scores)[newest]) == pytest.approx(

@@ -5,12 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daybreak.config.gate import HoldoutConfig
+from daybreak.spark import InlineCluster
 from daybreak.split.holdout import Boundary, earlier_days, split_rows
 from daybreak.split.lineage import untouched
 from daybreak.split.reading import count_rows, newest_fraction, read_range, with_enough_positives
 from daybreak.storage.uris import locate
 from tests.encoded import row_ranges
-from tests.support import InlineCluster, write_config
+from tests.support import write_config
 
 DAYS = [date(2026, 3, 1) + timedelta(number) for number in range(5)]
 CLUSTER = InlineCluster()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from daybreak.checks.findings import CheckFinding, finding
 from daybreak.checks.noise import distance_noise, share_bounds
 from daybreak.checks.samples import ColumnSample
-from daybreak.config.gate import CheckConfig
+from daybreak.config.checks import CheckConfig
 
 COMMON_VALUES = 32
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from daybreak.checks.findings import CheckFinding, finding
 from daybreak.checks.noise import NEVER_NONE
 from daybreak.checks.samples import DaySample
-from daybreak.config.root import Config
-from daybreak.config.streams import day_span
+from daybreak.config.checks import CheckConfig
+from daybreak.config.logs import LogsConfig, day_span
 from daybreak.ingest.manifest import StreamDay
 
 PROMPT_WINDOW = timedelta(hours=2)
@@ -21,9 +21,11 @@ FEWEST_MISSED = 2 * NEVER_NONE
 """Doubled, as events come in bursts and the rate that is expected is itself an estimate."""
 
 
-def check_streams(config: Config, streams: dict[str, StreamDay], sample: DaySample | None) -> Iterator[CheckFinding]:
+def check_streams(
+    config: LogsConfig, limits: CheckConfig, streams: dict[str, StreamDay], sample: DaySample | None
+) -> Iterator[CheckFinding]:
     """Needs no earlier day: a stream is set against the day's own impressions."""
-    limits, zone = config.check, ZoneInfo(config.timezone)
+    zone = ZoneInfo(config.timezone)
     for stream in config.source.events:
         found = streams.get(stream.name)
         if found and limits.max_rejected_share is not None:

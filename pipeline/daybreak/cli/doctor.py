@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from daybreak import prerequisites
-from daybreak.config.root import Config, SparkConfig
+from daybreak.config.operations import SparkConfig
+from daybreak.config.root import Config
 from daybreak.config.source import PLACEHOLDER
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.launcher import try_ranks

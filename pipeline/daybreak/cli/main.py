@@ -6,8 +6,10 @@ import sys
 import typer
 
 from daybreak.cli import registry, stages, tools, up
+from daybreak.cli.options import dag_run
 from daybreak.cli.output import keep_stdout_for_results
 from daybreak.errors import DaybreakError
+from daybreak.ingest.errors import ImmatureError
 
 app = typer.Typer(
     help="Turn yesterday's raw logs into a validated model.",
@@ -50,4 +52,8 @@ def main() -> None:
         app(prog_name="daybreak")
     except (DaybreakError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        if isinstance(error, ImmatureError) and dag_run():
+            from daybreak.config.airflow import IMMATURE_EXIT_STATUS
+
+            sys.exit(IMMATURE_EXIT_STATUS)
         sys.exit(error.exit_status if isinstance(error, DaybreakError) else 1)

@@ -1,5 +1,6 @@
 """The arguments that commands share."""
 
+import os
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,7 +29,7 @@ def load(path: str, overrides: list[str] | None) -> "Config":
 
 def day_of(text: str | None, config: "Config") -> date:
     if text is None:
-        return config.last_complete_day(datetime.now(UTC))
+        return config.logs.last_complete_day(datetime.now(UTC))
     try:
         day = date.fromisoformat(text)
     except ValueError:
@@ -36,3 +37,10 @@ def day_of(text: str | None, config: "Config") -> date:
     if day is None or day.year < 1900:
         raise PermanentError(f"{text!r} is not a day. Write it as 2026-03-01.")
     return day
+
+
+def dag_run() -> str | None:
+    """Name the Airflow run whose task has started this command, if one has."""
+    from daybreak.config.airflow import DAG_RUN
+
+    return os.environ.get(DAG_RUN)

@@ -77,7 +77,7 @@ def exclude(
     config = load(config_path, overrides)
     registry, chosen = _registry(config), day_of(day, config)
     if undo:
-        check = recorded_check(config, chosen)
+        check = recorded_check(config.work_location, chosen)
         fails_check = not check.passed if check else chosen not in registry.pointer().exclusions
         print_result(_state(decisions.include(registry, chosen, fails_check, reason)), as_json)
     else:

@@ -88,13 +88,14 @@ def _run_until(stage: "Stage", config: "Config", day: date, as_json: bool, may_p
 def _replay(config: "Config", first: date, last: date, as_json: bool, may_promote: bool) -> None:
     """A day that is absent or bad does not stop those after it."""
     from daybreak import progress
-    from daybreak.ingest.convert import Converter, NoRowsError
+    from daybreak.ingest.convert import Converter
+    from daybreak.ingest.errors import NoRowsError
     from daybreak.run.stages import run_day
     from daybreak.spark import Cluster
 
     runs = []
     with Cluster(config.spark) as cluster:
-        converter = Converter(config, cluster)
+        converter = Converter(config.logs, config.work_location, cluster)
         for day in (first + timedelta(offset) for offset in range((last - first).days + 1)):
             try:
                 runs.append(run_day(config, cluster, day, "promote", may_promote, converter).model_dump(mode="json"))

@@ -82,11 +82,12 @@ def predict(
     from pyarrow import csv
 
     from daybreak import progress
+    from daybreak.registry.store import Registry
     from daybreak.serving.predict import predict as predict_file
     from daybreak.storage.uris import locate
 
     config = load(config_path, overrides)
-    rows = predict_file(config, locate(file), version, day_of(day, config))
+    rows = predict_file(config.logs, Registry(config.registry_location), locate(file), version, day_of(day, config))
     unreadable = rows.filter(rows["reason"].is_valid())
     for first in unreadable[:1].to_pylist():
         progress.say(f"Rows without a score: {len(unreadable):,}. The first is line {first['line']}: {first['reason']}")

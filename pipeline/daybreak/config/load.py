@@ -1,6 +1,5 @@
 """Read a config file: YAML, then `--set` overrides, then ${VAR}, then validation."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from daybreak.config.root import Config
+from daybreak.config.variables import expand_variables
 from daybreak.errors import PermanentError
 from daybreak.storage.uris import locate
 
@@ -64,23 +64,6 @@ def load_config(uri: str | Path, overrides: Sequence[str] = ()) -> Config:
     except ValidationError as error:
         problems = "".join(f"\n  {_describe(problem)}" for problem in _first_causes(error))
         raise PermanentError(f"{location} needs correcting:{problems}") from None
-
-
-def expand_variables(value: Any) -> Any:
-    """$${NAME} stands for the text ${NAME}."""
-    if isinstance(value, dict):
-        return {key: expand_variables(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [expand_variables(item) for item in value]
-    return re.sub(r"\$?\$\{(\w+)\}", _variable, value) if isinstance(value, str) else value
-
-
-def _variable(match: re.Match[str]) -> str:
-    if match[0].startswith("$$"):
-        return match[0][1:]
-    if match[1] not in os.environ:
-        raise PermanentError(f"The config uses {match[0]}, which is not set. Export {match[1]}.")
-    return os.environ[match[1]]
 
 
 def _parse(text: bytes | str, origin: str) -> Any:

@@ -1,33 +1,21 @@
 """The whole config."""
 
-from datetime import UTC, date, datetime, timedelta
-from typing import Annotated, Any, Self
-from zoneinfo import ZoneInfo
+from typing import Any, Self
 
-from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, field_validator, model_validator
 
 from daybreak.config.airflow import AirflowConfig
+from daybreak.config.checks import CheckConfig
 from daybreak.config.features import FeaturesConfig
-from daybreak.config.gate import CheckConfig, GateConfig, HoldoutConfig
+from daybreak.config.gate import GateConfig, HoldoutConfig
+from daybreak.config.logs import LogsConfig
 from daybreak.config.models import ModelConfig, with_effect_columns
+from daybreak.config.operations import GcConfig, SparkConfig
 from daybreak.config.section import Section, Text, known_zone
 from daybreak.config.source import SourceConfig
 from daybreak.config.training import TrainConfig
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
-
-
-class GcConfig(Section):
-    keep_champions: int = Field(default=7, ge=1, description="How many earlier champions a rollback can reach.")
-    keep_days: int = Field(default=7, ge=1, description="The newest days, whose models and work are all kept.")
-
-
-SparkValue = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
-
-
-class SparkConfig(Section):
-    master: Text = Field(default="local[*]", description="Spark's master URL.")
-    conf: dict[str, SparkValue] = Field(default={}, description="Spark properties.", repr=False)
 
 
 class Config(Section):
@@ -78,11 +66,18 @@ class Config(Section):
         """The config as written, for lineage: ${VAR} is not expanded and Spark's settings are left out."""
         return {key: value for key, value in self._document.items() if key != "spark"}
 
-    def last_complete_day(self, now: datetime) -> date:
-        """The newest day that has ended, and whose labels are mature."""
-        return (now.astimezone(UTC) - self.source.longest_window).astimezone(
-            ZoneInfo(self.timezone)
-        ).date() - timedelta(days=1)
+    @property
+    def logs(self) -> LogsConfig:
+        return LogsConfig(
+            source=self.source,
+            label=self.label,
+            weight=self.weight,
+            timezone=self.timezone,
+            features=self.features,
+            folder=self.folder,
+            entities=tuple(effect.entity for effect in self.model.random),
+            marker=self.airflow.wait.marker,
+        )
 
     @model_validator(mode="wrap")
     @classmethod

@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import BeforeValidator, ConfigDict, StringConstraints, model_validator
+from pydantic import BeforeValidator, ConfigDict, StringConstraints, ValidationInfo, model_validator
 
-from daybreak.record import Record
+from daybreak.record import STORED, Record
 
 Text = Annotated[str, StringConstraints(min_length=1)]
 
@@ -17,6 +17,22 @@ def _as_list(value: object) -> object:
 
 
 OneOrMore = BeforeValidator(_as_list)
+
+
+def as_switch(value: object) -> object:
+    """Read on and off as YAML does, also in the quotes that programs which write YAML put around them."""
+    words = dict.fromkeys(("off", "false", "no"), False) | dict.fromkeys(("on", "true", "yes"), True)
+    return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _off_is_none(value: object) -> object:
+    if (value := as_switch(value)) is True:
+        raise ValueError("give a number, or off.")
+    return None if value is False else value
+
+
+Limit = Annotated[float | None, BeforeValidator(_off_is_none)]
+"""A number; or null, false or off, which switch the limit off."""
 
 
 def known_zone(name: str) -> str:
@@ -36,10 +52,10 @@ class Section(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
+    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
         if data is None:
             return {}
-        for key in data if isinstance(data, dict) else ():
+        for key in data if isinstance(data, dict) and info.context != STORED else ():
             if key not in cls.model_fields:
                 hint = suggestion(str(key), cls.model_fields) or f" The keys here are {', '.join(cls.model_fields)}."
                 raise ValueError(f"unknown key {key!r}.{hint}")

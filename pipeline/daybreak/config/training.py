@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, StringConstraints, model_validator
 
-from daybreak.config.section import OneOrMore, Section, Text
+from daybreak.config.section import OneOrMore, Section, Text, as_switch
 
 OptimizerName = Literal["adam", "global_adam", "adagrad", "rowwise_adagrad", "momentum", "sgd"]
 PlacementKind = Literal["replicated", "whole", "columns", "rows"]
@@ -24,6 +24,7 @@ class EarlyStopping(Section):
 
 
 def _switch(value: Any) -> Any:
+    value = as_switch(value)
     return ({} if value else None) if isinstance(value, bool) else value
 
 

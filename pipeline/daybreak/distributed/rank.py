@@ -97,6 +97,12 @@ def _peak_memory_mb() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
 
+def _collective_errors() -> tuple[type[Exception], ...]:
+    """Name the class in which TensorFlow raises a failure of Horovod's operations, if it has been imported."""
+    tensorflow = sys.modules.get("tensorflow")
+    return (tensorflow.errors.UnknownError,) if tensorflow else ()
+
+
 def _failure(error: Exception) -> dict[str, object]:
     if isinstance(error, ModuleNotFoundError) and error.name == "horovod":
         error = PermanentError("Horovod is not installed on its host. Run `daybreak setup` there.")
@@ -105,7 +111,7 @@ def _failure(error: Exception) -> dict[str, object]:
         "state": "failed",
         "error": str(error) if is_ours else "".join(traceback.format_exception(error))[-3000:],
         "is_permanent": isinstance(error, PermanentError),
-        "is_secondary": not is_ours and any(word in str(error) for word in ("Horovod", "gloo")),
+        "is_secondary": isinstance(error, _collective_errors()),
     }
 
 

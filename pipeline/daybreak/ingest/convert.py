@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
 from daybreak import progress
-from daybreak.config.root import Config
-from daybreak.errors import PermanentError
+from daybreak.config.logs import LogsConfig
 from daybreak.ingest import preflight, reuse
+from daybreak.ingest.errors import NoRowsError
 from daybreak.ingest.events.files import (
     EventFiles,
-    ImmatureError,
     event_inputs,
     find_event_files,
     require_closed_windows,
@@ -27,16 +26,13 @@ from daybreak.ingest.plan import ConversionPlan, plan_conversion
 from daybreak.ingest.shaping import names_in, shaping_of
 from daybreak.ingest.summary import summarise, with_samples, with_streams
 from daybreak.record import fingerprint
+from daybreak.rows.meaning import Meaning
 from daybreak.spark import Cluster
 from daybreak.storage.artifacts import sha256
 from daybreak.storage.location import Entry, Location
 from daybreak.storage.manifests import Manifest, once, read_manifest
 
 _NOTHING_IN_IT = "Its files are empty, or have no readable timestamp."
-
-
-class NoRowsError(PermanentError):
-    """The day has no logs, or none that can be labelled yet."""
 
 
 class LatestConversion(Manifest):
@@ -50,22 +46,21 @@ class LatestConversion(Manifest):
 class Converter:
     """Converts days on demand. Files that hold many days are looked at once."""
 
-    def __init__(self, config: Config, cluster: Cluster, now: datetime | None = None) -> None:
-        self._config, self._cluster, self._now = config, cluster, now or datetime.now(UTC)
+    def __init__(self, config: LogsConfig, work: Location, cluster: Cluster, now: datetime | None = None) -> None:
+        self._config, self._work, self._cluster, self._now = config, work, cluster, now or datetime.now(UTC)
         self._done: dict[tuple[str, bool], tuple[Location, Conversion]] = {}
 
     def convert(self, day: date, strict: bool) -> CleanDay:
-        """With `strict`, a column that the config names must exist; without, it reads as missing."""
-        try:
-            require_closed_windows(self._config, day, self._now)
+        """Convert a day, or find it converted.
+
+        With `strict`, a column that the config names must exist; without, it reads as missing.
+        """
+        require_closed_windows(self._config, day, self._now)
+        clean = self._clean_day(day, strict)
+        require_reach(self._config, day, clean.manifest.streams, self._now)
+        if self._was_overtaken(clean):
+            self._done.clear()
             clean = self._clean_day(day, strict)
-            require_reach(self._config, day, clean.manifest.streams, self._now)
-            if self._was_overtaken(clean):
-                self._done.clear()
-                clean = self._clean_day(day, strict)
-        except ImmatureError as error:
-            # A replay goes on past a day with no rows. For an earlier day, a run reports only other errors' reasons.
-            raise (NoRowsError(str(error)) if strict else error) from None
         return clean
 
     def _was_overtaken(self, clean: CleanDay) -> bool:
@@ -81,7 +76,7 @@ class Converter:
         tables = (source, *source.joins, *source.events)
         scope = day.isoformat() if any(table.is_daily for table in tables) else "all"
         if not (done := self._done.get((scope, True)) or self._done.get((scope, strict))):
-            done = self._conversion(self._config.work_location / f"clean/{scope}", day, strict)
+            done = self._conversion(self._work / f"clean/{scope}", day, strict)
             self._done[scope, strict] = done
             if not source.is_daily and not source.is_fixed:
                 report_undated(done[1])
@@ -102,10 +97,16 @@ class Converter:
         latest = read_manifest(scope / "latest.json", LatestConversion)
         if latest and (finished := read_manifest(scope / latest.conversion / "manifest.json", Conversion)):
             # Logs that have expired since they were converted still count; a mistyped path does not.
-            expired = not files and (latest.pattern == fingerprint(pattern) or not strict)
-            same_events = set(events) <= set(finished.event_inputs)
-            same_files = expired or (same_events and finished.inputs_id == reuse.inputs_id(files, config.folder))
-            if same_files and reuse.serves(finished, config, strict, can_convert=bool(files)):
+            if files:
+                is_current = set(events) <= set(finished.event_inputs)
+                is_current &= finished.inputs_id == reuse.inputs_id(files, config.folder)
+                stands = is_current and reuse.serves(finished, config, strict)
+            elif strict:
+                stands = latest.pattern == fingerprint(pattern) and reuse.has_same_settings(finished, config)
+            else:
+                reuse.require_same_meaning(finished, config)
+                stands = True
+            if stands:
                 return scope / latest.conversion, finished
         if not files:
             raise NoRowsError(
@@ -154,6 +155,8 @@ class Converter:
             inputs_id=reuse.inputs_id(logs.files, config.folder),
             event_inputs=tuple(event_inputs(found, config.folder)),
             settings_id=reuse.settings_id(config),
+            canonical_id=reuse.canonical_id(config),
+            meaning=Meaning.of(config, {}),
             columns=[name for name in plan.columns if name not in plan.absent],
             types=plan.types,
             absent=plan.absent,

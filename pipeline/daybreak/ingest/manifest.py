@@ -7,6 +7,7 @@ from pydantic import Field
 
 from daybreak.record import Record
 from daybreak.rows.column_types import ColumnType
+from daybreak.rows.meaning import Meaning
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest
 
@@ -85,11 +86,16 @@ class DayManifest(Record):
 
 
 class Conversion(Manifest):
+    format_version: int = 2
     inputs_id: str
     """A fingerprint of the files' names, sizes and stamps."""
     event_inputs: tuple[str, ...] = ()
     """The same, for each folder of events."""
     settings_id: str
+    canonical_id: str | None = None
+    """Like `settings_id`, whatever the spacing of the SQL. Format 1 has none."""
+    meaning: Meaning | None = None
+    """How the label and the derived columns were made. Format 1 has none."""
     columns: list[str]
     types: dict[str, ColumnType]
     absent: list[str]

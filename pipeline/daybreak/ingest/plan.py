@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.config.features import FeaturesConfig
-from daybreak.config.root import Config
+from daybreak.config.logs import LogsConfig
 from daybreak.config.source import JoinConfig
 from daybreak.errors import PermanentError
 from daybreak.ingest.file_sample import FileSample, sample_files
@@ -143,7 +143,7 @@ class ConversionPlan:
 
 
 def plan_conversion(
-    config: Config,
+    config: LogsConfig,
     logs: FileSample,
     day: date,
     shaping: Shaping,
@@ -198,7 +198,7 @@ def _list_types(
 
 
 def _join(
-    config: Config,
+    config: LogsConfig,
     join: JoinConfig,
     side: FileSample,
     added: dict[str, str],
@@ -211,7 +211,7 @@ def _join(
 
 
 def _parser(
-    config: Config,
+    config: LogsConfig,
     file_sample: FileSample,
     names: dict[str, str],
     roles: dict[str, ColumnType],

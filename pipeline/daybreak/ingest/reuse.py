@@ -1,13 +1,18 @@
 """Whether a finished conversion still stands."""
 
+from dataclasses import replace
+
 import pyarrow.compute as pc
 
-from daybreak.config.root import Config
+from daybreak.config.logs import LogsConfig
+from daybreak.errors import PermanentError
 from daybreak.ingest.manifest import Conversion
 from daybreak.ingest.plan import TEXT, ConversionPlan
 from daybreak.record import fingerprint
 from daybreak.rows.column_types import ColumnType
+from daybreak.rows.expressions import canonical_sql
 from daybreak.rows.inputs import column_types, resolve_features
+from daybreak.rows.meaning import Meaning
 from daybreak.rows.names import resolve
 from daybreak.storage.location import Entry, Location
 
@@ -16,17 +21,46 @@ def inputs_id(files: list[Entry], base: Location) -> str:
     return fingerprint([(file.location.relative_to(base), file.size, file.stamp) for file in files])
 
 
-def settings_id(config: Config) -> str:
-    """Features are not among them: clean rows serve any model."""
+def settings_id(config: LogsConfig) -> str:
+    """Fingerprint the settings that shape clean rows. Features are left out, because clean rows serve any model."""
     source = config.source.model_dump(mode="json", exclude={"path"}, exclude_defaults=True)
     return fingerprint(source, list(config.source.derive), config.label, config.weight, config.timezone)
 
 
-def serves(conversion: Conversion, config: Config, strict: bool, can_convert: bool) -> bool:
-    """Whether stored rows will do for this config. Where they will not, converting again explains what is amiss."""
-    if not can_convert:
-        return conversion.settings_id == settings_id(config) or not strict
-    if conversion.settings_id != settings_id(config) or (strict and conversion.absent):
+def canonical_id(config: LogsConfig) -> str:
+    """Fingerprint the same settings, whatever the spacing of their SQL."""
+    source = config.source
+    respelled = {
+        "derive": {name: canonical_sql(sql) for name, sql in source.derive.items()},
+        "filter": source.filter and canonical_sql(source.filter),
+    }
+    label, weight = canonical_sql(config.label), config.weight and canonical_sql(config.weight)
+    return settings_id(replace(config, source=source.model_copy(update=respelled), label=label, weight=weight))
+
+
+def has_same_settings(conversion: Conversion, config: LogsConfig) -> bool:
+    return conversion.settings_id == settings_id(config) or conversion.canonical_id == canonical_id(config)
+
+
+def require_same_meaning(conversion: Conversion, config: LogsConfig) -> None:
+    """Refuse clean rows that cannot be made again, if their label or a feature is now defined in another way."""
+    if has_same_settings(conversion, config):
+        return
+    changed = ["source or label"]
+    if before := conversion.meaning:
+        now, features = Meaning.of(config, {}), resolve_features(config, conversion.columns, lenient=True)
+        stored = [name for name in column_types(features) if resolve(name, conversion.columns)]
+        changed = [*before.changed_targets(now), *before.redefined(now, stored)]
+    if changed:
+        raise PermanentError(
+            f"its logs have expired, and its clean rows were made under another definition of {', '.join(changed)}. "
+            "Restore the logs to have it learnt."
+        )
+
+
+def serves(conversion: Conversion, config: LogsConfig, strict: bool) -> bool:
+    """Tell whether stored rows will do for this config. Where they will not, converting again says what is amiss."""
+    if not has_same_settings(conversion, config) or (strict and conversion.absent):
         return False
     for name, wanted in column_types(resolve_features(config, conversion.columns, lenient=not strict)).items():
         column = resolve(name, conversion.columns)

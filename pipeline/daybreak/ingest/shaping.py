@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from daybreak.config.root import Config
+from daybreak.config.logs import LogsConfig
 from daybreak.config.source import EventConfig, ExplodeConfig
 from daybreak.rows.expressions import Expression, Use
 from daybreak.rows.inputs import column_types
@@ -55,7 +55,7 @@ class Shaping:
         return found
 
 
-def shaping_of(config: Config) -> Shaping:
+def shaping_of(config: LogsConfig) -> Shaping:
     source = config.source
     return Shaping(
         dedupe=source.dedupe,
@@ -69,7 +69,7 @@ def shaping_of(config: Config) -> Shaping:
     )
 
 
-def names_in(config: Config) -> list[str]:
+def names_in(config: LogsConfig) -> list[str]:
     """The names that clean columns take, where a file spells them otherwise."""
     source, features = config.source, config.features
     names = [*column_types(features), config.label, config.weight, source.timestamp, *source.types, *source.derive]

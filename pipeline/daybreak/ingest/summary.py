@@ -9,8 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from daybreak.config.root import Config
-from daybreak.config.streams import day_span
+from daybreak.config.logs import LogsConfig, day_span
 from daybreak.hashing import Hashes, mix, to_unit
 from daybreak.ingest.events.counts import StreamCounts
 from daybreak.ingest.manifest import DayManifest, RowCounts, ShapingCounts, Source
@@ -35,7 +34,7 @@ def with_streams(
     days: dict[str, DayManifest],
     tallies: Sequence[Tally],
     counts_by_stream: Sequence[StreamCounts],
-    config: Config,
+    config: LogsConfig,
     day: date,
 ) -> dict[str, DayManifest]:
     """`day` is the one that was asked for. Only where no stream has {day} are the events of all others read too."""

@@ -134,6 +134,7 @@ class Tally(Record):
     rejected_file: str | None
     rejected_examples: list[str]
     first_line: int
+    last_line: int
 
 
 @dataclass(frozen=True)
@@ -192,6 +193,7 @@ class Writer:
                 "{file}, line {line}: {reason}".format(**row) for row in rejected[:EXAMPLES_KEPT].to_pylist()
             ],
             first_line=pc.min(rows[LINE]).as_py(),
+            last_line=pc.max(rows[LINE]).as_py(),
         )
 
     def _store(self, table: pa.Table, folder: str, **options: object) -> str | None:

@@ -5,7 +5,7 @@ import os
 from datetime import UTC, date, datetime
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from daybreak.record import Record
 from daybreak.storage.artifacts import unique_name
@@ -22,6 +22,10 @@ def current_user() -> str:
 
 
 class Event(Record):
+    """One decision, with who made it, when and why."""
+
+    model_config = ConfigDict(extra="allow")
+
     action: Literal["promote", "force", "rollback", "pin", "unpin", "exclude", "include", "gc"]
     reason: str = ""
     version: str | None = None
@@ -45,6 +49,10 @@ class Event(Record):
 
 
 class Pointer(Manifest):
+    """The one manifest that is written again, so it keeps the keys that a later release has added."""
+
+    model_config = ConfigDict(extra="allow")
+
     champion: str | None = None
     saved_model: str | None = None
     """The champion's, relative to this file."""
@@ -53,7 +61,9 @@ class Pointer(Manifest):
     def after(self, event: Event) -> "Pointer":
         champion = event.version or self.champion
         saved_model = champion and f"versions/{champion}/saved_model"
-        return Pointer(champion=champion, saved_model=saved_model, history=(*self.history, event))
+        return self.model_copy(
+            update={"champion": champion, "saved_model": saved_model, "history": (*self.history, event)}
+        )
 
     def was_promoted(self, version: str) -> bool:
         return any(event.version == version for event in self.history)

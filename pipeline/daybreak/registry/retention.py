@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from daybreak.config.root import GcConfig
+from daybreak.config.operations import GcConfig
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.versions import day_of_run
 

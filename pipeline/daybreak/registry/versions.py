@@ -4,11 +4,13 @@ from datetime import date, datetime
 from typing import Any, Literal
 
 from daybreak.config.models import ModelConfig
+from daybreak.config.source import SourceConfig
 from daybreak.config.training import OptimizerName
+from daybreak.config.variables import expand_variables
 from daybreak.evaluation.gate import Verdict
 from daybreak.evaluation.metrics import Evaluation
 from daybreak.ingest.manifest import RowCounts
-from daybreak.record import Record
+from daybreak.record import STORED, Record
 from daybreak.rows.meaning import Meaning
 from daybreak.split.lineage import Learnt
 from daybreak.storage.manifests import Manifest
@@ -57,6 +59,12 @@ class Version(Manifest):
     """On its own holdout, when it was first judged."""
     files: dict[str, str]
     """SHA-256 by path."""
+
+    @property
+    def source(self) -> SourceConfig:
+        """How its rows were read and shaped. A variable that is no longer set stands as its name."""
+        written = expand_variables(self.config["source"], when_unset=lambda name: name)
+        return SourceConfig.model_validate(written | {"derive": self.meaning.derive}, extra="ignore", context=STORED)
 
 
 class Outcome(Manifest):

@@ -1,6 +1,7 @@
 """The columns that the user's SQL reads, found without starting Spark."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -57,6 +58,20 @@ class Expression:
 
 def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
+
+
+@cache
+def canonical_sql(text: str) -> str:
+    """Spell SQL so that two texts are equal where they differ only in spacing, comments or the case of words."""
+    if re.fullmatch(r"\s*\w+\s*", text):
+        return text.strip().casefold()
+    import sqlglot
+
+    try:
+        tokens = sqlglot.tokenize(text, read="spark")
+    except sqlglot.errors.SqlglotError:  # a column's name, such as user's age
+        return text
+    return " ".join(repr(each.text) if "STRING" in each.token_type.name else each.text.casefold() for each in tokens)
 
 
 @cache

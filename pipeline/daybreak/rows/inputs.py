@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import TypeVar
 
 from daybreak.config.features import Feature, FeaturesConfig, MultiHotFeature
-from daybreak.config.root import Config
+from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.expressions import Expression
@@ -15,7 +15,7 @@ from daybreak.rows.names import BAG_INDICES, BAG_VALUES, describe_columns, fold,
 F = TypeVar("F", bound=Feature)
 
 
-def resolve_features(config: Config, columns: Sequence[str], lenient: bool = False) -> FeaturesConfig:
+def resolve_features(config: LogsConfig, columns: Sequence[str], lenient: bool = False) -> FeaturesConfig:
     """Expand patterns, which pass over named features, events, and the label's, weight's and timestamp's columns.
 
     Unless `lenient`, a pattern that matches nothing is an error.
@@ -26,9 +26,8 @@ def resolve_features(config: Config, columns: Sequence[str], lenient: bool = Fal
     named = [feature.name for feature in features.entries] + [bag.weights or "" for bag in features.multi_hot]
     events = [stream.name for stream in config.source.events]
     taken = {fold(name) for name in (*special, *named, *events, config.source.timestamp or "")}
-    entities = [effect.entity for effect in config.model.random]
     numeric = _expand(features.numeric, columns, taken, lenient)
-    categorical = _expand(features.categorical, columns, taken, lenient, entities)
+    categorical = _expand(features.categorical, columns, taken, lenient, config.entities)
     bags = {bag.name: _gdmix_bag(bag, columns) for bag in _expand(features.multi_hot, columns, taken, lenient)}
 
     def with_owner(feature: Feature) -> Feature:
@@ -60,7 +59,7 @@ def missing_column(origin: object, name: str, key: str, columns: Collection[str]
 def _expand(
     features: Sequence[F], columns: Sequence[str], taken: set[str], lenient: bool, entities: Sequence[str] = ()
 ) -> tuple[F, ...]:
-    """GDMix's entities are listed by name already, and are enough of a match for a pattern."""
+    """Replace patterns by the columns that match. An entity is listed by name already, and counts as a match."""
     expanded = []
     for feature in features:
         if not feature.is_pattern or feature.name in columns:

@@ -1,12 +1,22 @@
-"""What a model's label and inputs mean, and which changes to them callers must know of."""
+"""What a label and a model's inputs mean under one config, and how that differs under another."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-from daybreak.config.root import Config
+from daybreak.config.logs import LogsConfig
+from daybreak.errors import PermanentError
 from daybreak.record import Record, fingerprint
 from daybreak.rows.column_types import ColumnType, Storage
-from daybreak.rows.expressions import Expression
-from daybreak.rows.names import resolve
+from daybreak.rows.expressions import Expression, canonical_sql
+from daybreak.rows.names import fold, resolve
+
+
+class Definition(NamedTuple):
+    """An expression with all that it depends on, in a spelling that can be compared."""
+
+    sql: str
+    steps: dict[str, str]
+    events: dict[str, str]
 
 
 class Meaning(Record):
@@ -19,57 +29,78 @@ class Meaning(Record):
     """What counts as an event of each stream."""
 
     @classmethod
-    def of(cls, config: Config, columns: dict[str, ColumnType]) -> "Meaning":
-        inputs = {name: kind.storage for name, kind in columns.items()}
+    def of(cls, config: LogsConfig, columns: dict[str, ColumnType]) -> "Meaning":
         source = config.source
-        events = {each.name: fingerprint(each.within, each.filter, each.keys) for each in source.events}
         return cls(
             label=config.label,
             weight=config.weight,
             filter=source.filter,
             derive=source.derive,
-            inputs=inputs,
-            events=events,
+            inputs={name: kind.storage for name, kind in columns.items()},
+            events={each.name: fingerprint(each.within, each.filter, each.keys) for each in source.events},
         )
 
     def derivations(self, names: Collection[str]) -> dict[str, str]:
-        """The steps of `derive` that these columns depend on, in order."""
+        """Find the steps of `derive` that these columns depend on, in order."""
         needed, steps = list(names), {}
         for name, sql in reversed(self.derive.items()):
             if resolve(name, needed):
                 steps[name] = sql
-                needed += [found.name for found in Expression(f"source.derive.{name}", sql).references(needed)]
+                needed += _names_in(sql, needed)
         return dict(reversed(steps.items()))
 
-    @property
-    def label_definition(self) -> tuple[str, dict[str, str], dict[str, str]]:
-        known = [*self.derive, *self.events]
-        names = [found.name for found in Expression("label", self.label).references(known)]
+    def definition(self, sql: str | None) -> Definition | None:
+        """Trace a column, or an expression, back to the logs."""
+        if sql is None:
+            return None
+        known = [*self.derive, *self.events, *self.inputs]
+        names = _names_in(sql, known)
         steps = self.derivations(names)
-        names += [found.name for sql in steps.values() for found in Expression("label", sql).references(known)]
-        return (
-            "".join(self.label.split()),
-            steps,
+        names += [name for step in steps.values() for name in _names_in(step, known)]
+        return Definition(
+            canonical_sql(sql),
+            {fold(name): canonical_sql(step) for name, step in steps.items()},
             {name: rule for name, rule in self.events.items() if resolve(name, names)},
         )
 
+    def changed_targets(self, other: "Meaning") -> list[str]:
+        """Name the keys among label, weight and filter that the other defines in another way."""
+        keys = ("label", "weight", "filter")
+        return [key for key in keys if self.definition(getattr(self, key)) != other.definition(getattr(other, key))]
+
+    def redefined(self, other: "Meaning", names: Collection[str]) -> list[str]:
+        """Pick the columns that the other derives in another way."""
+
+        def steps(meaning: Meaning, name: str) -> list[str]:
+            return [canonical_sql(sql) for sql in meaning.derivations([name]).values()]
+
+        return [name for name in names if steps(self, name) != steps(other, name)]
+
 
 def changes(before: Meaning, now: Meaning) -> list[str]:
+    """Describe what a model's callers must know of, before they take the new one."""
     found = []
-    if before.label_definition != now.label_definition:
+    if "label" in before.changed_targets(now):
         found.append(f"The label is now {now.label!r}; the champion's is {before.label!r}, as it was defined then.")
     if added := [name for name, storage in now.inputs.items() if before.inputs.get(name) != storage]:
         found.append(f"Callers must now supply {', '.join(added)}, which the champion does not take in that form.")
-    shared = [name for name in now.inputs if name in before.inputs]
-    if redefined := [name for name in shared if before.derivations([name]) != now.derivations([name])]:
+    if redefined := before.redefined(now, [name for name in now.inputs if name in before.inputs]):
         found.append(f"Callers must now derive {', '.join(redefined)} in another way.")
     return found
 
 
 def is_same_task(before: Meaning, now: Meaning, columns: Collection[str]) -> bool:
-    """Whether today's rows put to the champion the question that it was made for."""
+    """Tell whether today's rows put to the champion the question that it was made for."""
     return (
-        (before.label_definition, before.weight, before.filter) == (now.label_definition, now.weight, now.filter)
-        and before.derivations(before.inputs) == now.derivations(before.inputs)
+        not before.changed_targets(now)
+        and not before.redefined(now, before.inputs)
         and all(resolve(name, columns) for name in before.inputs)
     )
+
+
+def _names_in(text: str, known: Sequence[str]) -> list[str]:
+    """List the columns that SQL reads. Conversion has accepted the text, so what is not SQL is a column's name."""
+    try:
+        return [found.name for found in Expression("", text).references(known)]
+    except PermanentError:
+        return [text]

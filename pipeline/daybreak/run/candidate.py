@@ -82,17 +82,16 @@ class Candidate:
 
     @property
     def meaning(self) -> Meaning:
-        return Meaning.of(self.config, self.schema.columns)
+        return Meaning.of(self.config.logs, self.schema.columns)
 
     def _parent_folder(self, part: str) -> Location | None:
         return self.registry.verified(self.registry.version(self.plan.parent), part) if self.plan.parent else None
 
     def _redefined(self) -> list[str]:
         """The numbers that the parent derived in another way."""
-        now = Meaning.of(self.config, {})
+        now = Meaning.of(self.config.logs, {})
         before = self.registry.version(self.plan.parent).meaning if self.plan.parent else now
-        names = (feature.name for feature in self.plan.features.numeric)
-        return [name for name in names if before.derivations([name]) != now.derivations([name])]
+        return before.redefined(now, [feature.name for feature in self.plan.features.numeric])
 
     def _encode(self) -> Encoding:
         config, plan, parent = self.config, self.plan, self._parent_folder("features")

@@ -172,7 +172,7 @@ class Workdir:
         splits = [plan.split for plan in self.kept.values() if plan]
         paths = {row_range.path for split in splits for row_range in (*split.training, *split.newest)}
         days = (day_of_run(entry.location.name) for entry in (work / "checks").glob(f"{DAY_PATTERN}.json"))
-        checks = (recorded_check(self.config, day) for day in days if self._is_needed(day))
+        checks = (recorded_check(self.config.work_location, day) for day in days if self._is_needed(day))
         paths |= {check.sample for check in checks if check and check.sample}
         return (work / "/".join(path.split("/")[:3]) for path in paths)
 

@@ -55,7 +55,7 @@ def history_page(config: Config) -> bytes:
 
 def _failed_check(config: Config, day: date, pointer: Pointer) -> DayCheck | None:
     """Unless the logs have been corrected since, or a person has accepted them."""
-    check = recorded_check(config, day) if _failed_check_location(config, day).exists() else None
+    check = recorded_check(config.work_location, day) if _failed_check_location(config, day).exists() else None
     return check if check and not check.passed and day not in pointer.accepted_days else None
 
 

@@ -44,7 +44,7 @@ def make_plan(config: Config, cluster: Cluster, registry: Registry, champion: Ve
     row_ranges = [
         row_range for clean in window.days for row_range in row_ranges_of(clean, work, config.source.is_fixed)
     ]
-    features = resolve_features(config, today.conversion.columns)
+    features = resolve_features(config.logs, today.conversion.columns)
     selected(config.model, [feature.name for feature in features.entries])  # refuses a wrong name before any work
     parent, why_fresh = _parent(config, registry, champion, today.day)
     if parent and (change := _custom_change(config, features, parent, registry)):

@@ -39,7 +39,9 @@ def run_day(
 ) -> StageResult:
     """The result of the stage `until`; or a RunResult, where the run ends before it."""
     with running(config, day):
-        run = _Run(config, cluster, converter or Converter(config, cluster), day, may_promote)
+        run = _Run(
+            config, cluster, converter or Converter(config.logs, config.work_location, cluster), day, may_promote
+        )
         return next(result for result in run.stages(until) if result.stage in (until, "promote"))
 
 

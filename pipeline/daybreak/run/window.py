@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
-from daybreak.checks.day import check_day
+from daybreak.checks.day import Checker
 from daybreak.checks.findings import DayCheck
 from daybreak.config.root import Config
 from daybreak.errors import PermanentError
-from daybreak.ingest.convert import Converter, NoRowsError
+from daybreak.ingest.convert import Converter
+from daybreak.ingest.errors import NoRowsError
 from daybreak.ingest.manifest import CleanDay
 from daybreak.registry.pointer import Event, Pointer
 from daybreak.split.holdout import earlier_days
@@ -28,14 +29,17 @@ def check_window(config: Config, converter: Converter, today: CleanDay, pointer:
     for day in earlier_days(config, today.day):
         try:
             _consider(config, converter.convert(day, strict=False), pointer, window)
-        except NoRowsError:
-            absent.append(day)
         except PermanentError as error:
-            window.notes.append(f"{day} is passed over: {error}")
+            if type(error) is NoRowsError:
+                absent.append(day)
+            else:
+                window.notes.append(f"{day} is passed over: {error}")
     if absent:
         window.notes.append(f"No logs for {_ranges(absent)}.")
     window.days.append(today)
-    return window, check_day(config, today, window.excluded, pointer.accepted_days)
+    return window, Checker(config.check, config.logs, config.work_location).check(
+        today, window.excluded, pointer.accepted_days
+    )
 
 
 def describe_exclusion(day: date, event: Event) -> str:
@@ -49,7 +53,9 @@ def _consider(config: Config, clean: CleanDay, pointer: Pointer, window: Window)
         window.notes.append(describe_exclusion(clean.day, exclusion))
         return
     window.excluded.discard(clean.day)
-    check = check_day(config, clean, window.excluded, pointer.accepted_days)
+    check = Checker(config.check, config.logs, config.work_location).check(
+        clean, window.excluded, pointer.accepted_days
+    )
     if check.passed or clean.day in pointer.accepted_days:
         window.days.append(clean)
     else:

@@ -1,11 +1,12 @@
 """Run a function on many items, as Spark's tasks."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from daybreak.config.root import SparkConfig
+from daybreak.config.operations import SparkConfig
 from daybreak.spark.session import start_session
 from daybreak.spark.workers import carried, reported
 from daybreak.storage.aws_variables import shared_variables
@@ -20,6 +21,8 @@ Result = TypeVar("Result")
 
 
 class Cluster:
+    """Spark, as three ways of running tasks. The session starts on first use."""
+
     def __init__(self, config: SparkConfig) -> None:
         self._config = config
         self._owns_session = False
@@ -78,6 +81,34 @@ class Cluster:
 
     def _spread(self, items: Sequence[Item], most: int | None = None) -> "RDD[Item]":
         return self.session.sparkContext.parallelize(items, min(len(items), most or 8 * self.slots))
+
+
+class InlineCluster(Cluster):
+    """Runs the same tasks in this process, for data too small to repay Spark's start. Only SQL starts a session."""
+
+    slots = 2
+
+    def __init__(self) -> None:
+        super().__init__(SparkConfig())
+
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return [task(item) for item in items]
+
+    def total(self, task: Callable[[Item], Result], items: Sequence[Item], add: Callable[..., Result]) -> Result:
+        return reduce(add, map(task, items))
+
+    def shuffle(
+        self,
+        scatter: Callable[[Item], Iterable[tuple[int, Piece]]],
+        gather: Callable[[int, Iterable[Piece]], Result],
+        items: Sequence[Item],
+        keys: int,
+    ) -> list[Result]:
+        groups = defaultdict(list)
+        for item in reversed(items):  # Spark promises no order, so nothing may come to rely on one
+            for key, piece in scatter(item):
+                groups[key].append(piece)
+        return [gather(key, groups[key]) for key in sorted(groups)]
 
 
 def _gather(

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from daybreak import prerequisites
-from daybreak.config.root import SparkConfig
+from daybreak.config.operations import SparkConfig
 from daybreak.spark.workers import reported
 
 if TYPE_CHECKING:

@@ -1,13 +1,14 @@
 """Versioned JSON records. A stage writes its manifest last, so a manifest means finished work."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from pydantic import ValidationError
+from pydantic.config import ExtraValues
 
 from daybreak.errors import PermanentError
-from daybreak.record import Record
+from daybreak.record import STORED, Record
 from daybreak.storage.location import ConflictError, Location
 
 
@@ -21,8 +22,13 @@ class Manifest(Record):
 M = TypeVar("M", bound=Manifest)
 
 
-def parse_manifest(data: bytes, kind: type[M], location: Location) -> M:
+def parse_manifest(data: bytes, kind: type[M], location: Location, defaults: Mapping[str, object] = {}) -> M:
+    """Read a manifest of this format version or an earlier one, to which `defaults` gives the keys that it lacks.
+
+    Unknown keys are passed over: a release that needs them understood raises the version.
+    """
     known = kind.model_fields["format_version"].default
+    unknown_keys: ExtraValues = "allow" if kind.model_config.get("extra") == "allow" else "ignore"
     try:
         document = json.loads(data)
         if document["format_version"] > known:
@@ -30,16 +36,16 @@ def parse_manifest(data: bytes, kind: type[M], location: Location) -> M:
                 f"{location} has format version {document['format_version']}, and this Daybreak reads up to {known}. "
                 "Upgrade Daybreak."
             )
-        return kind.model_validate(document)
+        return kind.model_validate({**defaults, **document}, extra=unknown_keys, context=STORED)
     except (ValueError, KeyError, TypeError) as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else repr(error)
         raise PermanentError(f"{location} is damaged ({cause}). Restore it from a copy.") from error
 
 
-def read_manifest(location: Location, kind: type[M]) -> M | None:
+def read_manifest(location: Location, kind: type[M], defaults: Mapping[str, object] = {}) -> M | None:
     """The manifest, or None where it is absent. A damaged or newer one is an error."""
     try:
-        return parse_manifest(location.read(), kind, location)
+        return parse_manifest(location.read(), kind, location, defaults)
     except FileNotFoundError:
         return None
 

@@ -9,8 +9,8 @@ from datetime import date
 from daybreak.cli.init.draft import draft_config
 from daybreak.config.load import load_config
 from daybreak.ingest.convert import Converter
+from daybreak.spark import InlineCluster
 from tests.ingest.converting import DAY, put
-from tests.support import InlineCluster
 
 
 def rows_with(count=600, **makers):
@@ -41,7 +41,9 @@ class Draft:
         self.left_out = " ".join(self.text.partition("# Left out:")[2].replace("\n#", "").split())
 
     def convert(self, cluster=None):
-        clean = Converter(self.config, cluster or InlineCluster()).convert(self.day or DAY, strict=True)
+        clean = Converter(self.config.logs, self.config.work_location, cluster or InlineCluster()).convert(
+            self.day or DAY, strict=True
+        )
         assert clean.manifest.rows.kept == clean.manifest.rows.read
         return clean
 

@@ -7,15 +7,13 @@ import pytest
 
 from daybreak.checks.totals import check_rejected
 from daybreak.features.training_rows import TrainingRows
-from daybreak.ingest.convert import Converter
 from daybreak.rows.column_types import ColumnType
-from daybreak.serving.predict import predict
+from daybreak.spark import InlineCluster
 from daybreak.split.reading import come_before, newest_fraction, read_range
 from daybreak.split.row_ranges import row_ranges_of
-from daybreak.storage.uris import locate
 from tests.ingest.converting import put, reasons, stored
 from tests.runs import Project, day
-from tests.support import InlineCluster
+from tests.support import converter_for
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +38,7 @@ def project(tmp_path_factory, cluster):
         items = random.choice(list("abcdef"), 3, replace=False)
         lines.append(f"{number},{'|'.join(items)},[1 2 3],{'a' if random.random() < 0.8 else ''}")
     put(made.folder / f"logs/{day(1)}/part.csv", "\n".join(lines))
-    made.clean = Converter(made.config(), cluster).convert(day(1), strict=True)
+    made.clean = converter_for(made.config(), cluster).convert(day(1), strict=True)
     made.work = made.config().work_location
     made.row_ranges = row_ranges_of(made.clean, made.work, is_fixed=False)
     return made
@@ -86,7 +84,7 @@ def test_predict_scores_each_item_in_order_and_also_takes_one_item_a_row(project
     lists = put(project.folder / "lists.csv", "items,prices\nb|a,[1 2]\n,[]\nb|a,[1 2]\n")
     single = put(project.folder / "single.csv", "item,price\nb,1\na,2\n")
 
-    scored, alone = (predict(project.config(), locate(file), version, day(1)) for file in (lists, single))
+    scored, alone = (project.predictions(file, version=version, number=1) for file in (lists, single))
 
     low, high = alone["score"].to_pylist()
     assert low < high

@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 import yaml
 
-from daybreak.checks.day import check_day
 from daybreak.cli.demo.streams import as_streams, write_streams
-from daybreak.ingest.convert import Converter
-from daybreak.serving.predict import predict
 from daybreak.storage.uris import locate
 from tests.ingest.converting import stored
 from tests.runs import Project, day, logged
+from tests.support import check_day, converter_for
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +35,7 @@ def project(tmp_path_factory, days, cluster):
 
 def test_streams_give_exactly_the_known_labels_and_counts(project, days, cluster):
     truth, result = days[0], project.converted.model_dump(mode="json")
-    rows = stored(Converter(project.config(), cluster).convert(day(1), strict=True))
+    rows = stored(converter_for(project.config(), cluster).convert(day(1), strict=True))
     labels = truth.labelled.select(["impression", "click"]).to_pylist()
 
     assert sorted((row["impression"], row["__label"]) for row in rows) == sorted(tuple(row.values()) for row in labels)
@@ -52,12 +50,12 @@ def test_the_model_is_that_of_the_labelled_log_and_scores_without_any_stream(pro
 
     ours, theirs = project.run(1), labelled.run(1)
     elsewhere = "source.events=[{name: clicked, path: nowhere, key: absent, within: 1h}]"
-    scores = predict(project.config(elsewhere), request, ours.version, day(2))["score"]
+    scores = project.predict(request.uri, elsewhere, version=ours.version, number=2)
 
     assert (ours.rows.trained, ours.rows.holdout) == (theirs.rows.trained, theirs.rows.holdout)
     assert ours.metrics.auc > 0.65
     assert len(scores) == len(days[1].impressions)
-    np.testing.assert_allclose(scores, predict(labelled.config(), request, theirs.version, day(2))["score"], atol=1e-3)
+    np.testing.assert_allclose(scores, labelled.predict(request.uri, version=theirs.version, number=2), atol=1e-3)
 
 
 def test_a_stalled_stream_fails_the_check_of_even_a_first_day(project, cluster, tmp_path):
@@ -68,7 +66,7 @@ def test_a_stalled_stream_fails_the_check_of_even_a_first_day(project, cluster, 
         (stalled.folder / f"data/events/clicks/{day(1)}/{hour}.csv").unlink()
 
     sound, broken = (
-        check_day(each.config(), Converter(each.config(), cluster).convert(day(1), strict=True), [], [])
+        check_day(each.config(), converter_for(each.config(), cluster).convert(day(1), strict=True), [], [])
         for each in (project, stalled)
     )
 

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from daybreak.config.streams import streams_needed
+from daybreak.config.logs import streams_needed
 from daybreak.errors import PermanentError
 from daybreak.ingest import convert
 from daybreak.ingest.convert import Converter
@@ -14,7 +14,7 @@ from daybreak.ingest.manifest import EventCounts, StreamDay
 from daybreak.registry.store import Registry
 from daybreak.run.window import check_window
 from tests.ingest.converting import DAY, NoCluster, column, put, reasons
-from tests.support import write_config
+from tests.support import converter_for, write_config
 
 SHOWN = "id,ts,user\na,2026-03-01T10:00:00,ann\nb,2026-03-01T23:50:00,bob\nc,2026-03-05T00:00:00,cat\n"
 
@@ -30,16 +30,18 @@ def test_a_day_needs_each_stream_until_its_window_closes(tmp_path):
     start, end = datetime(2026, 3, 28, 23, tzinfo=UTC), datetime(2026, 3, 29, 22, tzinfo=UTC)
     closing = end + timedelta(days=1, minutes=30)
 
-    assert streams_needed(config, date(2026, 3, 29)) == [
+    assert streams_needed(config.logs, date(2026, 3, 29)) == [
         ("source", "shown/{day}.csv", "Europe/Paris", start, end),
         ("clicked", "clicks/{day}/*", "Europe/Paris", start, closing),
     ]
-    assert config.last_complete_day(closing) == date(2026, 3, 29)
-    assert config.last_complete_day(closing - timedelta(seconds=1)) == date(2026, 3, 28)
+    assert config.logs.last_complete_day(closing) == date(2026, 3, 29)
+    assert config.logs.last_complete_day(closing - timedelta(seconds=1)) == date(2026, 3, 28)
 
 
 def test_a_day_whose_window_is_open_is_refused_whatever_its_files(tmp_path):
-    converter = Converter(configured(tmp_path, within="7d"), NoCluster(), now=datetime(2026, 3, 8, 23, 59, tzinfo=UTC))
+    converter = converter_for(
+        configured(tmp_path, within="7d"), NoCluster(), now=datetime(2026, 3, 8, 23, 59, tzinfo=UTC)
+    )
 
     with pytest.raises(PermanentError, match=r"closes at 2026-03-09 00:00 UTC.*newest mature day is 2026-02-28"):
         converter.convert(DAY, strict=True)
@@ -49,7 +51,7 @@ def test_a_stream_without_files_is_refused_before_spark_starts(tmp_path):
     put(tmp_path / "shown/2026-03-01.csv", SHOWN)
 
     with pytest.raises(PermanentError, match=r"not mature: no file of clicked matches clicks/2026-03-01/\*"):
-        Converter(configured(tmp_path), NoCluster()).convert(DAY, strict=True)
+        converter_for(configured(tmp_path), NoCluster()).convert(DAY, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_an_hour_that_has_just_ended_may_still_be_filling(tmp_path):
 
 
 def has_caught_up(config, minutes_short, minutes_since):
-    end = streams_needed(config, DAY)[1].end
+    end = streams_needed(config.logs, DAY)[1].end
     found = StreamDay(
         counts=EventCounts(events=1, orphans=0, matched=1, read=1, rejected=0),
         rejected_example=None,
@@ -99,7 +101,7 @@ def has_caught_up(config, minutes_short, minutes_since):
     )
 
     try:
-        refusal = require_reach(config, DAY, {"clicked": found}, end + timedelta(minutes=minutes_since))
+        refusal = require_reach(config.logs, DAY, {"clicked": found}, end + timedelta(minutes=minutes_since))
     except PermanentError as error:
         refusal = str(error)
 
@@ -115,12 +117,12 @@ def test_a_day_waits_for_its_stream_and_follows_late_files_until_they_expire(tmp
     with pytest.raises(
         PermanentError, match="clicked end at 2026-03-01 10:05 UTC, and its window closes at 2026-03-02"
     ):
-        Converter(config, cluster).convert(DAY, strict=True)
+        Converter(config.logs, config.work_location, cluster).convert(DAY, strict=True)
 
     put(tmp_path / "clicks/2026-03-02/_SUCCESS", "")
-    first = Converter(config, NoCluster()).convert(DAY, strict=True)
+    first = Converter(config.logs, config.work_location, NoCluster()).convert(DAY, strict=True)
     put(tmp_path / "clicks/2026-03-02/late.csv", "ts;id\n2026-03-02T00:10:00;b\nnever;a\n")
-    second = Converter(config, cluster).convert(DAY, strict=True)
+    second = Converter(config.logs, config.work_location, cluster).convert(DAY, strict=True)
     shutil.rmtree(tmp_path / "clicks/2026-03-01")
 
     assert (column(first, "clicked"), column(second, "clicked")) == ([1, 0], [1, 1])
@@ -128,11 +130,11 @@ def test_a_day_waits_for_its_stream_and_follows_late_files_until_they_expire(tmp
     assert "late.csv, line 3: ts is 'never'" in second.manifest.streams["clicked"].rejected_example
     assert first.manifest.data_id != second.manifest.data_id
     assert first.manifest.sources[0].digest == second.manifest.sources[0].digest
-    assert Converter(config, NoCluster()).convert(DAY, strict=True) == second
+    assert Converter(config.logs, config.work_location, NoCluster()).convert(DAY, strict=True) == second
 
     put(tmp_path / "shown/2026-02-27.csv", SHOWN)
     pointer = Registry(config.registry_location).pointer()
-    window, _ = check_window(config, Converter(config, NoCluster()), second, pointer)
+    window, _ = check_window(config, Converter(config.logs, config.work_location, NoCluster()), second, pointer)
 
     assert [clean.day for clean in window.days] == [DAY]
     assert any("2026-02-27 is passed over: The labels of 2026-02-27 are not mature" in note for note in window.notes)
@@ -152,6 +154,6 @@ def test_a_stream_that_is_completed_during_the_conversion_does_not_vouch_for_it(
 
     monkeypatch.setattr(convert, "run_recipe", while_the_rest_arrives)
 
-    clean = Converter(configured(tmp_path, count_orphans=False), cluster).convert(DAY, strict=True)
+    clean = converter_for(configured(tmp_path, count_orphans=False), cluster).convert(DAY, strict=True)
 
     assert column(clean, "clicked") == [1, 1]

@@ -9,11 +9,11 @@ from sklearn.metrics import roc_auc_score
 
 from daybreak.errors import PermanentError
 from daybreak.run.stages import run_day
-from daybreak.serving.predict import predict
+from daybreak.spark import InlineCluster
 from daybreak.storage.tables import read_table
 from daybreak.storage.uris import locate
 from tests.runs import CONFIG, Project, day, logged, training_in_this_process
-from tests.support import InlineCluster, write_config
+from tests.support import write_config
 
 MODEL = {"kind": "gdmix", "random": [{"entity": "user", "features": ["price"]}, {"entity": "item"}], "sweeps": 2}
 FEATURES = CONFIG["features"] | {"categorical": ["item"]}
@@ -44,7 +44,7 @@ def test_a_second_day_learns_only_new_rows_and_every_output_agrees(tmp_path):
     assert roc_auc_score(learnt["label"], learnt["total"]) == pytest.approx(
         second.coordinates[-1].training_auc, abs=1e-4
     )
-    scores = predict(project.config(), locate(tmp_path / f"logs/{day(2)}/part.csv"), None, day(2))["score"]
+    scores = project.predict(tmp_path / f"logs/{day(2)}/part.csv")
     np.testing.assert_allclose(np.sort(scores[-1200:]), np.sort(expit(held["total"])), atol=1e-6)
     assert b"After each coordinate" in locate(second.report).read()
     with (project.registry.folder(second.version) / "avro/per_item.avro").open() as file:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from daybreak.config.root import Config
+from daybreak.config.logs import LogsConfig, StreamNeed, days_between, streams_needed
 from daybreak.config.source import PLACEHOLDER, EventConfig
-from daybreak.config.streams import IMMATURE, StreamNeed, days_between, streams_needed
-from daybreak.errors import PermanentError
+from daybreak.ingest.errors import ImmatureError
 from daybreak.ingest.files import find_files, pattern_for
 from daybreak.ingest.manifest import StreamDay
 from daybreak.ingest.reuse import inputs_id
@@ -32,7 +31,7 @@ class EventFiles:
         return sorted({file for files in self.by_pattern.values() for file in files})
 
 
-def find_event_files(config: Config, day: date) -> list[EventFiles]:
+def find_event_files(config: LogsConfig, day: date) -> list[EventFiles]:
     found = []
     for stream, need in zip(config.source.events, streams_needed(config, day)[1:], strict=True):
         days = days_between(need.start - _EARLY, need.end, need.timezone)
@@ -54,15 +53,11 @@ FILLING = timedelta(hours=2)
 _HOUR = re.compile(r"\{hour(?::[^{}]*)?\}")
 
 
-class ImmatureError(PermanentError):
-    """Events of the day's impressions may still be to come."""
-
-
-def require_closed_windows(config: Config, day: date, now: datetime) -> None:
+def require_closed_windows(config: LogsConfig, day: date, now: datetime) -> None:
     need = max(streams_needed(config, day), key=lambda need: need.end)
     if config.source.events and now < need.end:
         raise ImmatureError(
-            f"The labels of {day} {IMMATURE} the window of {need.name} closes at {_shown(need.end, need)}. "
+            f"The labels of {day} are not mature: the window of {need.name} closes at {_shown(need.end, need)}. "
             f"Run it after that. The newest mature day is {config.last_complete_day(now)}."
         )
 
@@ -70,24 +65,24 @@ def require_closed_windows(config: Config, day: date, now: datetime) -> None:
 def require_files(stream: EventFiles, day: date) -> None:
     if not stream.files:
         raise ImmatureError(
-            f"The labels of {day} {IMMATURE} no file of {stream.config.name} matches "
+            f"The labels of {day} are not mature: no file of {stream.config.name} matches "
             f"{pattern_for(stream.config.path, day)}. Check its path under source.events, and that it has arrived."
         )
 
 
-def require_reach(config: Config, day: date, streams: dict[str, StreamDay], now: datetime) -> None:
+def require_reach(config: LogsConfig, day: date, streams: dict[str, StreamDay], now: datetime) -> None:
     """Each stream has been delivered up to the end of its window."""
     for need in short_of_window(config, day, streams):
         if not _reaches(config, need, found := streams[need.name], now):
             reach = f"end at {_shown(found.latest, need)}" if found.latest else "hold no events"
             raise ImmatureError(
-                f"The labels of {day} {IMMATURE} the files of {need.name} {reach}, and its window closes at "
+                f"The labels of {day} are not mature: the files of {need.name} {reach}, and its window closes at "
                 f"{_shown(need.end, need)}. Run it when {need.path} has caught up. If no more is to come, set "
                 "assume_complete: true on that stream under source.events."
             )
 
 
-def short_of_window(config: Config, day: date, streams: dict[str, StreamDay]) -> list[StreamNeed]:
+def short_of_window(config: LogsConfig, day: date, streams: dict[str, StreamDay]) -> list[StreamNeed]:
     """The streams whose rows do not themselves show that they are complete."""
     return [
         need
@@ -98,7 +93,7 @@ def short_of_window(config: Config, day: date, streams: dict[str, StreamDay]) ->
     ]
 
 
-def _reaches(config: Config, need: StreamNeed, found: StreamDay, now: datetime) -> bool:
+def _reaches(config: LogsConfig, need: StreamNeed, found: StreamDay, now: datetime) -> bool:
     is_merely_quiet = found.latest is not None and found.latest + found.usual_silence >= need.end
     if not any(match[1] == "day" for match in PLACEHOLDER.finditer(need.path)):
         return is_merely_quiet
@@ -107,7 +102,7 @@ def _reaches(config: Config, need: StreamNeed, found: StreamDay, now: datetime) 
     later = (pattern_for(need.path, last.date() + timedelta(ahead + 1)) for ahead in range(LATER_DAYS))
     folder_end = need.path.find("/", need.path.rindex("}"))
     folder = need.path[:folder_end] if folder_end > 0 else need.path
-    markers = [f"{folder}/{name}" for name in (MARKER, config.airflow.wait.marker) if name and "/" not in name]
+    markers = [f"{folder}/{name}" for name in (MARKER, config.marker) if name and "/" not in name]
     # The presence of a past hour's files says enough. A day's may stop at any time.
     is_hour_past = _HOUR.search(need.path) and now >= need.end + FILLING
     paths = [*markers, need.path] if is_merely_quiet or is_hour_past else markers

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from daybreak import progress
-from daybreak.config.root import Config
+from daybreak.config.logs import LogsConfig, day_span, days_between
 from daybreak.config.source import EventConfig, ReaderConfig
-from daybreak.config.streams import day_span, days_between
 from daybreak.errors import PermanentError
 from daybreak.ingest import preflight
 from daybreak.ingest.events.counts import microseconds
@@ -59,7 +58,7 @@ class Stream:
         return first, max(end, microseconds(need.end)) - window
 
 
-def open_stream(config: Config, cluster: Cluster, found: EventFiles, logs: FileSample) -> Stream:
+def open_stream(config: LogsConfig, cluster: Cluster, found: EventFiles, logs: FileSample) -> Stream:
     stream, source = _with_defaults(found.config, config), config.source
     keys, timestamp = list(stream.keys.values()), stream.timestamp or source.timestamp or ""
     condition = Expression(f"the filter of {stream.name}", stream.filter) if stream.filter else None
@@ -77,7 +76,7 @@ def open_stream(config: Config, cluster: Cluster, found: EventFiles, logs: FileS
         return Stream(found, events, None)
 
 
-def _with_defaults(stream: EventConfig, config: Config) -> EventConfig:
+def _with_defaults(stream: EventConfig, config: LogsConfig) -> EventConfig:
     """The impressions' own files are read as the impressions are, unless the stream says otherwise."""
     if stream.path != config.source.path:
         return stream
@@ -85,7 +84,7 @@ def _with_defaults(stream: EventConfig, config: Config) -> EventConfig:
     return stream.model_copy(update={key: getattr(config.source, key) for key in unset})
 
 
-def _impressions(config: Config, cluster: Cluster, found: EventFiles, condition: Expression | None) -> Reading:
+def _impressions(config: LogsConfig, cluster: Cluster, found: EventFiles, condition: Expression | None) -> Reading:
     source, need, keys = config.source, found.need, list(found.config.keys)
     days = days_between(need.start - found.config.within, need.end - found.config.within, config.timezone)
     patterns = {pattern_for(source.path, day) for day in days}

@@ -1,15 +1,38 @@
-"""The stretch of each log stream that a day needs."""
+"""The part of a config that turns raw logs into clean rows, and the stretch of each stream that a day needs."""
 
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from daybreak.config.root import Config
+from daybreak.config.features import FeaturesConfig
+from daybreak.config.source import SourceConfig
+from daybreak.storage.location import Location
 
 SOURCE = "source"
 """The name of the impressions' stream."""
-IMMATURE = "are not mature:"
-"""In each refusal of a day whose events may be still to come. Airflow knows by it that waiting can help."""
+
+
+@dataclass(frozen=True)
+class LogsConfig:
+    """What ingest and the data checks know of a config."""
+
+    source: SourceConfig
+    label: str
+    weight: str | None
+    timezone: str
+    features: FeaturesConfig
+    folder: Location
+    """Where relative paths start."""
+    entities: tuple[str, ...] = ()
+    """Id columns that the model lists among the features by itself."""
+    marker: str | None = None
+    """The name of a file that ends each folder of logs."""
+
+    def last_complete_day(self, now: datetime) -> date:
+        """Find the newest day that has ended, and whose labels are mature."""
+        mature_until = now.astimezone(UTC) - self.source.longest_window
+        return mature_until.astimezone(ZoneInfo(self.timezone)).date() - timedelta(days=1)
 
 
 class StreamNeed(NamedTuple):
@@ -23,7 +46,7 @@ class StreamNeed(NamedTuple):
     """In UTC, like the start, and not included."""
 
 
-def streams_needed(config: Config, day: date) -> list[StreamNeed]:
+def streams_needed(config: LogsConfig, day: date) -> list[StreamNeed]:
     """The impressions first, then each event stream, which is needed until its window after the day has closed."""
     start, end = day_span(day, config.timezone)
     events = [
