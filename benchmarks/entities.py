@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import expit
 
-from daybreak.config.models import RandomEffect
+from daybreak.config.gdmix import RandomEffect
 from daybreak.distributed.collectives import ArrayCollectives, Peers
 from daybreak.features.schema import FIRST_ROW, Input, Schema
 from daybreak.loading.batch import Batch

@@ -17,13 +17,13 @@ from sklearn.metrics import roc_auc_score
 from daybreak import progress
 from daybreak.config.load import load_config
 from daybreak.config.operations import SparkConfig
+from daybreak.distributed.launcher import ranks_in_this_process
 from daybreak.registry import decisions
 from daybreak.registry.store import Registry
 from daybreak.run.stages import run_day
 from daybreak.spark import Cluster
 from daybreak.storage.tables import read_table
 from daybreak.storage.uris import locate
-from tests.runs import training_in_this_process
 
 EXAMPLE = Path(__file__).parents[1] / "examples/movielens_gdmix.yaml"
 SEEDS = range(1, 6)
@@ -81,7 +81,7 @@ def replay(cluster: Cluster, path: Path, *overrides: str) -> tuple[float, float]
 
 def main(data: str, *parts: str) -> None:
     progress.console.quiet = True
-    with tempfile.TemporaryDirectory() as scratch, Cluster(SparkConfig()) as cluster, training_in_this_process():
+    with tempfile.TemporaryDirectory() as scratch, Cluster(SparkConfig()) as cluster, ranks_in_this_process():
         defaults, recipe = configs(Path(scratch), Path(data))
         if "splits" in parts or not parts:
             splits(cluster, defaults, recipe)

@@ -21,7 +21,7 @@ from daybreak import progress
 from daybreak.config.load import load_config
 from daybreak.config.operations import SparkConfig
 from daybreak.config.root import Config
-from daybreak.run.planning import Plan
+from daybreak.run.planning import Run
 from daybreak.run.stages import run_day
 from daybreak.spark import Cluster
 from daybreak.split.reading import read_range
@@ -78,8 +78,10 @@ def regression_auc(training: pd.DataFrame, holdout: pd.DataFrame, numbers: list[
 
 def baseline(config: Config) -> float:
     work = config.work_location
-    plan = require_manifest(next(work.glob("runs/*/plan.json")).location, Plan)
-    numbers, ids = ([each.name for each in kind] for kind in (plan.features.numeric, plan.features.categorical))
+    plan = require_manifest(next(work.glob("runs/*/plan.json")).location, Run)
+    numbers, ids = (
+        [each.name for each in kind] for kind in (plan.settings.features.numeric, plan.settings.features.categorical)
+    )
     parts = (plan.split.training, plan.split.holdout([]))
     frames = (pa.concat_tables(read_range(work, each, numbers + ids) for each in part).to_pandas() for part in parts)
     return regression_auc(*frames, numbers, ids)

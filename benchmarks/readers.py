@@ -4,12 +4,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.reference import examples, reference_job
+from benchmarks.reference import examples, reference_job, run_ranks
 from daybreak import progress
-from daybreak.distributed.launcher import launch
 from daybreak.loading.batch import Examples
-from daybreak.loading.loader import Loader
-from daybreak.loading.readers import reader_for, row_groups
+from daybreak.loading.loader import Loader, reader_for
+from daybreak.loading.readers import row_groups
 from daybreak.training.job import Job
 
 
@@ -28,7 +27,7 @@ def main() -> None:
     rows = examples(250)
     with tempfile.TemporaryDirectory() as scratch:
         consumed = sum(
-            report.rows_per_second for report in launch(reference_job(Path(scratch), rows[: len(rows) // 3]))
+            report.rows_per_second for report in run_ranks(reference_job(Path(scratch), rows[: len(rows) // 3]))
         )
         print(f"Training on 2 ranks consumes {consumed:,.0f} rows/s")
         for form, reader in (("parquet", "arrow"), ("parquet", "petastorm"), ("tfrecord", "arrow")):

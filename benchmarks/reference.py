@@ -7,15 +7,18 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.workloads import IDS, NUMBERS, TABLE_ROWS, zipf_ids
-from daybreak.config.models import ModelConfig
+from daybreak.config.models import DlrmSettings
 from daybreak.config.training import TrainConfig
+from daybreak.distributed.launcher import launch_ranks
+from daybreak.distributed.rank_progress import Report
 from daybreak.features.encode import Encoding
 from daybreak.features.examples import ExampleFormat, write_examples
 from daybreak.features.schema import SCHEMA_FILE, Input, Schema
 from daybreak.loading.shards import plan_shards
+from daybreak.models.base import RANK_PROGRAM
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.uris import locate
-from daybreak.training.fit import prepared
+from daybreak.tasks.task import BinaryTask
 from daybreak.training.job import Job
 
 BATCH = 4096
@@ -45,12 +48,16 @@ def reference_job(
     file = write_examples(run / "encoded/examples", rows, form)
     weights = {"positive_weight": len(rows) / 4, "negative_weight": 3 * len(rows) / 4}
     config = TrainConfig.model_validate({"optimizer": "adagrad", "format": form} | settings)
-    job = Job(
-        model=ModelConfig(linear=False),
+    return Job(
+        model=DlrmSettings(linear=False),
         train=config,
         encoding=Encoding(folder="encoded", file_format=form, files=[file], seconds=0, **weights),
         shards=plan_shards(file.group_rows, config.lanes, BATCH),
         run_uri=run.uri,
-        attempt=unique_name(),
+        tasks=(BinaryTask(),),
     )
-    return prepared(job)
+
+
+def run_ranks(job: Job) -> list[Report]:
+    """Train without an export, and return each rank's last report."""
+    return launch_ranks(f"{RANK_PROGRAM}:train", job.model_dump(mode="json"), job.train, job.steps)

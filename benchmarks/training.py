@@ -12,10 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.reference import examples, reference_job
+from benchmarks.reference import examples, reference_job, run_ranks
 from benchmarks.workloads import IDS, NUMBERS, TABLE_ROWS
 from daybreak import progress
-from daybreak.distributed.launcher import launch
 
 STEPS, ROUNDS = 100, 2
 SETTINGS = {
@@ -47,7 +46,7 @@ def main(torchrec: str | None = None) -> None:
                 speeds["TorchRec"].append(rival(torchrec, "torchrec", data))
             for name, settings in SETTINGS.items():
                 with tempfile.TemporaryDirectory() as folder:
-                    reports = launch(reference_job(Path(folder), rows, **settings))
+                    reports = run_ranks(reference_job(Path(folder), rows, **settings))
                 speeds[name].append(sum(report.rows_per_second for report in reports))
     base = statistics.median(speeds["TorchRec" if torchrec else "Plain Keras"])
     for name, found in speeds.items():

@@ -1,40 +1,54 @@
-"""Projects whose first days have been run, for tests to copy and change."""
+"""Projects whose first days have been run, for tests to copy and change. They have the quick kind of model."""
 
 import shutil
 
 import pytest
 
-from tests.runs import Project
+from tests.runs import QUICK, Project
 
 
-@pytest.fixture(scope="session")
-def two_days(tmp_path_factory):
-    """A project with four days of logs, of which the first two have been run."""
-    project = Project(tmp_path_factory.mktemp("two-days"), days=4)
+def with_two_days_run(folder, **keys):
+    project = Project(folder, days=4, **keys)
     project.results = [project.run(1), project.run(2)]
     assert [result.status for result in project.results] == ["promoted", "promoted"]
     return project
 
 
-@pytest.fixture
-def project(two_days, tmp_path):
-    """A copy to change."""
-    copy = Project(shutil.copytree(two_days.folder, tmp_path / "project"))
-    copy.first, copy.second = (result.version for result in two_days.results)
+def copy_of(project, folder):
+    copy = Project(shutil.copytree(project.folder, folder / "project"))
+    copy.results = project.results
+    copy.first, copy.second = (result.version for result in project.results)
     return copy
 
 
 @pytest.fixture(scope="session")
+def two_days(tmp_path_factory):
+    """A project with four days of logs, of which the first two have been run."""
+    return with_two_days_run(tmp_path_factory.mktemp("two-days"), model=QUICK)
+
+
+@pytest.fixture(scope="session")
+def two_network_days(tmp_path_factory):
+    """The same, with a real network and its SavedModel."""
+    return with_two_days_run(tmp_path_factory.mktemp("two-network-days"))
+
+
+@pytest.fixture
+def project(two_days, tmp_path):
+    """A copy to change."""
+    return copy_of(two_days, tmp_path)
+
+
+@pytest.fixture(scope="session")
 def third_day_judged(two_days, tmp_path_factory):
-    project = Project(shutil.copytree(two_days.folder, tmp_path_factory.mktemp("judged") / "project"))
+    project = copy_of(two_days, tmp_path_factory.mktemp("judged"))
     project.candidate = project.run(3, until="validate").version
     return project
 
 
 @pytest.fixture
-def judged(third_day_judged, two_days, tmp_path):
+def judged(third_day_judged, tmp_path):
     """A copy to change, in which the third day's candidate has passed and is not yet stored."""
-    copy = Project(shutil.copytree(third_day_judged.folder, tmp_path / "project"))
-    copy.first, copy.second = (result.version for result in two_days.results)
+    copy = copy_of(third_day_judged, tmp_path)
     copy.candidate = third_day_judged.candidate
     return copy

@@ -1,18 +1,18 @@
-"""Whole runs on generated logs. The rules from day to day have many cases, so these runs stay in one process."""
+"""Whole runs on generated logs. The rules from day to day have many cases, so these runs stay in one process.
 
-import tempfile
-from contextlib import contextmanager
+A project has a small DLRM, unless it is given `model=QUICK`.
+"""
+
 from datetime import date, timedelta
-from functools import partial
 from itertools import islice
-from pathlib import Path
-from unittest import mock
 
 import yaml
 from pyarrow import csv
 
+import tests.quick  # noqa: F401 - it adds its kind
 from daybreak.cli.demo.logs import generate_days
 from daybreak.config.load import load_config
+from daybreak.distributed.launcher import ranks_in_this_process
 from daybreak.registry.store import Registry
 from daybreak.run.stages import run_day
 from daybreak.serving.predict import predict
@@ -21,6 +21,7 @@ from daybreak.storage.uris import locate
 
 FIRST = date(2026, 3, 1)
 ROWS = 6000
+NETWORK = {"embedding_dim": 8, "bottom_mlp": [8], "top_mlp": [16, 1]}
 CONFIG = {
     "name": "test",
     "source": {"path": "logs/{day}/*.csv", "timestamp": "ts"},
@@ -30,11 +31,12 @@ CONFIG = {
         "categorical": ["user", "item"],
         "multi_hot": [{"name": "tags", "separator": "|"}],
     },
-    "model": {"embedding_dim": 8, "bottom_mlp": [8], "top_mlp": [16, 1]},
+    "model": NETWORK,
     "train": {"learning_rate": 0.02, "epochs": 1},
     # These holdouts are tiny. Tests of the comparison set their own limits.
     "gate": {"max_auc_loss": 0.03, "max_ne_loss": 0.05},
 }
+QUICK = {"kind": "quick"}
 
 
 def day(number):
@@ -43,25 +45,6 @@ def day(number):
 
 def logged(number, rows=ROWS):
     return next(islice(generate_days(FIRST, rows, users=50, items=30), number - 1, None))
-
-
-def here(task, job):
-    from daybreak.distributed import rank
-    from daybreak.distributed.collectives import Peers
-    from daybreak.models import ranks
-
-    with tempfile.TemporaryDirectory() as scratch:
-        return getattr(ranks, f"{task}_rank")(
-            rank.Assignment(job.model_dump(), Peers(), lambda _: None, None, Path(scratch))
-        )
-
-
-@contextmanager
-def training_in_this_process():
-    with mock.patch.multiple(
-        "daybreak.training.fit", launch=lambda job: [here("train", job)], launch_export=partial(here, "export")
-    ):
-        yield
 
 
 class Project:
@@ -88,8 +71,12 @@ class Project:
     def registry(self):
         return Registry(self.config().registry_location)
 
+    @property
+    def work(self):
+        return self.config().work_location
+
     def run(self, number, *overrides, cluster=None, **options):
-        with training_in_this_process():
+        with ranks_in_this_process():
             return run_day(self.config(*overrides), cluster or InlineCluster(), day(number), **options)
 
     def predictions(self, file, *overrides, version=None, number=3):

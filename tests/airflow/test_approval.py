@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 def template(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("project"), days=3)
     project.run(1)
-    project.run(2, may_promote=False)
+    project.run(2, mode="dry_run")
     return project, daybreak_json("propose", project.path, "--day", day(2))
 
 
@@ -44,7 +44,7 @@ def test_an_approval_promotes_once(held):
 
 def test_an_old_request_promotes_nothing_once_the_day_is_retrained(held):
     project, version, champion = held
-    project.run(2, "train.seed=1", may_promote=False)
+    project.run(2, "train.seed=1", mode="dry_run")
 
     result = daybreak_json("approve", project.path, "--version", version, "--champion", champion)
 
@@ -54,7 +54,7 @@ def test_an_old_request_promotes_nothing_once_the_day_is_retrained(held):
 
 def test_a_champion_that_comes_between_the_check_and_the_write_stays(held):
     project, version, champion = held
-    newer, registry = project.run(3, may_promote=False).version, project.registry
+    newer, registry = project.run(3, mode="dry_run").version, project.registry
     registry.verified = lambda _: decisions.force(project.registry, registry.version(newer), "a rival")
 
     pointer, void = approve(registry, registry.version(version), champion, "")

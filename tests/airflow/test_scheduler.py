@@ -24,7 +24,7 @@ def project(tmp_path_factory):
     source = {"path": f"{folder}/logs/{{day}}/*.csv", "timestamp": "ts"}
     project = Project(folder, days=2, airflow=settings, source=source, **places)
     project.run(1)
-    project.run(2, may_promote=False)
+    project.run(2, mode="dry_run")
     return project
 
 
@@ -82,7 +82,7 @@ def test_from_a_held_model_to_its_approval_and_its_rollback(project, server):
     assert abs(datetime.fromisoformat(f"{expiry}Z") - expected).total_seconds() < 300
     assert ignored.finish()["approve"] == "skipped"
 
-    second = project.run(2, "train.warm_start=false", may_promote=False).version
+    second = project.run(2, "train.warm_start=false", mode="dry_run").version
     fresh = server.trigger("test", day=str(day(2)), start_fresh=True)
     assert answer(stale, old_option)["promoted"] == "skipped"
     assert (project.registry.pointer().champion, server.announced()) == (first, [])

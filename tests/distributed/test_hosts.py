@@ -12,8 +12,7 @@ from daybreak.distributed.hosts import ranks_by_host
 from daybreak.distributed.launcher import try_ranks
 from daybreak.errors import PermanentError, TransientError
 from daybreak.storage.uris import locate
-from daybreak.training.fit import train
-from tests.training.jobs import examples, job_for, logits, trained_here
+from tests.training.jobs import examples, job_for, logits, train, trained_here
 
 
 def test_hosts_are_filled_in_order(tmp_path):

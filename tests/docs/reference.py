@@ -7,6 +7,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from daybreak.config.models import ModelSettings, NetworkSettings, settings_classes
 from daybreak.config.root import Config
 
 PAGE = Path(__file__).parents[2] / "docs/config.md"
@@ -15,6 +16,30 @@ INTRODUCTION = """# Config reference
 Every key, from the config's models; `make docs` writes this page. [Running](running.md#the-config) has an example,
 and says how the file is read. `[]` marks an entry of a list, and `<name>` one of a mapping.
 """
+HEADER = ("| Key | Default | Meaning |", "|---|---|---|")
+
+
+def product_kinds():
+    """Each kind's settings, without those that tests add."""
+    return {name: kind for name, kind in settings_classes().items() if kind.__module__.startswith("daybreak.")}
+
+
+def public_fields(model):
+    return {name: field for name, field in model.model_fields.items() if not field.exclude}
+
+
+def _model_tables():
+    yield "\n## model\n"
+    kinds = ", ".join(f"`{name}`" for name in product_kinds())
+    yield f"`kind` is one of {kinds}, and by default `dlrm`. These keys are for any network.\n"
+    shared = {name: field for name, field in NetworkSettings.model_fields.items() if name != "kind"}
+    yield from (*HEADER, *(_row(*each) for each in shared.items()))
+    for kind, settings in product_kinds().items():
+        if own := {name: field for name, field in public_fields(settings).items() if name not in (*shared, "kind")}:
+            yield from (f"\n### model, with kind: {kind}\n", *HEADER, *(_row(*each) for each in own.items()))
+        for name, field in own.items():
+            for section, suffix in _sections(field):
+                yield from _tables(section, f"model.{name}{suffix}")
 
 
 def _parts(annotation, suffix=""):
@@ -53,12 +78,13 @@ def _tables(model, path="", shown=()):
     yield f"\n{'###' if '.' in path else '##'} {path.replace('<', '&lt;') or 'Top level'}\n"
     if repeated := [f"`{name}`" for name in model.model_fields if name not in own]:
         yield f"As above: {', '.join(repeated)}.\n"
-    yield from ("| Key | Default | Meaning |", "|---|---|---|") if own else ()
+    yield from HEADER if own else ()
     yield from (_row(*each) for each in own.items())
     shown = [model.model_fields]
     for name, field in own.items():
         for kind, suffix in _sections(field):
-            yield from _tables(kind, f"{path}.{name}{suffix}".lstrip("."), shown)
+            inner = f"{path}.{name}{suffix}".lstrip(".")
+            yield from _model_tables() if kind is ModelSettings else _tables(kind, inner, shown)
             shown.append(kind.model_fields)
 
 

@@ -18,8 +18,9 @@ from sklearn.metrics import roc_auc_score
 
 from daybreak import progress
 from daybreak.config.load import load_config
+from daybreak.distributed.launcher import ranks_in_this_process
 from daybreak.errors import DaybreakError, PermanentError
-from daybreak.export.scorer import Scorer
+from daybreak.export.scorer import SavedModelScorer
 from daybreak.registry.store import Registry
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.leases import read_leases
@@ -31,7 +32,7 @@ from tests.drill.faults import Fault, process_faults
 from tests.drill.logs import BAD_DAYS, DATA_FAULTS, DAYS, ROWS, Logs
 from tests.drill.proxy import passing, relay
 from tests.registry.stores import minio_bucket
-from tests.runs import CONFIG, day, training_in_this_process
+from tests.runs import CONFIG, day
 
 SETTINGS = CONFIG | {
     "source": {"path": "logs/{day}/*.csv.gz", "timestamp": "ts"},
@@ -63,7 +64,7 @@ def calm_month(folder, logs):
     path, statuses = config_in(folder), dict.fromkeys(range(1, DAYS + 1), "error")
     for number in statuses:
         logs.deliver(folder, number)
-        with training_in_this_process(), suppress(PermanentError):
+        with ranks_in_this_process(), suppress(PermanentError):
             statuses[number] = run_day(load_config(path, [logs.features(number)]), InlineCluster(), day(number)).status
     return statuses, Registry(load_config(path).registry_location)
 
@@ -154,7 +155,7 @@ def rows_learnt(registry):
 
 
 def final_auc(registry, rows):
-    return roc_auc_score(rows["click"], Scorer(registry.folder(registry.pointer().champion)).score(rows))
+    return roc_auc_score(rows["click"], SavedModelScorer(registry.folder(registry.pointer().champion)).score(rows))
 
 
 def main(seed=0):

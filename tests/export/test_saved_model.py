@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daybreak.export.scorer import Scorer
+from daybreak.export.scorer import SavedModelScorer
 from daybreak.export.signature import describe_inputs, request_for
 from daybreak.features.transforms import encode_columns
 from daybreak.loading.batch import batch_of
 from daybreak.rows.values import ARROW_TYPES
 from daybreak.storage.uris import locate
 from tests.encoded import encoded
-from tests.training.jobs import job_for, trained_here
+from tests.training.jobs import job_for, restored, trained_here
 
 pytestmark = pytest.mark.slow
 KNOWN = ["a", "007", "7", "é", " ", "a" * 17]
@@ -45,14 +45,13 @@ ROWS = st.lists(
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     from daybreak.export.encoder import Encoder
-    from daybreak.training.learner import restore
 
     ids, lists = KNOWN * 10, [[value] for value in KNOWN * 10]
     numbers = {each["name"]: np.arange(60.0) % 5 for each in FEATURES["numeric"]}
     columns = numbers | {"User ID": ids, "user_id": ids, "größe": ids, "1st": lists, "bag": lists, "w": [[1.0]] * 60}
     data = encoded(locate(tmp_path_factory.mktemp("serving")), columns, FEATURES)
     trained_here(job := job_for(data, epochs=20))
-    return data, restore(job.output / "checkpoint"), Encoder(data.schema, data.features), Scorer(job.output)
+    return data, restored(job), Encoder(data.schema, data.features), SavedModelScorer(job.output)
 
 
 @given(ROWS)
@@ -76,7 +75,7 @@ def test_training_and_the_saved_model_agree_on_any_row(model, rows):
 
     np.testing.assert_allclose(dense, batch.dense, rtol=1e-5, atol=1e-30)
     np.testing.assert_equal(tf.nest.map_structure(np.asarray, (ids, bags)), (batch.ids, batch.bags))
-    expected = tf.sigmoid(state.model(batch.dense, batch.ids, batch.bags))
+    expected = tf.sigmoid(state.model(batch.dense, batch.ids, batch.bags)["score"])
     np.testing.assert_allclose(scorer.score(clean), expected, atol=1e-5)
 
 
@@ -85,6 +84,6 @@ def test_a_feature_that_admitted_no_id_is_exported_and_all_its_ids_are_unseen(tm
     data = encoded(locate(tmp_path), {"id": ids}, {"categorical": [{"name": "id", "min_count": 2}]})
     trained_here(job := job_for(data))
 
-    scores = Scorer(job.output).score(pa.table({"id": [ids[0], "never"]}))
+    scores = SavedModelScorer(job.output).score(pa.table({"id": [ids[0], "never"]}))
 
     assert 0 < scores[0] == scores[1] < 1

@@ -8,8 +8,7 @@ import pytest
 from daybreak.errors import PermanentError
 from daybreak.features import examples
 from daybreak.loading.batch import Examples, batch_of, join_batches
-from daybreak.loading.loader import Loader, prefetched
-from daybreak.loading.readers import reader_for
+from daybreak.loading.loader import Loader, prefetched, reader_for
 from daybreak.loading.shards import plan_shards
 from daybreak.storage.uris import locate
 from tests.encoded import encoded

@@ -9,12 +9,11 @@ import pytest
 from scipy.special import expit
 
 from daybreak.errors import PermanentError, TransientError
-from daybreak.export.scorer import Scorer
+from daybreak.export.scorer import SavedModelScorer
 from daybreak.storage.uris import locate
-from daybreak.training.fit import train
 from tests.encoded import encoded
 from tests.runs import CONFIG, Project
-from tests.training.jobs import FEATURES, columns, examples, job_for, logits, trained_here
+from tests.training.jobs import FEATURES, columns, examples, job_for, logits, train, trained_here
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -60,7 +59,7 @@ def test_deepfm_killed_on_two_ranks_and_resumed_equals_an_unbroken_job_on_one(tm
     found = trained_here(resumed := custom_job(other, None, **settings))
 
     assert found.resumed_at_step == 14
-    scores = np.sort(Scorer(resumed.output).score(pa.table(columns())))
+    scores = np.sort(SavedModelScorer(resumed.output).score(pa.table(columns())))
     np.testing.assert_allclose(logits(resumed, data), logits(unbroken, data), atol=1e-4)
     np.testing.assert_allclose(scores, np.sort(expit(logits(resumed, data))), atol=1e-6)
 
@@ -71,7 +70,7 @@ def test_plain_keras_layers_learn_and_carry_over_to_a_larger_vocabulary(tmp_path
     later = encoded(locate(tmp_path), rows | {"user": np.char.add("new", rows["user"])}, FEATURES, parent=data)
     trained_here(child := custom_job(later, "plain", parent, learning_rate=1e-9))
 
-    before, after = (Scorer(job.output).score(pa.table(rows)) for job in (parent, child))
+    before, after = (SavedModelScorer(job.output).score(pa.table(rows)) for job in (parent, child))
     is_odd = rows["user"].astype(int) % 2 == 1
     assert before[is_odd].mean() - before[~is_odd].mean() == pytest.approx(0.4, abs=0.1)
     np.testing.assert_allclose(after, before, atol=0.02)
@@ -83,7 +82,7 @@ def test_a_constraint_holds_and_a_reshaped_probability_gets_no_second_sigmoid(tm
     rows = columns() | {"__label": np.int8(np.arange(1011) % 10 == 0)}
     trained_here(job := custom_job(encoded(locate(tmp_path), rows, FEATURES), "constrained", learning_rate=0.5))
 
-    np.testing.assert_allclose(Scorer(job.output).score(pa.table(rows)), 0.5)
+    np.testing.assert_allclose(SavedModelScorer(job.output).score(pa.table(rows)), 0.5)
 
 
 def test_a_regularizer_counts(tmp_path):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from daybreak.config.models import ModelConfig
+from daybreak.config.models import Dcnv2Settings
+from daybreak.config.training import TrainConfig
 from daybreak.features.schema import Input, Schema
 
 pytestmark = pytest.mark.slow
@@ -31,14 +32,15 @@ def test_dcnv2_equals_keras_rs_cross_layers_under_an_mlp(rank, structure):
     import keras_rs
 
     from daybreak.models.dcnv2 import DCNv2
+    from daybreak.training.network import NetworkSpec
 
-    config = ModelConfig(
+    config = Dcnv2Settings(
         kind="dcnv2", embedding_dim=2, bottom_mlp=(4,), top_mlp=(5, 1), cross_rank=rank, structure=structure
     )
-    network = DCNv2(config, SCHEMA, 0, "float32")
-    for weight in network.named_weights().values():
+    network = DCNv2(NetworkSpec(config, SCHEMA, ["score"], TrainConfig()))
+    for weight in network.weights.values():
         weight.assign(RANDOM.normal(0, 0.5, weight.shape))
-    w = {name: weight.numpy() for name, weight in network.named_weights().items()}
+    w = {name: weight.numpy() for name, weight in network.weights.items()}
     embeddings = RANDOM.normal(size=(6, 3, 2)).astype(np.float32)
     first = crossed = np.hstack([np.tile(w["bottom_0/kernel"] + w["bottom_0/bias"], (6, 1)), embeddings.reshape(6, 6)])
     for at in range(2):
@@ -56,4 +58,6 @@ def test_dcnv2_equals_keras_rs_cross_layers_under_an_mlp(rank, structure):
         deep = layer("top_0", np.hstack([crossed, np.maximum(0, layer("deep_0", first))]))
     linear = w["linear_numbers/kernel"] + embeddings.reshape(6, 6) @ w["linear_embeddings/kernel"]
 
-    np.testing.assert_allclose(network(np.zeros((6, 0), np.float32), embeddings), (deep + linear)[:, 0], atol=1e-4)
+    np.testing.assert_allclose(
+        network.logits(np.zeros((6, 0), np.float32), embeddings)["score"], (deep + linear)[:, 0], atol=1e-4
+    )

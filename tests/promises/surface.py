@@ -9,9 +9,11 @@ import typer
 from pydantic import BaseModel
 
 from daybreak.cli.main import app
+from daybreak.config.models import ModelSettings
 from daybreak.config.root import Config
 from daybreak.run import results
 from daybreak.run.garbage_collection import GcResult
+from tests.docs.reference import product_kinds, public_fields
 
 LIST = Path(__file__).with_name("public_names.txt")
 MODULES = ("daybreak.consumer", "daybreak.embeddings", "daybreak.errors", "daybreak.spark_ml", "daybreak_airflow")
@@ -43,8 +45,10 @@ def keys(annotation, path):
     """The keys below a config section or a JSON result, and the choices that each takes."""
     if get_origin(annotation) is Literal:
         yield from (f"{path} = {choice}" for choice in get_args(annotation))
+    elif annotation is ModelSettings:
+        yield from (line for kind in product_kinds().values() for line in keys(kind, path))
     elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        for name, field in annotation.model_fields.items():
+        for name, field in public_fields(annotation).items():
             yield (inner := f"{path}{'' if path.endswith(' ') else '.'}{name}")
             if name != "stage":
                 yield from keys(field.annotation, inner)

@@ -33,7 +33,7 @@ def test_a_project_predicts_the_same_and_goes_on_from_its_champion(release, kind
     np.testing.assert_allclose(scores[:200], expected["scores"], atol=1e-5)
     assert repeated.version == judged.version == second
     assert judged.metrics.auc == expected["results"][1]["metrics"]["auc"]
-    assert b"A decision to keep." in history_page(project.config())
+    assert b"A decision to keep." in history_page(project.registry, project.work)
     third = project.run(3, "train.learning_rate=1e-9", "gate.min_positives=2")
     assert (third.parent, third.rows.trained) == (second, 2000)
     assert third.metrics.auc == pytest.approx(third.champion_metrics.auc, abs=0.05 if kind == "gdmix" else 0.005)
@@ -74,8 +74,9 @@ def test_an_unknown_key_at_any_depth_of_any_manifest_is_no_damage(release):
 
 
 def test_spark_stages_load_and_their_run_goes_on(release, cluster):
+    from daybreak.distributed.launcher import ranks_in_this_process
     from daybreak.spark_ml import KerasEstimator, KerasModel
-    from tests.spark_ml.models import arrays, ranks_in_this_process
+    from tests.spark_ml.models import arrays
 
     folder, rows = release / "spark_ml", arrays()["x"][:20]
     model, stage = KerasModel.load(str(folder / "model")).getModel(), KerasEstimator.load(str(folder / "estimator"))

@@ -14,10 +14,11 @@ from pathlib import Path
 import keras
 
 from daybreak.config.operations import SparkConfig
+from daybreak.distributed.launcher import ranks_in_this_process
 from daybreak.registry import decisions
 from daybreak.spark import Cluster
 from tests.runs import CONFIG, Project, logged
-from tests.spark_ml.models import arrays, estimator, frame_of, ranks_in_this_process
+from tests.spark_ml.models import arrays, estimator, frame_of
 
 FOLDER = Path(__file__).parent
 ROWS = 2000

@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 
 from daybreak.cli.demo.server import loopback_environment
-from daybreak.config.models import ModelConfig
+from daybreak.config.models import DlrmSettings
 from daybreak.errors import TransientError
 from daybreak.evaluation.metrics import Evaluation, Metrics
 from daybreak.registry import decisions
@@ -44,7 +44,7 @@ def trained(folder, number, content=b"weights"):
         package_version="0",
         parent=None,
         config={},
-        model=ModelConfig(),
+        model=DlrmSettings(),
         optimizer="adam",
         meaning=Meaning(label="click", weight=None, filter=None, derive={}, inputs={}),
         lineage=[Learnt(day=day(each), sources=("a",)) for each in range(1, number + 1)],

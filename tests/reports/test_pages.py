@@ -10,7 +10,6 @@ from daybreak.storage.uris import locate
 from tests.runs import day, logged
 from tests.support import daybreak_json
 
-pytestmark = pytest.mark.slow
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -51,7 +50,7 @@ def test_a_rejected_models_page_explains_it_and_keeps_log_values_as_text(project
     assert f"Site = '{MARKUP}'" in page.text
     assert f"AUC within each user\n      {result.metrics.group_auc:.4f}" in page.text.replace("\n\n", "\n")
     assert page.tags.count("polyline") == 5
-    assert stored_page(project.config(), day(3), None) == locate(result.report).read()
+    assert stored_page(project.registry, project.work, day(3), None) == locate(result.report).read()
 
 
 def test_a_holdout_of_one_class_has_a_page(judged):
@@ -59,7 +58,7 @@ def test_a_holdout_of_one_class_has_a_page(judged):
 
     assert result.status == "held"
     assert "too few to judge by" in Page(locate(result.report).read()).text
-    assert result.version in Page(history_page(judged.config())).text
+    assert result.version in Page(history_page(judged.registry, judged.work)).text
 
 
 def test_a_failed_check_has_a_page_and_the_history_has_every_day_and_decision(project, tmp_path):
@@ -67,8 +66,8 @@ def test_a_failed_check_has_a_page_and_the_history_has_every_day_and_decision(pr
     project.write(3, rows.set_column(rows.column_names.index("price"), "price", pa.array([MARKUP] * 10 + ["1"] * 5990)))
     result = project.run(3)
     decisions.rollback(project.registry, None, keep_days=False, reason=MARKUP)
-    daybreak_json("report", project.path, "--day", day(3), "--output", tmp_path / "run.html")
-    written = daybreak_json("report", project.path, "--output", tmp_path / "history.html")["report"]
+    daybreak_json("report", project.path, "--day", day(3), "--output", tmp_path / "run.html", quick=True)
+    written = daybreak_json("report", project.path, "--output", tmp_path / "history.html", quick=True)["report"]
     run, history = Page((tmp_path / "run.html").read_bytes()), Page(locate(written).read())
 
     assert run.text == Page(locate(result.report).read()).text
@@ -81,9 +80,9 @@ def test_a_damaged_page_or_a_day_without_one_is_an_error(project):
     registry.report(registry.outcome(project.second), registry.pointer()).write(b"rot")
 
     with pytest.raises(PermanentError, match="damaged"):
-        stored_page(project.config(), None, project.second)
+        stored_page(project.registry, project.work, None, project.second)
     with pytest.raises(PermanentError, match="has no version"):
-        stored_page(project.config(), day(9), None)
+        stored_page(project.registry, project.work, day(9), None)
 
 
 def test_an_unknown_slice_is_refused_before_training(project):

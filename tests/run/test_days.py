@@ -6,9 +6,8 @@ import pytest
 
 from daybreak.errors import PermanentError
 from daybreak.registry import decisions
-from tests.runs import ROWS, Project, day, logged
+from tests.runs import QUICK, ROWS, Project, day, logged
 
-pytestmark = pytest.mark.slow
 HOLDOUT = ROWS // 5
 
 
@@ -91,7 +90,7 @@ def test_a_new_input_is_held_and_then_promoted_without_training_again(project):
     assert (accepted.status, accepted.version) == ("promoted", held.version)
 
 
-@pytest.mark.parametrize("change", ["model.top_mlp=[8, 1]", "train.optimizer=adagrad", "train.warm_start=false"])
+@pytest.mark.parametrize("change", ["model.l2=1", "model.kind=gdmix", "train.warm_start=false"])
 def test_another_model_starts_fresh_on_the_whole_window_and_says_so(project, change, capsys):
     result = project.run(3, change, until="encode")
 
@@ -100,7 +99,7 @@ def test_another_model_starts_fresh_on_the_whole_window_and_says_so(project, cha
 
 
 def test_no_promote_only_judges_and_a_pinned_champion_stays(project):
-    judged = project.run(3, may_promote=False)
+    judged = project.run(3, mode="dry_run")
     decisions.pin(project.registry, "Sale week.")
     held = project.run(3)
     decisions.unpin(project.registry, "")
@@ -122,7 +121,7 @@ def test_the_loser_of_a_race_is_judged_again_on_rows_that_neither_has_learnt(pro
     assert project.registry.outcome(loser.version).champion == winner.version
 
 
-@pytest.mark.parametrize("damaged", ["champion.json", "version.json", "saved_model/saved_model.pb"])
+@pytest.mark.parametrize("damaged", ["champion.json", "version.json", "saved_model/weights.json"])
 def test_an_unreadable_champion_is_an_error(project, damaged):
     folder = project.registry.root if damaged == "champion.json" else project.registry.folder(project.second)
     (folder / damaged).write(b"{")
@@ -132,7 +131,7 @@ def test_an_unreadable_champion_is_an_error(project, damaged):
 
 
 def test_a_fixed_data_set_keeps_its_holdout_and_starts_fresh(tmp_path):
-    project = Project(tmp_path, days=1, source={"path": "logs/*/*.csv"})
+    project = Project(tmp_path, days=1, source={"path": "logs/*/*.csv"}, model=QUICK)
     first, second = project.run(1), project.run(2, "train.seed=1")
 
     assert (second.parent, second.rows) == (None, first.rows)

@@ -8,13 +8,10 @@ from daybreak.cli.demo.logs import FAULTS
 from daybreak.errors import TransientError
 from daybreak.registry.store import Registry
 from daybreak.storage.artifacts import copy_files, sha256
-from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
-from daybreak.training.job import Training
 from tests.registry.stores import WRITES, Faulty, Killed, meets, minio_bucket
-from tests.runs import ROWS, day, logged
+from tests.runs import ROWS, logged
 
-pytestmark = pytest.mark.slow
 STORAGE_FAULTS = ("error", "lost reply", "409", "kill", "lost reply, then 412")
 
 
@@ -26,11 +23,6 @@ class Promotion:
         start = project.registry.root
         copy_files(start, root, [entry.location.relative_to(start) for entry in start.walk()])
         self._files, self._before = {entry.location for entry in root.walk()}, self._registry.pointer()
-        # The checkpoint's dozens of arrays are all uploaded alike, and each would add its cases.
-        (file,) = project.config().work_location.glob(f"runs/{day(3)}-*/training.json")
-        training = require_manifest(file.location, Training)
-        fewer = {name: digest for name, digest in training.files.items() if not name.endswith(".npy")}
-        file.location.write(training.model_copy(update={"files": fewer}).to_bytes())
         self.calls = self.with_fault(None, None)
 
     def with_fault(self, fault, at):

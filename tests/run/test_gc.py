@@ -14,7 +14,6 @@ from tests.registry.stores import Faulty, Killed
 from tests.runs import ROWS, Project, day, logged
 from tests.support import daybreak, daybreak_json
 
-pytestmark = pytest.mark.slow
 SHORT = ("train.window_days=1", "check.baseline_days=1")
 TIGHT = (*SHORT, "gc.keep_champions=1", "gc.keep_days=1")
 
@@ -39,7 +38,7 @@ def days_in(project, part):
 
 def test_a_dry_run_changes_nothing_and_lists_what_gc_then_removes(project):
     before, settings = project.snapshot(), [part for each in TIGHT for part in ("--set", each)]
-    listed = daybreak_json("gc", project.path, "--dry-run", *settings)
+    listed = daybreak_json("gc", project.path, "--dry-run", *settings, quick=True)
     assert project.snapshot() == before
 
     assert collect_garbage(project.config(*TIGHT), dry_run=False).model_dump() == listed | {"dry_run": False}
@@ -47,8 +46,10 @@ def test_a_dry_run_changes_nothing_and_lists_what_gc_then_removes(project):
     assert len(gone) == sum(each["files"] for each in listed["removed"])
     assert listed["versions"] == project.versions[:1]
     assert (days_in(project, "runs"), days_in(project, "clean")) == ([4], [3, 4])
-    assert "nothing to remove" in daybreak("gc", project.path, *settings).stdout
-    assert [each["version"] for each in daybreak_json("models", project.path)["versions"]] == project.versions[1:]
+    assert "nothing to remove" in daybreak("gc", project.path, *settings, quick=True).stdout
+    assert [
+        each["version"] for each in daybreak_json("models", project.path, quick=True)["versions"]
+    ] == project.versions[1:]
 
 
 def test_the_defaults_keep_every_day_of_a_young_project(project):
@@ -90,7 +91,7 @@ def test_a_replaced_conversion_goes_once_nothing_names_it(project):
 @pytest.mark.parametrize(("lasting", "runs"), [(timedelta(hours=1), [1, 4]), (timedelta(0), [4])])
 def test_a_running_day_is_spared_until_its_lease_ends(project, monkeypatch, lasting, runs):
     monkeypatch.setattr(leases, "LEASE_TIME", lasting)
-    with leases.running(project.config(), day(1)):
+    with leases.running(project.work, day(1)):
         result = collect_garbage(project.config(*TIGHT), dry_run=False)
 
     assert (days_in(project, "runs"), project.versions[0] in result.versions) == (runs, 1 not in runs)

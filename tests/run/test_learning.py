@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.projects import copy_of
 from tests.runs import Project, logged
 
 pytestmark = pytest.mark.slow
@@ -28,8 +29,14 @@ def test_rows_of_no_weight_teach_nothing_and_count_for_nothing(tmp_path):
     assert metrics.calibration == pytest.approx(1, abs=0.15)
 
 
-def test_each_reader_trains_the_same_model(two_days, tmp_path):
+def test_each_reader_trains_the_same_model(two_network_days, tmp_path):
     for name, setting in {"petastorm": "train.reader=petastorm", "tfrecord": "train.format=tfrecord"}.items():
         result = Project(tmp_path / name, days=1).run(1, setting)
 
-        assert result.metrics.logloss == pytest.approx(two_days.results[0].metrics.logloss, abs=1e-5)
+        assert result.metrics.logloss == pytest.approx(two_network_days.results[0].metrics.logloss, abs=1e-5)
+
+
+@pytest.mark.parametrize("change", ["model.top_mlp=[8, 1]", "train.optimizer=adagrad"])
+def test_another_network_starts_fresh_and_says_so(two_network_days, tmp_path, change, capsys):
+    assert copy_of(two_network_days, tmp_path).run(3, change, until="encode").parent is None
+    assert f"Starts fresh: {change.partition('=')[0]}" in capsys.readouterr().err

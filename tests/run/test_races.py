@@ -10,8 +10,6 @@ from daybreak.run import stages
 from daybreak.run.state import earlier_gains
 from tests.runs import day
 
-pytestmark = pytest.mark.slow
-
 
 @contextmanager
 def after_the_verdict(act):

@@ -16,8 +16,8 @@ def test_gc_spares_a_conversion_that_starts_just_after_it_has_looked_for_runs(tm
     for name in ("replaced", "current"):
         (scope / f"{name}/rows/part.parquet").write(b"rows")
 
-    def look_and_be_overtaken(config):
-        found = leases.read_leases(config)
+    def look_and_be_overtaken(work):
+        found = leases.read_leases(work)
         (scope / "starting/rows/part.parquet").write(b"rows")
         return found
 
@@ -32,4 +32,4 @@ def test_the_history_passes_over_a_page_that_a_person_saved_among_the_reports(tm
     (config.work_location / "reports/history.html").write(b"")
 
     with pytest.raises(PermanentError, match="no versions yet"):
-        history_page(config)
+        history_page(Project(tmp_path).registry, config.work_location)

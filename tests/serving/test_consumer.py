@@ -20,23 +20,23 @@ print(load_champion(sys.argv[1]).score([json.loads(sys.argv[2])])[0])
 
 
 @pytest.fixture(scope="module")
-def model(two_days):
-    return load_champion(two_days.registry.root.uri)
+def model(two_network_days):
+    return load_champion(two_network_days.registry.root.uri)
 
 
-def test_the_champion_scores_its_holdout_as_it_did_when_judged_in_any_form(two_days, model):
-    result = two_days.results[1]
+def test_the_champion_scores_its_holdout_as_it_did_when_judged_in_any_form(two_network_days, model):
+    result = two_network_days.results[1]
     rows = logged(2).rows[-result.rows.holdout :]
     scores = model.score(rows)
 
-    assert model.version == champion_version(two_days.registry.root.uri) == result.version
+    assert model.version == champion_version(two_network_days.registry.root.uri) == result.version
     assert roc_auc_score(rows["click"], scores) == pytest.approx(result.metrics.auc, abs=1e-6)
     for form in (rows.to_pylist(), rows.to_pydict(), rows.to_pandas(), rows.to_pandas().astype({"user": "category"})):
         assert model.score(form) == pytest.approx(scores)
 
 
-def test_it_needs_neither_spark_nor_horovod(two_days, model):
-    command = [sys.executable, "-c", ALONE, two_days.registry.root.uri, json.dumps(ROW)]
+def test_it_needs_neither_spark_nor_horovod(two_network_days, model):
+    command = [sys.executable, "-c", ALONE, two_network_days.registry.root.uri, json.dumps(ROW)]
 
     assert float(subprocess.run(command, capture_output=True, check=True).stdout) == pytest.approx(
         model.score([ROW])[0]
@@ -62,7 +62,7 @@ def test_a_mistake_is_named(model, rows, words):
 
 
 def test_a_damaged_or_absent_champion_is_an_error(project, tmp_path):
-    (project.registry.folder(project.second) / "saved_model/saved_model.pb").write(b"rot")
+    (project.registry.folder(project.second) / "saved_model/weights.json").write(b"rot")
 
     with pytest.raises(PermanentError, match="damaged"):
         load_champion(project.registry.root.uri)

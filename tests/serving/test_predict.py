@@ -5,9 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from daybreak.errors import PermanentError
-from tests.runs import Project, day, logged
-
-pytestmark = pytest.mark.slow
+from tests.runs import QUICK, Project, day, logged
 
 
 def scored(project, text, *overrides, version=None):
@@ -53,10 +51,11 @@ def test_a_missing_input_is_an_error_and_not_a_missing_value(project):
         scored(project, "item,user,tags\ni1,u1,t1\n")
 
 
+@pytest.mark.slow
 def test_a_joined_column_may_be_derived_under_its_own_name_and_is_fitted_anew_when_that_changes(tmp_path, cluster):
     source = {"path": "logs/{day}/*.csv", "joins": [{"path": "users.csv", "key": "user"}], "derive": {"age": "age + 0"}}
     features = {"numeric": [{"name": "age", "transform": "standardise"}], "categorical": ["item"]}
-    project = Project(tmp_path, days=2, source=source, features=features)
+    project = Project(tmp_path, days=2, source=source, features=features, model=QUICK)
     (tmp_path / "users.csv").write_text("user,age\n" + "".join(f"u{number},{20 + number}\n" for number in range(50)))
     project.run(1, cluster=cluster)
     second = project.run(2, "source.derive.age=age / 100", cluster=cluster)

@@ -11,7 +11,7 @@ def frame(cluster):
 
 @pytest.fixture
 def here():
-    from tests.spark_ml.models import ranks_in_this_process
+    from daybreak.distributed.launcher import ranks_in_this_process
 
     with ranks_in_this_process():
         yield

@@ -1,18 +1,11 @@
 """Rows, models and functions that Spark's workers and the ranks can import."""
 
-import tempfile
-from contextlib import contextmanager
-from pathlib import Path
-from unittest import mock
-
 import keras
 import numpy as np
 from keras import layers, ops
 from pyspark.ml.linalg import Vectors
 
-from daybreak.distributed.collectives import Peers
-from daybreak.distributed.rank import Assignment
-from daybreak.spark_ml import KerasEstimator, learner
+from daybreak.spark_ml import KerasEstimator
 
 SCHEMA = "id long, x array<float>, code long, clicked int, amount double, kind int, weight double, held boolean"
 
@@ -76,15 +69,3 @@ def estimator(store, **parameters):
     usual = {"feature_cols": ["x"], "label_cols": ["amount"], "loss": "mse", "optimizer": keras.optimizers.Adam(0.01)}
     quick = {"num_proc": 1, "random_seed": 1, "verbose": 0, "partitions_per_process": 1}
     return KerasEstimator(**usual | quick | {"store": store, "model": small()} | parameters)
-
-
-@contextmanager
-def ranks_in_this_process():
-    """For the many cases that are about parameters, and not about ranks."""
-
-    def launch(_task, document, *_):
-        with tempfile.TemporaryDirectory() as scratch:
-            return [learner.fit(Assignment(document, Peers(), lambda _: None, None, Path(scratch)))]
-
-    with mock.patch("daybreak.spark_ml.estimator.launch_ranks", launch):
-        yield

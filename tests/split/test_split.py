@@ -99,7 +99,7 @@ def test_the_window_ends_where_the_holdout_starts(tmp_path):
     keys = {"source": {"path": "{day}.csv"}, "label": "y", "features": {"numeric": ["x"]}}
     config = write_config(tmp_path, **keys, holdout={"days": 2}, train={"window_days": 3})
 
-    assert earlier_days(config, DAYS[4]) == DAYS[:4]
+    assert earlier_days(DAYS[4], config.holdout, config.train.window_days) == DAYS[:4]
 
 
 @given(st.lists(st.tuples(st.sampled_from([0.1, 0.2, 0.6]), st.booleans()), min_size=5, max_size=5))

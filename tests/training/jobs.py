@@ -3,15 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
-from daybreak.config.models import ModelConfig
 from daybreak.config.training import TrainConfig
+from daybreak.distributed.launcher import launch_ranks, ranks_in_this_process
 from daybreak.loading.batch import batch_of
 from daybreak.loading.shards import plan_shards
-from daybreak.storage.artifacts import unique_name
-from daybreak.training.fit import train
+from daybreak.models.base import RANK_PROGRAM
+from daybreak.models.kinds import NETWORKS, kind_of
+from daybreak.tasks.task import BinaryTask
 from daybreak.training.job import Job
 from tests.encoded import encoded
-from tests.runs import training_in_this_process
 
 SMALL = {"embedding_dim": 6, "bottom_mlp": (6,), "top_mlp": (8, 1)}
 FEATURES = {
@@ -45,25 +45,39 @@ def job_for(data, parent=None, model=None, watched=0, **settings):
     config = TrainConfig(**{"batch_size": 64} | settings)
     groups, rows = [rows for file in data.encoding.files for rows in file.group_rows], data.encoding.rows
     return Job(
-        model=ModelConfig(**SMALL | (model or {})),
+        model=SMALL | (model or {}),
         train=config,
+        tasks=(BinaryTask(negative_rate=config.negative_rate),),
         encoding=data.encoding,
         shards=plan_shards(groups, config.lanes, config.batch_size, range(rows - watched)),
         watched=plan_shards(groups, config.lanes, config.batch_size, range(rows - watched, rows)) if watched else None,
         run_uri=data.run.uri,
-        attempt=unique_name(),
         parent_uri=parent and parent.output.uri,
     )
 
 
+def train(job):
+    return kind_of(job.model).fit(job)
+
+
+def launch(job):
+    """The ranks alone, with no export. Returns their last reports."""
+    job = kind_of(job.model).prepare(job)
+    return launch_ranks(f"{RANK_PROGRAM}:train", job.model_dump(mode="json"), job.train, job.steps)
+
+
 def trained_here(job):
-    with training_in_this_process():
+    with ranks_in_this_process():
         return train(job)
+
+
+def restored(job):
+    from daybreak.training.learner import restore
+
+    return restore(NETWORKS[job.model.network.kind].build, job.output / "checkpoint", job.tasks)
 
 
 def logits(job, data):
     """Of the job's checkpoint, on all rows."""
-    from daybreak.training.learner import restore
-
-    state, batch = restore(job.output / "checkpoint"), batch_of(data.table(), data.schema)
-    return state.model(batch.dense, batch.ids, batch.bags).numpy()
+    batch = batch_of(data.table(), data.schema)
+    return restored(job).model(batch.dense, batch.ids, batch.bags)["score"].numpy()

@@ -7,10 +7,14 @@ import pytest
 
 from daybreak.config.training import TrainConfig
 from daybreak.errors import PermanentError
+from daybreak.loading.batch import batch_of
+from daybreak.models.kinds import NETWORKS
+from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
+from daybreak.tasks.task import BinaryTask
 from daybreak.training.schedule import default_epochs, rate_share
 from tests.encoded import DAY, encoded
-from tests.training.jobs import FEATURES, columns, examples, job_for, logits, trained_here
+from tests.training.jobs import FEATURES, columns, examples, job_for, logits, restored, trained_here
 
 
 @pytest.fixture
@@ -34,15 +38,13 @@ def started(job):
     from daybreak.distributed.collectives import Peers
     from daybreak.training.learner import start
 
-    return start(job, Peers())[0]
+    return start(NETWORKS[job.model.kind].build, job, Peers())[0]
 
 
 @pytest.mark.slow
 class TestOnOneRank:
     @pytest.mark.parametrize("model", [{}, {"kind": "dcnv2", "cross_rank": 3, "structure": "parallel"}])
     def test_a_warm_start_with_a_new_feature_and_new_ids_begins_where_its_parent_stopped(self, work, model):
-        from daybreak.loading.batch import batch_of
-
         first = examples(work)
         trained_here(parent := job_for(first, model=model))
         rows = columns() | {"added": columns(seed=1)["user"], "extra": np.arange(1011.0)}
@@ -50,7 +52,7 @@ class TestOnOneRank:
         second = encoded(work, rows, features, first)
         state, batch = started(job_for(second, parent, model)), batch_of(second.table(), second.schema)
 
-        found = state.model(batch.dense, batch.ids, batch.bags)
+        found = state.model(batch.dense, batch.ids, batch.bags)["score"]
         np.testing.assert_allclose(found, logits(parent, first), atol=1e-5)
         assert int(state.steps) == 16
 
@@ -69,6 +71,22 @@ class TestOnOneRank:
         np.testing.assert_array_equal(warm[:, 1:], anew[:, 1:])
         assert (warm[:, 0] != anew[:, 0]).all()
 
+    def test_each_task_learns_its_own_label_and_is_exported_under_its_name(self, work):
+        import tensorflow as tf
+
+        data = examples(work)
+        (file,) = (data.run / data.encoding.folder / "examples").walk()
+        table = data.table()
+        write_table(file.location, table.append_column("other", [1 - np.asarray(table["__label"])]))
+        tasks = (BinaryTask(), BinaryTask(name="ignored", label_column="other"))
+        trained_here(job := job_for(data, epochs=5, learning_rate=0.03).model_copy(update={"tasks": tasks}))
+
+        serve = (model := tf.saved_model.load((job.output / "saved_model").uri)).signatures["serving_default"]
+        batch = batch_of(table, data.schema)
+        found = restored(job).model(batch.dense, batch.ids, batch.bags)
+        assert set(serve.structured_outputs) == {"score", "ignored"}, model
+        assert np.corrcoef(found["score"], found["ignored"])[0, 1] < -0.9
+
     def test_a_loss_that_is_not_finite_publishes_nothing(self, work):
         job = job_for(examples(work), optimizer="sgd", learning_rate=1e20)
 
@@ -77,12 +95,10 @@ class TestOnOneRank:
         assert not list(job.output.walk())
 
     def test_clipping_bounds_a_step_over_all_weights(self, work):
-        from daybreak.training.learner import restore
-
         job = job_for(examples(work), optimizer="sgd", learning_rate=1, batch_size=2000, clip_norm=0.01)
         before = started(job)
         trained_here(job)
-        after = restore(job.output / "checkpoint")
+        after = restored(job)
         pairs = zip(*(each.model.variables for each in (before, after)), strict=True)
 
         assert np.sqrt(sum(np.sum((a.numpy() - b.numpy()) ** 2) for a, b in pairs)) == pytest.approx(0.01, rel=1e-3)

@@ -8,11 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
-from daybreak.distributed.launcher import launch
 from daybreak.errors import PermanentError, TransientError
 from daybreak.storage.uris import locate
-from daybreak.training.fit import prepared, train
-from tests.training.jobs import examples, job_for, logits, trained_here
+from tests.training.jobs import examples, job_for, launch, logits, train, trained_here
 
 pytestmark = pytest.mark.slow
 SHARDED = {"user": "rows", "item": "columns", "tags": "whole"}
@@ -52,31 +50,29 @@ def test_a_rank_that_sleeps_for_ever_is_named_by_the_deadline(data, plant):
     plant("time.sleep(9999)", ("step", 5))
 
     with pytest.raises(TransientError, match=r"^Rank 1 made no progress for 4 s at step 4.*train.timeout_seconds"):
-        launch(prepared(job_for(data, timeout_seconds=4)))
+        launch(job_for(data, timeout_seconds=4))
 
 
 def test_a_rank_that_freezes_within_a_step_is_named_too(data, plant):
     plant("send(report); os.kill(os.getpid(), signal.SIGSTOP)", ("step", 5))
 
     with pytest.raises(TransientError, match=r"^Rank 1 made no progress for 6 s at step 5"):
-        launch(prepared(job_for(data, timeout_seconds=6)))
+        launch(job_for(data, timeout_seconds=6))
 
 
 def test_the_first_error_is_that_of_the_rank_that_raised(data, plant):
     plant("raise MemoryError('planted')", ("step", 5))
 
     with pytest.raises(TransientError, match=r"(?s)^Rank 1 failed at step 5: .*MemoryError: planted"):
-        launch(prepared(job_for(data)))
+        launch(job_for(data))
 
 
 @pytest.mark.parametrize("ending", ["kill", pytest.param("terminate", marks=pytest.mark.full)])
 def test_no_process_outlives_the_launcher_and_none_shows_a_secret(data, plant, tmp_path, monkeypatch, ending):
     plant(f"pathlib.Path({str(tmp_path)!r}, 'asleep').touch(); time.sleep(9999)", ("starting", 0))
     monkeypatch.setenv("AWS_SESSION_TOKEN", "a-private-token")
-    code = "import sys; from daybreak.distributed.launcher import *; launch(Job.model_validate_json(sys.argv[1]))"
-    launcher = psutil.Popen(
-        [sys.executable, "-c", code, prepared(job_for(data)).model_dump_json()], stderr=subprocess.DEVNULL
-    )
+    code = "import sys; from tests.training.jobs import *; launch(Job.model_validate_json(sys.argv[1]))"
+    launcher = psutil.Popen([sys.executable, "-c", code, job_for(data).model_dump_json()], stderr=subprocess.DEVNULL)
     while not (tmp_path / "asleep").exists() and launcher.poll() is None:
         time.sleep(0.2)
     family = launcher.children(recursive=True)
@@ -94,7 +90,7 @@ def test_no_process_outlives_the_launcher_and_none_shows_a_secret(data, plant, t
 def test_a_rank_that_starts_and_saves_45_s_late_is_waited_for(data, plant):
     plant("time.sleep(45)", ("starting", 0), ("saving", 16))
 
-    assert sum(report.rows for report in launch(prepared(job_for(data, timeout_seconds=10)))) == 1011
+    assert sum(report.rows for report in launch(job_for(data, timeout_seconds=10))) == 1011
 
 
 @pytest.mark.full
@@ -121,4 +117,4 @@ def test_asking_for_gpus_that_are_not_there_is_a_clear_error(data, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
     with pytest.raises(PermanentError, match="runs 2 ranks, and TensorFlow finds 0 GPUs"):
-        launch(prepared(job_for(data, device="gpu")))
+        launch(job_for(data, device="gpu"))

@@ -14,7 +14,6 @@ from daybreak.errors import DaybreakError, PermanentError
 from daybreak.ingest.files import find_files
 from daybreak.record import Record
 from daybreak.registry.store import Registry
-from daybreak.run.candidate import with_absolute_paths
 from daybreak.spark import Cluster
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
@@ -84,4 +83,5 @@ def _spark(config: Config | None) -> str:
 def _horovod(config: Config | None) -> str:
     """On the config's hosts, if it has any."""
     has_hosts = config is not None and (config.train.hosts or config.train.hostfile)
-    return f"{try_ranks(with_absolute_paths(config) if config and has_hosts else TrainConfig())} ranks agreed on a sum."
+    train = config.train_with_absolute_paths() if config and has_hosts else TrainConfig()
+    return f"{try_ranks(train)} ranks agreed on a sum."

@@ -86,14 +86,14 @@ def exclude(
 
 def promote_by_force(config: "Config", version: str | None, day: date, reason: str, as_json: bool) -> None:
     from daybreak.registry import decisions
-    from daybreak.run.summaries import ended
+    from daybreak.run.results import result_of
 
     if not reason.strip():
         raise PermanentError("--force needs --reason, which is kept in the registry's history.")
     registry = _registry(config)
     chosen = registry.find(version) if version else registry.newest_of(day)
     pointer = decisions.force(registry, chosen, reason)
-    print_result(ended(registry, registry.outcome(chosen.version), pointer).model_dump(mode="json"), as_json)
+    print_result(result_of(registry, registry.outcome(chosen.version), pointer).model_dump(mode="json"), as_json)
 
 
 def _registry(config: "Config") -> "Registry":
@@ -147,7 +147,8 @@ def report(
     if day and version:
         raise PermanentError("Give --day or --version, not both.")
     chosen = day_of(day, config) if day else None
-    page = stored_page(config, chosen, version) if day or version else history_page(config)
+    stores = _registry(config), config.work_location
+    page = stored_page(*stores, chosen, version) if day or version else history_page(*stores)
     file = locate(output or f"{config.name}-{version or chosen or 'history'}.html")
     file.write(page)
     print_json({"report": file.uri}) if as_json else print_lines(file.uri)

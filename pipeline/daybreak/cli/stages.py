@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from daybreak.cli.options import AsJson, ConfigPath, Day, Overrides, Reason, VersionName, day_of, load
+from daybreak.cli.options import AsJson, ConfigPath, Day, Overrides, Reason, VersionName, dag_run, day_of, load
 from daybreak.cli.output import print_json, print_result, print_table
 from daybreak.cli.registry import promote_by_force
 from daybreak.errors import PermanentError
@@ -14,6 +14,7 @@ from daybreak.errors import PermanentError
 if TYPE_CHECKING:
     from daybreak.config.root import Config
     from daybreak.run.results import Stage
+    from daybreak.run.state import Mode
 
 
 def run(
@@ -29,12 +30,13 @@ def run(
 ) -> None:
     """Run all stages: from a day's raw logs to a verdict, and a new champion if it passes."""
     config = load(config_path, overrides)
+    mode: Mode = "dry_run" if no_promote else "promote"
     if first is None and last is None:
-        _run_until("promote", config, day_of(day, config), as_json, not no_promote)
+        _run_until("promote", config, day_of(day, config), as_json, mode, goes_on=False)
     elif day is not None or first is None or day_of(first, config) > day_of(last, config):
         raise PermanentError("Give --day; or --from and --to, the earlier day first.")
     else:
-        _replay(config, day_of(first, config), day_of(last, config), as_json, not no_promote)
+        _replay(config, day_of(first, config), day_of(last, config), as_json, mode)
 
 
 def promote(
@@ -75,18 +77,20 @@ STAGES = (
 )
 
 
-def _run_until(stage: "Stage", config: "Config", day: date, as_json: bool, may_promote: bool = True) -> None:
+def _run_until(
+    stage: "Stage", config: "Config", day: date, as_json: bool, mode: "Mode" = "promote", goes_on: bool = True
+) -> None:
     from daybreak.run.stages import run_day
     from daybreak.spark import Cluster
 
     with Cluster(config.spark) as cluster:
-        result = run_day(config, cluster, day, stage, may_promote).model_dump(mode="json")
+        result = run_day(config, cluster, day, stage, mode, goes_on=goes_on, dag_run=dag_run()).model_dump(mode="json")
     print_result(result, as_json)
     fail_on_bad_data([result])
 
 
-def _replay(config: "Config", first: date, last: date, as_json: bool, may_promote: bool) -> None:
-    """A day that is absent or bad does not stop those after it."""
+def _replay(config: "Config", first: date, last: date, as_json: bool, mode: "Mode") -> None:
+    """Run each day in turn. One that is absent or bad does not stop those after it."""
     from daybreak import progress
     from daybreak.ingest.convert import Converter
     from daybreak.ingest.errors import NoRowsError
@@ -98,7 +102,7 @@ def _replay(config: "Config", first: date, last: date, as_json: bool, may_promot
         converter = Converter(config.logs, config.work_location, cluster)
         for day in (first + timedelta(offset) for offset in range((last - first).days + 1)):
             try:
-                runs.append(run_day(config, cluster, day, "promote", may_promote, converter).model_dump(mode="json"))
+                runs.append(run_day(config, cluster, day, mode=mode, converter=converter).model_dump(mode="json"))
                 progress.say(f"{day}: {runs[-1]['status']}")
             except NoRowsError as error:
                 progress.say(f"{day} is passed over: {error}")
@@ -119,27 +123,8 @@ def fail_on_bad_data(runs: list[dict[str, Any]]) -> None:
 
 def propose(config_path: ConfigPath, day: Day = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Like promote, but a model that passes is held for `daybreak approve`."""
-    from daybreak.registry.store import Registry
-    from daybreak.run.results import RunResult
-    from daybreak.run.stages import run_day
-    from daybreak.spark import Cluster
-
     config = load(config_path, overrides)
-    registry, chosen = Registry(config.registry_location), day_of(day, config)
-    with Cluster(config.spark) as cluster:
-        result = run_day(config, cluster, chosen, may_promote=False)
-        assert isinstance(result, RunResult)
-        outcome = registry.outcome(result.version) if result.version else None
-        if outcome and outcome.verdict.is_collapse and result.status == "rejected":
-            run_day(config, cluster, chosen)  # only a run that may promote excludes the bad day
-    has_passed = outcome and outcome.verdict.decision == "passed" and outcome.champion == result.champion
-    if outcome and has_passed and result.status == "skipped":
-        held = {"status": "held", "reasons": ["It passed the gate, and awaits approval.", *outcome.verdict.reasons]}
-        registry.record(outcome.model_copy(update=held))
-        result = result.model_copy(update=held)
-    document = result.model_dump(mode="json")
-    print_result(document, as_json)
-    fail_on_bad_data([document])
+    _run_until("promote", config, day_of(day, config), as_json, "propose")
 
 
 def approve(
@@ -153,11 +138,11 @@ def approve(
     """Promote a held version, unless its day has been retrained or the champion has changed."""
     from daybreak.registry.decisions import approve
     from daybreak.registry.store import Registry
-    from daybreak.run.summaries import ended
+    from daybreak.run.results import result_of
 
     registry = Registry(load(config_path, overrides).registry_location)
     pointer, void = approve(registry, registry.find(version), None if champion == "none" else champion, reason)
-    result = ended(registry, registry.outcome(version), pointer)
+    result = result_of(registry, registry.outcome(version), pointer)
     if void:
         result = result.model_copy(update={"status": "skipped", "reasons": [f"The approval is void. {void}"]})
     print_result(result.model_dump(mode="json"), as_json)

@@ -11,7 +11,7 @@ if __name__ == "__main__":
 
     from daybreak.cli.main import main
 
-    # These need Spark only if the logs have changed since encode, and must not hold executors while training.
+    # These need Spark only if encode has not been run, and must not hold executors while training.
     is_lazy = sys.argv[1:2] in (["shard"], ["train"])
     with nullcontext() if is_lazy else SparkSession.builder.appName("daybreak").getOrCreate():
         main()

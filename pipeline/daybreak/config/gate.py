@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from daybreak.config.section import Limit, OneOrMore, Section, Text
+from daybreak.record import STORED
 
 
 class HoldoutConfig(Section):
@@ -14,8 +15,8 @@ class HoldoutConfig(Section):
     min_positives: int = Field(default=0, ge=0, description="Extend the holdout backwards until it has this many.")
 
     @model_validator(mode="after")
-    def _one_size(self) -> Self:
-        if self.days and "fraction" in self.model_fields_set:
+    def _one_size(self, info: ValidationInfo) -> Self:
+        if self.days and "fraction" in self.model_fields_set and info.context != STORED:
             raise ValueError("give fraction or days, not both.")
         return self
 

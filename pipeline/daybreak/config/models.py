@@ -1,144 +1,153 @@
-"""The settings of each kind of model."""
+"""The `model` section: a class of settings for each kind of model. Defining one makes its kind known to configs."""
 
 import re
-from fnmatch import fnmatchcase
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, SerializeAsAny, TypeAdapter, ValidationInfo, model_validator
 
-from daybreak.config.features import CategoricalFeature, FeaturesConfig, NumericFeature
-from daybreak.config.section import OneOrMore, Section, Text
-
-Names = Annotated[tuple[Text, ...], OneOrMore]
-
-
-class FixedEffect(Section):
-    kind: Literal["linear", "dlrm", "dcnv2", "custom"] = Field(
-        default="linear", description="Logistic regression, or a network with the other settings under model and train."
-    )
-    features: Names | None = Field(default=None, description="Names or patterns. By default all but the entities.")
-    l2: float = Field(default=1.0, gt=0, description="The penalty is l2 / 2 times each squared coefficient.")
-    intercept: bool = Field(default=True, description="Whether it has one.")
-    intercept_l2: float = Field(default=0.0, ge=0, description="The intercept's own penalty; 0 leaves it free.")
-    offset: Text | None = Field(default=None, description="A column of logits, added as they are.")
-    max_iterations: PositiveInt = Field(default=300, description="Of L-BFGS in each sweep. Each reads the rows once.")
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        changed = self.model_dump(exclude_defaults=True).keys() - {"kind", "features"}
-        if changed and self.kind != "linear":
-            raise ValueError(f"{min(changed)} is a setting of kind: linear. Remove it, or change the kind.")
-        if self.features == () and (self.kind != "linear" or not self.intercept):
-            raise ValueError("it has nothing to learn. Give it features.")
-        return self
+from daybreak.config.features import FeaturesConfig
+from daybreak.config.section import Section, Text, suggestion
+from daybreak.record import STORED
 
 
-class RandomEffect(Section):
-    entity: Text = Field(description="A column of ids. Each id gets a model of its own.")
-    features: Names = Field(default=(), description="Names or patterns. With none, each id has only an intercept.")
-    l2: float = Field(default=8.0, gt=0, description="The penalty is l2 / 2 times each squared coefficient.")
-    intercept: bool = Field(default=True, description="Whether each id has one.")
-    intercept_l2: float = Field(default=1.0, ge=0, description="The intercept's own penalty; 0 leaves it free.")
-    min_rows: PositiveInt = Field(default=1, description="An id gets its first model in a run that has so many rows.")
-    max_rows: PositiveInt | None = Field(default=None, description="An id with more learns a sample, weighted up.")
+class ModelSettings(Section):
+    """What the pipeline may ask of any kind's settings."""
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not self.features and not self.intercept:
-            raise ValueError(f"{self.entity} has nothing to learn. Give it features, or an intercept.")
-        if self.max_rows and self.max_rows < self.min_rows:
-            raise ValueError(f"max_rows is below min_rows, {self.min_rows}. Raise it.")
-        return self
+    kind: str
+
+    @property
+    def network(self) -> "NetworkSettings | None":
+        """The neural network that the model is, or has."""
+        return None
+
+    @property
+    def entities(self) -> tuple[str, ...]:
+        """The id columns that the model takes, whether or not `features` lists them."""
+        return ()
+
+    @property
+    def id_column(self) -> str | None:
+        """The column that names the rows in the model's own files of scores."""
+        return None
+
+    def with_own_columns(self, features: FeaturesConfig) -> FeaturesConfig:
+        """Add the inputs that these settings name."""
+        return features
+
+    def essentials(self) -> dict[str, object]:
+        """Pick the settings that must be the same for a model to continue from another."""
+        return self.model_dump()
+
+    def differences(self, other: "ModelSettings") -> list[str]:
+        ours, theirs = self.essentials(), other.essentials()
+        return [key for key in ours if ours[key] != theirs.get(key)]
+
+    @classmethod
+    def keys_in(cls, section: dict[str, Any]) -> set[str]:
+        """Name the keys that this kind takes in such a section."""
+        return set(cls.model_fields)
 
 
-_OWNERS = {
-    **dict.fromkeys(("cross_layers", "cross_rank", "structure"), "dcnv2"),
-    **dict.fromkeys(("fixed", "random", "sweeps", "memory", "row_id"), "gdmix"),
-    "build": "custom",
-}
-"""The keys that only one kind has."""
+class NetworkSettings(ModelSettings):
+    """What all networks share."""
 
-
-class ModelConfig(Section):
-    kind: Literal["dlrm", "dcnv2", "gdmix", "custom"] = Field(default="dlrm", description="The kind of model.")
     embedding_dim: int = Field(default=16, ge=1, description="The width of every embedding.")
     bottom_mlp: tuple[PositiveInt, ...] | None = Field(
         default=None, min_length=1, description="Layer widths, ending in embedding_dim. By default 64, then that."
     )
     top_mlp: tuple[PositiveInt, ...] = Field(default=(256, 128, 1), min_length=1, description="Widths, ending in 1.")
     linear: bool = Field(default=True, description="Add a linear term in the inputs, which helps on small data.")
-    cross_layers: int = Field(default=2, ge=1, description="DCNv2's cross layers.")
-    cross_rank: PositiveInt | None = Field(default=None, description="Their rank. By default it is full.")
-    structure: Literal["stacked", "parallel"] = Field(
-        default="stacked", description="Whether DCNv2's top MLP follows the cross layers, or runs beside them."
-    )
-    build: Text | None = Field(default=None, description="package.module:function, which returns your Keras model.")
-    fixed: FixedEffect = Field(default_factory=FixedEffect, description="GDMix's global model.")
-    random: tuple[RandomEffect, ...] = Field(default=(), description="GDMix's models for each user, item and so on.")
-    sweeps: PositiveInt = Field(default=3, description="How often GDMix fits each of them in turn.")
-    memory: float = Field(default=1.0, gt=0, le=1, description="The share of earlier runs' evidence that GDMix keeps.")
-    row_id: Text | None = Field(default=None, description="A column that names the rows in GDMix's files of scores.")
 
     @property
-    def network(self) -> str | None:
-        """The kind of neural network that it has, if any."""
-        kind = self.fixed.kind if self.kind == "gdmix" else self.kind
-        return None if kind == "linear" else kind
+    def network(self) -> "NetworkSettings":
+        return self
 
     @property
     def bottom_widths(self) -> tuple[int, ...]:
         return self.bottom_mlp or (64, self.embedding_dim)
 
-    def effect_of(self, entity: str) -> RandomEffect:
-        return next(effect for effect in self.random if effect.entity == entity)
-
-    def differences(self, other: "ModelConfig") -> list[str]:
-        """The keys in which the two describe different models, so that one cannot continue from the other."""
-        ours, theirs = self._essentials(), other._essentials()
-        return [key for key in ours if ours[key] != theirs[key]]
-
-    def _essentials(self) -> dict[str, object]:
-        """A linear coordinate may change its features, and how it is solved."""
-        fixed = self.fixed.model_dump(exclude={"max_iterations", *([] if self.network else ["features"])})
-        random = {each.entity: each.model_dump(exclude={"features", "min_rows", "max_rows"}) for each in self.random}
-        others = self.model_dump(exclude={"sweeps", "memory", "row_id"})
-        return others | {"bottom_mlp": self.bottom_widths, "fixed": fixed, "random": random}
+    def essentials(self) -> dict[str, object]:
+        return super().essentials() | {"bottom_mlp": self.bottom_widths}
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if (last := self.bottom_widths[-1]) != self.embedding_dim and self.network == "dlrm":
-            raise ValueError(f"bottom_mlp ends in {last}; end it in embedding_dim, {self.embedding_dim}.")
+    def _ends_in_a_score(self) -> Self:
         if self.top_mlp[-1] != 1:
             raise ValueError(f"top_mlp ends in {self.top_mlp[-1]}; end it in 1, the score.")
-        for key in self.model_dump(exclude_defaults=True):
-            if _OWNERS.get(key, self.kind) not in (self.kind, self.network):
-                raise ValueError(f"{key} is a setting of kind: {_OWNERS[key]}. Remove it, or change the kind.")
-        if self.network == "custom" and not re.fullmatch(r"\w+(\.\w+)*:\w+", self.build or ""):
-            raise ValueError("kind: custom needs the function that makes the model, as build: my_package.models:build.")
-        entities = [effect.entity for effect in self.random]
-        if twice := [name for name in entities if entities.count(name) > 1]:
-            raise ValueError(f"random has the entity {twice[0]!r} twice. Give one entry all its features.")
         return self
 
 
-ENTITY_DEFAULTS = {"min_count": 1, "max_age_days": 365}
-"""An entity's penalty already deals with rare ids, and its model is worth keeping through a long absence."""
+class DlrmSettings(NetworkSettings):
+    kind: Literal["dlrm"] = "dlrm"
+
+    @model_validator(mode="after")
+    def _vectors_are_equally_wide(self) -> Self:
+        if (last := self.bottom_widths[-1]) != self.embedding_dim:
+            raise ValueError(f"bottom_mlp ends in {last}; end it in embedding_dim, {self.embedding_dim}.")
+        return self
 
 
-def with_effect_columns(features: FeaturesConfig, model: ModelConfig) -> FeaturesConfig:
-    entities, offset = [effect.entity for effect in model.random], model.fixed.offset
-    if not entities and not offset:
-        return features
-    for feature in (*features.numeric, *features.multi_hot):
-        if feature.name in entities:
-            raise ValueError(f"the entity {feature.name!r} needs one id a row. List it under features.categorical.")
-    if offset and offset in (*entities, *(feature.name for feature in features.entries)):
-        raise ValueError(f"{offset!r} is model.fixed.offset, which is added as it is. Remove it from the features.")
-    listed = {feature.name: feature for feature in features.categorical}
-    for name in entities:
-        patterns = (each for each in features.categorical if each.is_pattern and fnmatchcase(name, each.name))
-        feature = listed.get(name) or next(patterns, CategoricalFeature(name=name)).model_copy(update={"name": name})
-        unset = {key: value for key, value in ENTITY_DEFAULTS.items() if key not in feature.model_fields_set}
-        listed[name] = feature if feature.table else feature.model_copy(update=unset)
-    numeric = (*features.numeric, *([NumericFeature(name=offset, transform="none")] if offset else []))
-    return features.model_copy(update={"numeric": numeric, "categorical": tuple(listed.values())})
+class Dcnv2Settings(NetworkSettings):
+    kind: Literal["dcnv2"]
+    cross_layers: int = Field(default=2, ge=1, description="How many cross layers there are.")
+    cross_rank: PositiveInt | None = Field(default=None, description="Their rank. By default it is full.")
+    structure: Literal["stacked", "parallel"] = Field(
+        default="stacked", description="Whether the top MLP follows the cross layers, or runs beside them."
+    )
+
+
+class CustomSettings(NetworkSettings):
+    kind: Literal["custom"]
+    build: Text | None = Field(default=None, description="package.module:function, which returns your Keras model.")
+
+    @model_validator(mode="after")
+    def _names_a_function(self) -> Self:
+        if not re.fullmatch(r"\w+(\.\w+)*:\w+", self.build or ""):
+            raise ValueError("kind: custom needs the function that makes the model, as build: my_package.models:build.")
+        return self
+
+
+def settings_classes() -> dict[str, type[ModelSettings]]:
+    """Find each kind's class, by the kind's name."""
+
+    def below(base: type[ModelSettings]) -> Iterator[type[ModelSettings]]:
+        for each in base.__subclasses__():
+            yield from (each, *below(each))
+
+    return {name: each for each in below(ModelSettings) for name in get_args(each.model_fields["kind"].annotation)}
+
+
+def model_settings(section: Any, context: object = None) -> Any:
+    """Validate a `model` section with the class of its kind."""
+    if not isinstance(section := {} if section is None else section, dict):
+        return section
+    classes, kind = settings_classes(), section.get("kind", "dlrm")
+    if not isinstance(kind, str) or kind not in classes:
+        raise ValueError(f"{kind!r} is not a kind of model. Set kind to one of {', '.join(classes)}.")
+    own = classes[kind].keys_in(section)
+    for key in (key for key in section if key not in own and context != STORED):
+        _require_default(key, section[key], sorted(own))
+    return classes[kind].model_validate({key: section[key] for key in section if key in own}, context=context)
+
+
+def _require_default(key: str, value: object, own: list[str]) -> None:
+    """Refuse a key that is unknown, or is another kind's and asks for anything."""
+    for kind, settings in settings_classes().items():
+        if field := settings.model_fields.get(key):
+            with suppress(ValueError):
+                if TypeAdapter(field.rebuild_annotation()).validate_python(value) == field.get_default(
+                    call_default_factory=True
+                ):
+                    return
+            raise ValueError(f"{key} is a setting of kind: {kind}. Remove it, or change the kind.")
+    known = [name for settings in settings_classes().values() for name in settings.model_fields]
+    hint = suggestion(str(key), known) or f" The keys here are {', '.join(own)}."
+    raise ValueError(f"unknown key {key!r}.{hint}")
+
+
+def _validate(section: Any, info: ValidationInfo) -> Any:
+    return model_settings(section, info.context)
+
+
+AnyModel = Annotated[SerializeAsAny[ModelSettings], BeforeValidator(_validate)]

@@ -9,7 +9,7 @@ from daybreak.config.checks import CheckConfig
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.gate import GateConfig, HoldoutConfig
 from daybreak.config.logs import LogsConfig
-from daybreak.config.models import ModelConfig, with_effect_columns
+from daybreak.config.models import AnyModel, DlrmSettings
 from daybreak.config.operations import GcConfig, SparkConfig
 from daybreak.config.section import Section, Text, known_zone
 from daybreak.config.source import SourceConfig
@@ -25,7 +25,7 @@ class Config(Section):
     label: Text = Field(description="A column of 0 and 1 or true and false, or Spark SQL.")
     weight: Text | None = Field(default=None, description="Each row's weight: a column, or Spark SQL.")
     features: FeaturesConfig = Field(description="The model's inputs.")
-    model: ModelConfig = Field(default_factory=ModelConfig, description="The model.")
+    model: AnyModel = Field(default_factory=DlrmSettings, description="The model.")
     train: TrainConfig = Field(default_factory=TrainConfig, description="Training.")
     holdout: HoldoutConfig = Field(default_factory=HoldoutConfig, description="The rows that models are judged on.")
     check: CheckConfig = Field(default_factory=CheckConfig, description="Checks of each day's data.")
@@ -51,8 +51,8 @@ class Config(Section):
         return self._folder
 
     @property
-    def local_folder(self) -> Location | None:
-        return None if "://" in self.folder.uri else self.folder
+    def local_folder(self) -> str | None:
+        return None if "://" in self.folder.uri else self.folder.uri
 
     @property
     def work_location(self) -> Location:
@@ -62,8 +62,15 @@ class Config(Section):
     def registry_location(self) -> Location:
         return locate(self.registry or f"models/{self.name}", self.folder)
 
+    def train_with_absolute_paths(self) -> TrainConfig:
+        """Resolve the paths under `train`. Beside a config in S3, local files are found from the working directory."""
+        local = self.folder if self.local_folder else None
+        bases = {"cache": local, "ssh_identity_file": local, "hostfile": self.folder}
+        paths = {key: locate(path, base).uri for key, base in bases.items() if (path := getattr(self.train, key))}
+        return self.train.model_copy(update=paths)
+
     def without_secrets(self) -> dict[str, Any]:
-        """The config as written, for lineage: ${VAR} is not expanded and Spark's settings are left out."""
+        """Give the config as written, for the record: ${VAR} is not expanded, and Spark's settings are left out."""
         return {key: value for key, value in self._document.items() if key != "spark"}
 
     @property
@@ -75,7 +82,7 @@ class Config(Section):
             timezone=self.timezone,
             features=self.features,
             folder=self.folder,
-            entities=tuple(effect.entity for effect in self.model.random),
+            entities=self.model.entities,
             marker=self.airflow.wait.marker,
         )
 
@@ -83,7 +90,7 @@ class Config(Section):
     @classmethod
     def _with_the_models_columns(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         config = validate(data)
-        return config.model_copy(update={"features": with_effect_columns(config.features, config.model)})
+        return config.model_copy(update={"features": config.model.with_own_columns(config.features)})
 
     @field_validator("timezone")
     @classmethod

@@ -91,6 +91,10 @@ class TrainConfig(Section):
         """The settings that decide what is learnt or stored; the others decide only how fast."""
         return self.model_dump(mode="json", exclude=_SPEED_ONLY, exclude_defaults=True)
 
+    def at_speed_of(self, other: "TrainConfig") -> "TrainConfig":
+        """Learn as these settings say, on the other's ranks, hosts and devices."""
+        return self.model_copy(update={key: getattr(other, key) for key in _SPEED_ONLY})
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.workers > self.lanes:

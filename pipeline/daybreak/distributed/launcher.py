@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from subprocess import DEVNULL, PIPE, STDOUT
 
 import psutil
@@ -16,9 +17,9 @@ from daybreak import progress
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.horovod_build import ensure_horovod
 from daybreak.distributed.hosts import address_of, is_local, ranks_by_host, supervisor_on
+from daybreak.distributed.rank import run_here
 from daybreak.distributed.rank_progress import PULSE_MARK, REPORT_MARK, RankProgress, Report
 from daybreak.storage.artifacts import unique_name
-from daybreak.training.job import Job
 
 _PUBLIC_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "SSH_AUTH_SOCK")
 """These may stand on a command line."""
@@ -27,12 +28,8 @@ _HUGE_PAGES = "glibc.malloc.hugetlb=1"
 """Rows are fetched from all over large tables, which is faster where memory has fewer, larger pages."""
 _PRINTED = "[0]<stdout>:"
 """How horovodrun marks what the user's code prints on rank 0."""
+_IN_THIS_PROCESS = ContextVar("ranks_in_this_process", default=False)
 Lines = queue.Queue[str | None]
-
-
-def launch(job: Job) -> list[Report]:
-    """Each rank's last report."""
-    return launch_ranks("daybreak.models.ranks:train_rank", job.model_dump(mode="json"), job.train, job.steps)
 
 
 def launch_ranks(
@@ -44,11 +41,20 @@ def launch_ranks(
         return _run(task, document, config, advance, variables)
 
 
-def launch_export(job: Job) -> None:
-    """In a process of its own, as it holds the whole model."""
-    config = job.train.model_copy(update={"workers": 1, "hosts": (), "hostfile": None, "device": "cpu"})
-    with progress.timed("export"):
-        _run("daybreak.models.ranks:export_rank", job.model_dump(mode="json"), config, _no_bar, is_export=True)
+def launch_alone(task: str, document: object, config: TrainConfig) -> None:
+    """Call the function at the path `task` in one process on this host's CPU, which has all its memory to itself."""
+    config = config.model_copy(update={"workers": 1, "hosts": (), "hostfile": None, "device": "cpu"})
+    _run(task, document, config, _no_bar, is_export=True)
+
+
+@contextmanager
+def ranks_in_this_process() -> Iterator[None]:
+    """Meanwhile each job is a single rank in this process. It learns the same, and spares a replay many starts."""
+    token = _IN_THIS_PROCESS.set(True)
+    try:
+        yield
+    finally:
+        _IN_THIS_PROCESS.reset(token)
 
 
 def try_ranks(config: TrainConfig) -> int:
@@ -68,6 +74,8 @@ def _run(
     variables: Mapping[str, str] = {},
     is_export: bool = False,
 ) -> list[Report]:
+    if _IN_THIS_PROCESS.get():
+        return [run_here(task, document)]
     hosts, name = ranks_by_host(config), unique_name()
     ranks = RankProgress(config, [host for host, count in hosts.items() for _ in range(count)], is_export)
     cache = config.cache and f"{config.cache}/{name}"

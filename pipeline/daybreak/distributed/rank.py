@@ -5,6 +5,7 @@ import os
 import pkgutil
 import resource
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -56,6 +57,15 @@ def main(folder: Path) -> None:
         tell(latest.model_copy(update=_failure(error)))
         os._exit(1)  # a normal exit would wait for the other ranks
     os._exit(0)  # unloading TensorFlow takes a second
+
+
+def run_here(task: str, document: object) -> Report:
+    """Call a task as the only rank of its job, in this process."""
+    from daybreak.distributed.collectives import Peers
+
+    with tempfile.TemporaryDirectory(prefix="daybreak-rank-") as scratch:
+        report: Report = pkgutil.resolve_name(task)(Assignment(document, Peers(), lambda _: None, None, Path(scratch)))
+    return report
 
 
 def horovod_ranks() -> "Peers":

@@ -67,7 +67,7 @@ def judge(
         *decline(found, config, earlier_gains),
     ]
     if found.champion and found.champion.auc is None:
-        reason = "The champion's scores on these rows are not all numbers, so the two cannot be compared."
+        reason = "The champion has no score for some of these rows, so the two cannot be compared."
         findings.append(GateFinding(test="scores", decision=_unsure(config), reason=reason))
     for change in changes:
         remedy = "" if config.accept_changes else " When callers are ready, set gate.accept_changes: true."

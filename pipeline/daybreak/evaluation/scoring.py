@@ -1,22 +1,23 @@
 """Score rows with exported models on Spark, and store the scores."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from daybreak.config.gate import GateConfig
-from daybreak.config.root import Config
+from daybreak.evaluation.own_rows import OwnRows
 from daybreak.evaluation.segments import GROUP, slice_column
-from daybreak.export.scorer import shared_scorer
+from daybreak.export.scorer import Scorer
 from daybreak.features.training_rows import typed_rows
 from daybreak.hashing import hash_text
+from daybreak.models.base import ModelKind
 from daybreak.rows.clean import column_as
 from daybreak.rows.column_types import ColumnType
-from daybreak.rows.inputs import missing_column
 from daybreak.rows.metadata import KEY, LABEL, WEIGHT, to_mask
-from daybreak.rows.names import resolve
 from daybreak.spark import Cluster
 from daybreak.split.reading import read_range
 from daybreak.split.row_ranges import RowRange, in_groups
@@ -28,15 +29,37 @@ ROWS_PER_FILE = 2_000_000
 _TEXT = ColumnType(storage="text")
 
 
+@dataclass(frozen=True)
+class StoredModel:
+    """A version, or a candidate in the workdir, as Spark's tasks are sent it."""
+
+    folder: Location
+    kind: ModelKind = field(compare=False)
+    own_rows: OwnRows | None = field(default=None, compare=False)
+    """Where the clean rows are not in the form that it learnt."""
+
+    def score(self, row_range: RowRange, rows: pa.Table) -> NDArray[np.float32]:
+        """Score the rows of a range. They get NaN where they cannot be had in the model's own form."""
+        scorer = _loaded(self)
+        own = self.own_rows.matching(row_range, rows, list(scorer.columns)) if self.own_rows else rows
+        return np.full(len(rows), np.nan, np.float32) if own is None else scorer.score(own)
+
+
+@lru_cache(maxsize=2)
+def _loaded(model: StoredModel) -> Scorer:
+    """Load a model once in each worker. Its folder never changes."""
+    return model.kind.load(model.folder)
+
+
 def score_holdout(
     cluster: Cluster,
     work: Location,
     holdout: Sequence[RowRange],
-    models: dict[str, Location],
+    models: dict[str, StoredModel],
     config: GateConfig,
     folder: Location,
 ) -> list[Location]:
-    """Parquet files with `key`, `label`, `weight`, each model's scores under its name, the slices and the group."""
+    """Write files of `key`, `label`, `weight`, each model's scores under its name, the slices and the group."""
     return cluster.map(partial(_score_group, work, models, config, folder), scoring_groups(cluster, holdout))
 
 
@@ -45,24 +68,15 @@ def scoring_groups(cluster: Cluster, row_ranges: Sequence[RowRange]) -> list[lis
     return in_groups(row_ranges, size)
 
 
-def require_scored_columns(config: Config, columns: Sequence[str]) -> None:
-    gate, row_id = config.gate, config.model.row_id
-    for key, names in (("gate.slices", gate.slices), ("gate.group_by", [gate.group_by]), ("model.row_id", [row_id])):
-        for name in filter(None, names):
-            if not resolve(name, columns):
-                raise missing_column("The log", name, key, columns)
-
-
 def _score_group(
-    work: Location, models: dict[str, Location], config: GateConfig, folder: Location, group: list[RowRange]
+    work: Location, models: dict[str, StoredModel], config: GateConfig, folder: Location, group: list[RowRange]
 ) -> Location:
-    scorers = {name: shared_scorer(location) for name, location in models.items()}
-    names = [column for scorer in scorers.values() for column in scorer.columns]
+    names = [column for model in models.values() for column in _loaded(model).columns]
     tables = []
     for row_range in group:
         rows = read_range(work, row_range, [*names, *config.slices, *filter(None, [config.group_by])])
         weights = rows[WEIGHT] if WEIGHT in rows.column_names else np.ones(len(rows))
-        scores = {name: scorer.score(rows) for name, scorer in scorers.items()}
+        scores = {name: model.score(row_range, rows) for name, model in models.items()}
         truth = {"key": rows[KEY], "label": rows[LABEL], "weight": weights}
         tables.append(pa.table(truth | scores | _segment_columns(rows, config)))
     file = folder / unique_name(".parquet")
@@ -82,16 +96,16 @@ def write_row_scores(
     cluster: Cluster,
     work: Location,
     row_ranges: Sequence[RowRange],
-    model: Location,
+    model: StoredModel,
     row_id: str | None,
     folder: Location,
 ) -> list[Location]:
-    """Parquet files with `id`, `label`, `weight`, `total` and each coordinate. By default the id is the key."""
+    """Write files of `id`, `label`, `weight`, `total` and each coordinate. By default the id is the key."""
     return cluster.map(partial(_write, work, model, row_id, folder), scoring_groups(cluster, row_ranges))
 
 
-def _write(work: Location, model: Location, row_id: str | None, folder: Location, group: list[RowRange]) -> Location:
-    scorer, tables = shared_scorer(model), []
+def _write(work: Location, model: StoredModel, row_id: str | None, folder: Location, group: list[RowRange]) -> Location:
+    scorer, tables = _loaded(model), []
     for row_range in group:
         rows = typed_rows(work, row_range, ({row_id: ColumnType(storage="text")} if row_id else {}) | scorer.columns)
         logits = scorer.coordinates(rows)

@@ -1,6 +1,6 @@
 """Clean values become ids and numbers, inside the SavedModel. It mirrors `daybreak.features.transforms`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +19,15 @@ _RESERVED_KEYS = (b"\xff\xc0\xfe\0", b"\xff\xc0\xfe\1")
 
 
 class Term(NamedTuple):
-    """A part of the logit, as a function of what `Encoder` gives."""
+    """A part of each task's logit, as a function of what `Encoder` gives."""
 
-    logits: Callable[[tf.Tensor, tf.Tensor, Sequence[Bag]], tf.Tensor]
+    logits: Callable[[tf.Tensor, tf.Tensor, Sequence[Bag]], Mapping[str, tf.Tensor]]
     variables: list[tf.Variable]
 
 
 class Encoder:
+    """Encodes a request's clean values with a schema's vocabularies and transforms."""
+
     def __init__(self, schema: Schema, folder: Location) -> None:
         self._schema = schema
         self.lookups = {each.name: _lookup(folder / each.vocabulary) for each in schema.tables if each.vocabulary}

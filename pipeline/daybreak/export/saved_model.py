@@ -1,40 +1,47 @@
 """Write a SavedModel that takes clean rows. It carries its vocabularies and transforms, and needs only TensorFlow."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tensorflow as tf
 
-from daybreak.config.models import ModelConfig
 from daybreak.export.encoder import Encoder, Term
-from daybreak.export.signature import COORDINATES, SCORE, SIGNATURE_FILE, Signature, Tensor, describe_inputs
+from daybreak.export.signature import COORDINATES, SERVING, SIGNATURE_FILE, Signature, Tensor, describe_inputs
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.vocabulary import read_admitted
-from daybreak.models.gdmix.export import export_effects
 from daybreak.storage.artifacts import copy_folder
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
-from daybreak.training.learner import restore
+from daybreak.tasks.task import SCORE, Task
 
 
-def export_model(model: Location, config: ModelConfig, origins: Mapping[str, str]) -> None:
-    """From the folder's `checkpoint` and `features` to its `saved_model`. No 2 GB limit holds for variables."""
+def export_model(
+    model: Location, terms: Mapping[str, Term], tasks: Sequence[Task], origins: Mapping[str, str], has_coordinates: bool
+) -> None:
+    """Write the folder's `saved_model`, whose logits are the sums of the terms. No 2 GB limit holds for variables.
+
+    With `has_coordinates`, a second signature gives each term of the main task's logit.
+    """
     features = model / "features"
     schema = require_manifest(features / SCHEMA_FILE, Schema)
     tensors, encoder = describe_inputs(schema, origins), Encoder(schema, features)
-    terms = export_effects(model, config, schema) if config.kind == "gdmix" else {"network": _network(model)}
+
+    def logits(*values: tf.Tensor) -> dict[str, tf.Tensor]:
+        encoded = encoder({tensor.column: value for tensor, value in zip(tensors, values, strict=True)})
+        found = [term.logits(*encoded) for term in terms.values()]
+        return {task.name: tf.stack([each[task.name] for each in found], 1) for task in tasks}
 
     def parts(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        encoded = encoder({tensor.column: value for tensor, value in zip(tensors, values, strict=True)})
-        return {"logits": tf.stack([term.logits(*encoded) for term in terms.values()], 1)}
+        return {"logits": logits(*values)[tasks[0].name]}
 
     def serve(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"score": tf.sigmoid(tf.reduce_sum(parts(*values)["logits"], 1))}
+        found = logits(*values)
+        return {task.name: task.predict(tf.reduce_sum(found[task.name], 1)) for task in tasks}
 
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, name=tensor.input) for tensor in tensors]
-    functions = {SCORE: serve} | ({COORDINATES: parts} if config.kind == "gdmix" else {})
+    functions = {SERVING: serve} | ({COORDINATES: parts} if has_coordinates else {})
     traced = {
         name: tf.function(each, autograph=False).get_concrete_function(*specs) for name, each in functions.items()
     }
@@ -42,18 +49,13 @@ def export_model(model: Location, config: ModelConfig, origins: Mapping[str, str
     module.weights = [variable for term in terms.values() for variable in term.variables]
     module.lookups = list(encoder.lookups.values())
     sample = _sample_request(schema, tensors, features)
-    scores = traced[SCORE](*(tf.constant(sample[spec.name], spec.dtype) for spec in specs))["score"].numpy().tolist()
+    scores = traced[SERVING](*(tf.constant(sample[spec.name], spec.dtype) for spec in specs))[SCORE].numpy().tolist()
     coordinates = list(terms) if COORDINATES in traced else []
     signature = Signature(inputs=tensors, sample_request=sample, sample_scores=scores, coordinates=coordinates)
     with tempfile.TemporaryDirectory(prefix="daybreak-export-") as scratch:
         tf.saved_model.save(module, scratch, signatures=traced)
         Path(scratch, SIGNATURE_FILE).write_bytes(signature.to_bytes())
         copy_folder(locate(scratch), model / "saved_model")
-
-
-def _network(model: Location) -> Term:
-    predictor = restore(model / "checkpoint").model
-    return Term(predictor, predictor.variables)
 
 
 def _sample_request(schema: Schema, tensors: list[Tensor], features: Location) -> dict[str, list[object]]:

@@ -5,28 +5,44 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from types import ModuleType
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from daybreak.export.signature import COORDINATES, SCORE, SIGNATURE_FILE, Signature, request_for
+from daybreak.export.signature import COORDINATES, SERVING, SIGNATURE_FILE, Signature, request_for
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.imports import never_collected
 from daybreak.rows.clean import column_as
+from daybreak.rows.column_types import ColumnType
 from daybreak.rows.lists import is_list, list_lengths
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
+from daybreak.tasks.task import SCORE
 
 BATCH_ROWS = 8192
 BATCH_ITEMS = 2_000_000
 """Lists are padded to the longest, so a batch with a long one is made smaller."""
 
 
-class Scorer:
-    """`folder` is a version, or a candidate in the workdir."""
+class Scorer(Protocol):
+    """A loaded model. A column that the rows lack reads as missing."""
+
+    columns: dict[str, ColumnType]
+    """Its inputs."""
+
+    def score(self, rows: pa.Table) -> NDArray[np.float32]:
+        """Predict the main task for clean rows."""
+
+    def coordinates(self, rows: pa.Table) -> dict[str, NDArray[np.float32]]:
+        """Compute each named term of the logit, where the model has such."""
+
+
+class SavedModelScorer:
+    """Scores with the SavedModel in a version's folder, or in a candidate's."""
 
     def __init__(self, folder: Location) -> None:
         self._tf = import_tensorflow()
@@ -36,16 +52,14 @@ class Scorer:
             self._model = self._tf.saved_model.load(str(path))
 
     def score(self, rows: pa.Table) -> NDArray[np.float32]:
-        """A column that the rows lack reads as missing."""
-        return np.concatenate([np.zeros(0, np.float32), *self._outputs(SCORE, rows)])
+        return np.concatenate([np.zeros(0, np.float32), *self._outputs(SERVING, SCORE, rows)])
 
     def coordinates(self, rows: pa.Table) -> dict[str, NDArray[np.float32]]:
-        """GDMix's logits, by coordinate."""
         names = self._signature.coordinates
-        logits = np.concatenate([np.zeros((0, len(names)), np.float32), *self._outputs(COORDINATES, rows)])
+        logits = np.concatenate([np.zeros((0, len(names)), np.float32), *self._outputs(COORDINATES, "logits", rows)])
         return dict(zip(names, np.ascontiguousarray(logits.T), strict=True))
 
-    def _outputs(self, signature: str, rows: pa.Table) -> Iterator[NDArray[np.float32]]:
+    def _outputs(self, signature: str, output: str, rows: pa.Table) -> Iterator[NDArray[np.float32]]:
         clean = pa.table({name: column_as(rows, name, kind) for name, kind in self.columns.items()})
         for start in range(0, len(clean), BATCH_ROWS):
             for batch in _small_enough(clean[start : start + BATCH_ROWS]):
@@ -53,7 +67,7 @@ class Scorer:
                 sent = {
                     each.input: self._tf.constant(request[each.input], each.dtype) for each in self._signature.inputs
                 }
-                yield from map(np.asarray, self._model.signatures[signature](**sent).values())
+                yield np.asarray(self._model.signatures[signature](**sent)[output])
 
 
 def _small_enough(clean: pa.Table) -> list[pa.Table]:
@@ -61,12 +75,6 @@ def _small_enough(clean: pa.Table) -> list[pa.Table]:
     if len(clean) == 1 or len(clean) * longest <= BATCH_ITEMS:
         return [clean]
     return [*_small_enough(clean[: len(clean) // 2]), *_small_enough(clean[len(clean) // 2 :])]
-
-
-@lru_cache(maxsize=2)
-def shared_scorer(folder: Location) -> Scorer:
-    """A worker loads candidate and champion once each. Their folders never change."""
-    return Scorer(folder)
 
 
 @cache

@@ -15,9 +15,10 @@ from daybreak.hashing import positions_in_row
 from daybreak.record import Record
 from daybreak.rows.lists import list_lengths
 from daybreak.storage.manifests import Manifest
+from daybreak.tasks.task import SCORE
 
 SIGNATURE_FILE = "signature.json"
-SCORE, COORDINATES = "serving_default", "coordinates"
+SERVING, COORDINATES = "serving_default", "coordinates"
 """The SavedModel's signatures."""
 
 Request = dict[str, np.ndarray]
@@ -37,13 +38,13 @@ class Tensor(Record):
 
 
 class Signature(Manifest):
-    signature: str = SCORE
-    output: str = "score"
+    signature: str = SERVING
+    output: str = SCORE
     inputs: list[Tensor]
     sample_request: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
     sample_scores: list[float] = []  # noqa: RUF012
     coordinates: list[str] = []  # noqa: RUF012
-    """GDMix's. They are the columns of `logits`, which the signature `coordinates` returns."""
+    """The terms of the logit. They are the columns of `logits`, which the signature `coordinates` returns."""
 
 
 def describe_inputs(schema: Schema, origins: Mapping[str, str]) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """What convert stores about clean rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
@@ -9,7 +10,7 @@ from daybreak.record import Record
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.meaning import Meaning
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import Manifest
+from daybreak.storage.manifests import Manifest, read_manifest
 
 
 class RowCounts(Record):
@@ -112,6 +113,15 @@ class Conversion(Manifest):
     """By ISO date where a timestamp assigns the days; otherwise one entry, under ""."""
 
 
+class DayReference(Record):
+    """Names one day of one conversion."""
+
+    day: date
+    folder: str
+    """Within the workdir."""
+    data_id: str
+
+
 @dataclass(frozen=True)
 class CleanDay:
     day: date
@@ -122,3 +132,21 @@ class CleanDay:
     @property
     def files(self) -> list[Location]:
         return [self.folder / part.path for source in self.manifest.sources for part in source.parts]
+
+    def reference(self, work: Location) -> DayReference:
+        return DayReference(day=self.day, folder=self.folder.relative_to(work), data_id=self.manifest.data_id)
+
+
+def reopen_days(work: Location, references: Sequence[DayReference]) -> list[CleanDay] | None:
+    """Find days as they were converted, without a look at the logs. None where one has left the workdir."""
+    folders = {
+        folder: read_manifest(work / folder / "manifest.json", Conversion)
+        for folder in {each.folder for each in references}
+    }
+    days = []
+    for each in references:
+        if (conversion := folders[each.folder]) is None:
+            return None
+        manifest = conversion.days.get(each.day.isoformat()) or conversion.days[""]
+        days.append(CleanDay(each.day, work / each.folder, conversion, manifest))
+    return days

@@ -34,6 +34,7 @@ class Bag(NamedTuple):
 
 class Batch(NamedTuple):
     labels: NDArray[np.float32]
+    """[rows, tasks]"""
     weights: NDArray[np.float32]
     dense: NDArray[np.float32]
     """[rows, numbers]; NaN where missing."""
@@ -63,12 +64,13 @@ class Examples:
     """The layout of encoded examples."""
 
     schema: Schema
+    labels: Sequence[str] = (LABEL,)
 
     def of(self, table: pa.Table) -> Batch:
-        return batch_of(table, self.schema)
+        return batch_of(table, self.schema, self.labels)
 
     def empty(self) -> Batch:
-        return empty_batch(self.schema)
+        return empty_batch(self.schema, len(self.labels))
 
     def joined(self, batches: Sequence[Batch]) -> Batch:
         return join_batches(batches)
@@ -80,13 +82,13 @@ def join_batches(batches: Sequence[Batch]) -> Batch:
     return Batch(labels, weights, dense, ids, bags)
 
 
-def batch_of(examples: pa.Table, schema: Schema) -> Batch:
+def batch_of(examples: pa.Table, schema: Schema, labels: Sequence[str] = (LABEL,)) -> Batch:
     def matrix(inputs: list[Input], dtype: type[np.generic]) -> NDArray[np.generic]:
         columns = np.array([np.asarray(examples[each.name]) for each in inputs], dtype)
         return np.ascontiguousarray(columns.reshape(len(inputs), len(examples)).T)
 
     return Batch(
-        labels=np.asarray(examples[LABEL], dtype=np.float32),
+        labels=np.stack([np.asarray(examples[name], dtype=np.float32) for name in labels], 1),
         weights=np.asarray(examples[WEIGHT], dtype=np.float32),
         dense=np.asarray(matrix(schema.dense, np.float32), np.float32),
         ids=np.asarray(matrix(schema.single, np.int32), np.int32),
@@ -94,11 +96,11 @@ def batch_of(examples: pa.Table, schema: Schema) -> Batch:
     )
 
 
-def empty_batch(schema: Schema) -> Batch:
+def empty_batch(schema: Schema, tasks: int = 1) -> Batch:
     nothing = np.zeros(0, np.float32)
     bags = (Bag(np.zeros(1, np.int64), np.zeros(0, np.int32), nothing),) * len(schema.bags)
     dense, ids = np.zeros((0, len(schema.dense)), np.float32), np.zeros((0, len(schema.single)), np.int32)
-    return Batch(nothing, nothing, dense, ids, bags)
+    return Batch(np.zeros((0, tasks), np.float32), nothing, dense, ids, bags)
 
 
 def _bag_of(examples: pa.Table, each: Input) -> Bag:

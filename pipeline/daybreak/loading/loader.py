@@ -5,13 +5,15 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from daybreak.loading.readers import Reader, RowGroup
+from daybreak.features.schema import Schema
+from daybreak.loading.readers import Reader, RowGroup, read_with_arrow
 from daybreak.loading.shards import GroupSlice, ShardPlan
 
 
@@ -36,6 +38,19 @@ class BatchLayout(Protocol[B]):
     def empty(self) -> B: ...
 
     def joined(self, batches: Sequence[B]) -> B: ...
+
+
+def reader_for(name: str, records: Schema | None = None) -> Reader:
+    """`records` is for examples in TFRecord, which does not describe itself."""
+    if records:
+        from daybreak.loading.tfrecord_reader import read_tfrecords
+
+        return partial(read_tfrecords, schema=records)
+    if name == "petastorm":
+        from daybreak.loading.petastorm_reader import read_with_petastorm
+
+        return read_with_petastorm
+    return read_with_arrow
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daybreak.features.examples import ExampleFile
-from daybreak.features.schema import Schema
 from daybreak.storage.artifacts import copy_file
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table
@@ -42,19 +40,6 @@ Reader = Callable[[Sequence[RowGroup]], Iterator[pa.Table]]
 
 def row_groups(folder: Location, files: Sequence[ExampleFile], cache: Path | None = None) -> list[RowGroup]:
     return [RowGroup(folder, file, index, cache) for file in files for index in range(len(file.group_rows))]
-
-
-def reader_for(name: str, records: Schema | None = None) -> Reader:
-    """`records` is for examples in TFRecord, which does not describe itself."""
-    if records:
-        from daybreak.loading.tfrecord_reader import read_tfrecords
-
-        return partial(read_tfrecords, schema=records)
-    if name == "petastorm":
-        from daybreak.loading.petastorm_reader import read_with_petastorm
-
-        return read_with_petastorm
-    return read_with_arrow
 
 
 def read_with_arrow(groups: Sequence[RowGroup]) -> Iterator[pa.Table]:

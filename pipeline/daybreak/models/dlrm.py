@@ -1,14 +1,14 @@
 """DLRM (Naumov et al., 2019)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from daybreak.config.models import ModelConfig
-from daybreak.features.schema import Schema
-from daybreak.models.layers import DenseLayers, Labels, through
+from daybreak.config.models import DlrmSettings
+from daybreak.models.embedding_network import EmbeddingNetwork
+from daybreak.training.network import Labels
 
 
 class DotInteraction(keras.layers.Layer):  # type: ignore[misc]
@@ -42,16 +42,14 @@ def _compiled(gather: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor],
     return compiled
 
 
-class DLRM(DenseLayers):
+class DLRM(EmbeddingNetwork):
     """logit = top([z, dots(z, e_1, ..., e_n)]), where z is the bottom MLP's output."""
 
-    def __init__(self, config: ModelConfig, schema: Schema, seed: int, policy: str) -> None:
-        super().__init__(config, schema, seed, policy)
+    def build(self, settings: DlrmSettings) -> tuple[Labels, Sequence[int]]:
         names = ["", *self.vector_names]
         pairs: Labels = [("dot", *sorted((first, second))) for at, first in enumerate(names) for second in names[:at]]
-        self.interaction = DotInteraction(dtype=policy)
-        self.top = self.mlp("top", [*self.summary_labels, *pairs], config.top_mlp)
+        self.dots = DotInteraction(dtype=self.policy)
+        return [*self.summary_labels, *pairs], settings.top_mlp
 
-    def logits(self, summary: tf.Tensor, embeddings: tf.Tensor, training: bool) -> tf.Tensor:
-        pairs = self.interaction(tf.concat([summary[:, None], embeddings], 1), training=training)
-        return through(self.top, tf.concat([summary, pairs], 1))
+    def interact(self, summary: tf.Tensor, embeddings: tf.Tensor, training: bool) -> tf.Tensor:
+        return tf.concat([summary, self.dots(tf.concat([summary[:, None], embeddings], 1), training=training)], 1)

@@ -1,35 +1,39 @@
 """What each rank of a training job runs."""
 
+import sys
+
 import tensorflow as tf
 
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
-from daybreak.export.saved_model import export_model
-from daybreak.models.gdmix.descent import Descent
-from daybreak.models.source import look_first_in
+from daybreak.models.base import DistributedKind
+from daybreak.models.kinds import kind_of
 from daybreak.training.job import Job, RankResult
-from daybreak.training.learner import NetworkLearner
 
 
-def train_rank(work: Assignment) -> Report:
-    job = _job(work)
-    report = Descent(job, work).train() if job.model.kind == "gdmix" else NetworkLearner(job, work).train()
+def train(work: Assignment) -> Report:
+    """Learn; and on rank 0, export a model that is small enough."""
+    job, kind = _open(work)
+    report = kind.learn(job, work)
     if not job.may_export or work.peers.rank or tf.config.get_visible_devices("GPU"):
         return report
     work.tell(report.model_copy(update={"state": "saving"}))
     job.complete_output(RankResult.of(report).position)
-    export_model(job.output, job.model, job.origins)
+    kind.export(job)
     return RankResult(has_exported=True).added_to(report)
 
 
-def export_rank(work: Assignment) -> Report:
-    job = _job(work)
+def export(work: Assignment) -> Report:
+    job, kind = _open(work)
     work.tell(Report(rank=0, state="saving"))
-    export_model(job.output, job.model, job.origins)
+    kind.export(job)
     return Report(rank=0, state="done")
 
 
-def _job(work: Assignment) -> Job:
+def _open(work: Assignment) -> tuple[Job, DistributedKind]:
     job = Job.model_validate(work.document)
-    look_first_in(job.code_folder)
-    return job
+    if job.code_folder and job.code_folder not in sys.path:
+        sys.path.insert(0, job.code_folder)
+    kind = kind_of(job.model)
+    assert isinstance(kind, DistributedKind)
+    return job, kind

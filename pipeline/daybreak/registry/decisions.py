@@ -132,7 +132,7 @@ def _why_void(
     if champion and registry.version(champion).day > version.day:
         return f"The champion, {champion}, is from a later day."
     newest = registry.newest_of(version.day)
-    if newest.version != version.version:
+    if newest.version != version.version and newest.created > version.created:
         return f"{version.day} has since been retrained, as {newest.version}."
     for day in sorted({version.day, *(log.day for log in version.logs)}):
         if (exclusion := pointer.exclusions.get(day)) and exclusion.data_id is None:

@@ -52,9 +52,11 @@ class Registry:
         return self.version(name)
 
     def newest_of(self, day: date) -> Version:
-        if not (choices := [self.version(name) for name in self.names(str(day))]):
+        """Find the day's latest version. One from a dry run counts only where there is no other."""
+        if not (outcomes := self.outcomes(str(day))):
             raise PermanentError(f"{day} has no version. Run that day first, or name one with --version.")
-        return max(choices, key=lambda each: each.created)
+        real = [outcome for outcome in outcomes if not outcome.is_dry_run]
+        return max((self.version(outcome.version) for outcome in real or outcomes), key=lambda each: each.created)
 
     def champion(self, pointer: Pointer) -> Version | None:
         return self.version(pointer.champion) if pointer.champion else None
@@ -73,8 +75,10 @@ class Registry:
             return list(pool.map(self.outcome, versions))
 
     def record(self, outcome: Outcome) -> None:
+        """Store a version's latest judgement. A dry run's never replaces a real one."""
         location = self.root / f"outcomes/{outcome.version}.json"
-        if read_manifest(location, Outcome) != outcome:
+        before = read_manifest(location, Outcome)
+        if before != outcome and not (outcome.is_dry_run and before and not before.is_dry_run):
             location.write(outcome.to_bytes())
 
     def store(self, version: Version, source: Location) -> None:

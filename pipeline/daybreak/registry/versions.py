@@ -1,9 +1,10 @@
 """What the registry records about a model."""
 
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any, Literal
 
-from daybreak.config.models import ModelConfig
+from daybreak.config.models import AnyModel
 from daybreak.config.source import SourceConfig
 from daybreak.config.training import OptimizerName
 from daybreak.config.variables import expand_variables
@@ -13,6 +14,8 @@ from daybreak.ingest.manifest import RowCounts
 from daybreak.record import STORED, Record
 from daybreak.rows.meaning import Meaning
 from daybreak.split.lineage import Learnt
+from daybreak.split.ordering import Ordering, restated
+from daybreak.split.row_ranges import RowRange
 from daybreak.storage.manifests import Manifest
 from daybreak.tasks.metrics import CoordinateFit
 
@@ -38,20 +41,23 @@ class LogFile(Record):
 
 
 class Version(Manifest):
-    """It never changes. It is written after its files, so a version that has one is whole."""
+    """A stored model's record. It never changes, and is written after the files, so a version with one is whole."""
 
+    format_version: int = 2
     version: str
     day: date
     created: datetime
     package_version: str
     parent: str | None
     config: dict[str, Any]
-    model: ModelConfig
+    model: AnyModel
     optimizer: OptimizerName
     code: str | None = None
     """The fingerprint of a custom model's."""
     fits: tuple[CoordinateFit, ...] = ()
     meaning: Meaning
+    ordering: Ordering | None = None
+    """That of the lineage. In format 1 it follows from the config."""
     lineage: list[Learnt]
     logs: list[LogFile]
     """Those that this run trained on."""
@@ -63,13 +69,25 @@ class Version(Manifest):
     @property
     def source(self) -> SourceConfig:
         """How its rows were read and shaped. A variable that is no longer set stands as its name."""
-        written = expand_variables(self.config["source"], when_unset=lambda name: name)
+        written = self._setting("source")
         return SourceConfig.model_validate(written | {"derive": self.meaning.derive}, extra="ignore", context=STORED)
+
+    @property
+    def row_ordering(self) -> Ordering:
+        return self.ordering or Ordering.of(self.source, self._setting("timezone") or "UTC", self.meaning)
+
+    def lineage_under(self, ordering: Ordering, row_ranges: Sequence[RowRange]) -> list[Learnt]:
+        """Say what it has learnt of these rows, which may be dealt into days and ordered as its own were not."""
+        return restated(self.lineage, self.row_ordering, ordering, row_ranges, self.created.date())
+
+    def _setting(self, key: str) -> Any:
+        return expand_variables(self.config.get(key), when_unset=lambda name: name)
 
 
 class Outcome(Manifest):
     """The latest judgement of a version. Whether it was promoted is in the pointer's history."""
 
+    format_version: int = 2
     version: str
     day: date
     status: Status
@@ -82,5 +100,7 @@ class Outcome(Manifest):
     evaluation: Evaluation
     rows: RunRows
     notes: list[str]
+    is_dry_run: bool = False
+    """No run that might have promoted it has judged it."""
     report: str
     """Within the registry. It is named by its SHA-256."""

@@ -14,8 +14,9 @@ from daybreak.registry.pointer import Event, Pointer
 from daybreak.registry.retention import expired_versions
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import DAY_PATTERN, Version, day_of_run
+from daybreak.run.bookmark import BOOKMARKS
 from daybreak.run.leases import read_leases
-from daybreak.run.planning import Plan
+from daybreak.run.planning import PLAN_FILE, Plan
 from daybreak.split.holdout import earlier_days
 from daybreak.storage.location import Entry, Location
 from daybreak.storage.manifests import read_manifest
@@ -41,7 +42,7 @@ def collect_garbage(config: Config, dry_run: bool) -> GcResult:
     """Safe to kill, to repeat, and to run beside runs and people's decisions."""
     # Listed before the leases are read, so that a run which starts after that has no file in the list.
     clean = clean_files(config.work_location)
-    registry, leases, now = Registry(config.registry_location), read_leases(config), datetime.now(UTC)
+    registry, leases, now = Registry(config.registry_location), read_leases(config.work_location), datetime.now(UTC)
     pointer, running = registry.pointer(), {lease.day for lease in leases.values() if lease.expires > now}
     registry.champion(pointer)
     stored = files_by_folder(registry.root / "versions", f"{DAY_PATTERN}-*")
@@ -85,7 +86,7 @@ def _model_files(entries: list[Entry]) -> list[Entry]:
 def _delete(folder: Location, entries: list[Entry]) -> None:
     """Manifests go before what they list, and a run's plan after all that was made by it."""
     files = [entry.location for entry in entries]
-    plans = [file for file in files if file == folder / "plan.json"]
+    plans = [file for file in files if file == folder / PLAN_FILE]
     manifests = [file for file in files if file.name.endswith(".json") and file not in plans]
     for manifest in sorted(manifests, key=lambda file: file.uri.count("/")):
         manifest.delete()
@@ -129,7 +130,7 @@ class Workdir:
         newest = max(map(day_of_run, versions), default=date.min)
         recent = date.fromordinal(max(1, newest.toordinal() - config.gc.keep_days + 1))
         kept = {
-            name: read_manifest(folder / f"{name}/plan.json", Plan)
+            name: read_manifest(folder / name / PLAN_FILE, Plan)
             for name in runs
             if (day := day_of_run(name)) >= recent
             or day in running
@@ -149,6 +150,9 @@ class Workdir:
         """Runs come first, as their plans name clean rows."""
         work, named = self.config.work_location, set(self._named_conversions())
         stale = {work / f"runs/{name}": entries for name, entries in self.runs.items() if name not in self.kept}
+        for day, entries in files_by_folder(work / BOOKMARKS, DAY_PATTERN).items():
+            if day_of_run(day) < min(self.recent, self.champion_day) and day_of_run(day) not in self.running:
+                stale[work / BOOKMARKS / day] = entries
         for scope, entries in clean.items():
             folder = work / f"clean/{scope}"
             is_kept = scope == "all" or self._is_needed(day_of_run(scope)) or folder in {each.parent for each in named}
@@ -162,7 +166,9 @@ class Workdir:
 
     def _is_needed(self, day: date) -> bool:
         """By the window or the baseline of a recent day, of one that is running, or of the champion's if repeated."""
-        reach = max(len(earlier_days(self.config, day)), self.config.check.baseline_days)
+        reach = max(
+            len(earlier_days(day, self.config.holdout, self.config.train.window_days)), self.config.check.baseline_days
+        )
         anchors = (self.recent, self.champion_day, *self.running, *map(day_of_run, self.kept))
         return day >= self.recent or any(0 <= (anchor - day).days <= reach for anchor in anchors)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime, timedelta
 
-from daybreak.config.root import Config
 from daybreak.errors import DaybreakError
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
@@ -21,8 +20,8 @@ class Lease(Manifest):
 
 
 @contextmanager
-def running(config: Config, day: date) -> Iterator[None]:
-    file = config.work_location / f"{LEASES}/{unique_name('.json')}"
+def running(work: Location, day: date) -> Iterator[None]:
+    file = work / f"{LEASES}/{unique_name('.json')}"
     file.write(Lease(day=day, expires=datetime.now(UTC) + LEASE_TIME).to_bytes())
     try:
         yield
@@ -31,6 +30,6 @@ def running(config: Config, day: date) -> Iterator[None]:
             file.delete()
 
 
-def read_leases(config: Config) -> dict[Location, Lease]:
-    files = (entry.location for entry in (config.work_location / LEASES).glob("*.json"))
+def read_leases(work: Location) -> dict[Location, Lease]:
+    files = (entry.location for entry in (work / LEASES).glob("*.json"))
     return {file: lease for file in files if (lease := read_manifest(file, Lease))}

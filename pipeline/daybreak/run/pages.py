@@ -4,35 +4,34 @@ from datetime import date
 
 from daybreak.checks.day import recorded_check
 from daybreak.checks.findings import DayCheck
-from daybreak.config.root import Config
 from daybreak.errors import PermanentError
 from daybreak.ingest.manifest import CleanDay
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import DAY_PATTERN, RunRows, day_of_run
 from daybreak.reports.pages import render
+from daybreak.run.window import Window
 from daybreak.storage.artifacts import sha256
 from daybreak.storage.location import Location
 
 FAILED_CHECKS = "reports"
 
 
-def store_failed_check(config: Config, clean: CleanDay, check: DayCheck, notes: list[str], remedy: str) -> Location:
-    """The page is kept in the workdir: bad data leaves the registry untouched."""
-    location, data = _failed_check_location(config, clean.day), clean.manifest
-    values = {"name": config.name, "day": clean.day, "status": "bad_data", "check": check, "notes": notes}
+def store_failed_check(work: Location, clean: CleanDay, window: Window, remedy: str) -> Location:
+    """Write the page of a day that failed its check. It is kept in the workdir: bad data leaves the registry alone."""
+    location, data, check = _failed_check_location(work, clean.day), clean.manifest, window.check
+    values = {"name": work.name, "day": clean.day, "status": "bad_data", "check": check, "notes": window.notes}
     page = render("data.html", **values, reasons=[*check.reasons, remedy], data=data, rows=RunRows(**dict(data.rows)))
     if not location.exists() or location.read() != page:
         location.write(page)
     return location
 
 
-def stored_page(config: Config, day: date | None, version: str | None) -> bytes:
-    """The page of a version; or of a day's failed check, or else of its newest version."""
-    registry = Registry(config.registry_location)
+def stored_page(registry: Registry, work: Location, day: date | None, version: str | None) -> bytes:
+    """Read the page of a version; or of a day's failed check, or else of its newest version."""
     pointer = registry.pointer()
-    if day and _failed_check(config, day, pointer):
-        return _failed_check_location(config, day).read()
+    if day and _failed_check(work, day, pointer):
+        return _failed_check_location(work, day).read()
     found = registry.newest_of(day) if day else registry.find(version)
     page = registry.report(registry.outcome(found.version), pointer)
     if page.name != f"{sha256(page)}.html":
@@ -40,24 +39,23 @@ def stored_page(config: Config, day: date | None, version: str | None) -> bytes:
     return page.read()
 
 
-def history_page(config: Config) -> bytes:
-    registry = Registry(config.registry_location)
+def history_page(registry: Registry, work: Location) -> bytes:
     pointer, outcomes = registry.pointer(), registry.outcomes()
-    pages = (config.work_location / FAILED_CHECKS).glob(f"{DAY_PATTERN}.html")
+    pages = (work / FAILED_CHECKS).glob(f"{DAY_PATTERN}.html")
     days = sorted(day_of_run(entry.location.name) for entry in pages)
-    failed = [check for day in days if (check := _failed_check(config, day, pointer))]
+    failed = [check for day in days if (check := _failed_check(work, day, pointer))]
     if not outcomes and not failed:
         raise PermanentError(f"{registry.root} has no versions yet. `daybreak run` makes one.")
     runs = [dict(outcome) | {"status": pointer.shown_status(outcome.version) or outcome.status} for outcome in outcomes]
     runs += [{"day": check.day, "status": "bad_data", "reasons": check.reasons} for check in failed]
-    return render("history.html", name=config.name, pointer=pointer, runs=runs)
+    return render("history.html", name=work.name, pointer=pointer, runs=runs)
 
 
-def _failed_check(config: Config, day: date, pointer: Pointer) -> DayCheck | None:
-    """Unless the logs have been corrected since, or a person has accepted them."""
-    check = recorded_check(config.work_location, day) if _failed_check_location(config, day).exists() else None
+def _failed_check(work: Location, day: date, pointer: Pointer) -> DayCheck | None:
+    """Find a day's failed check, unless the logs have been corrected since, or a person has accepted them."""
+    check = recorded_check(work, day) if _failed_check_location(work, day).exists() else None
     return check if check and not check.passed and day not in pointer.accepted_days else None
 
 
-def _failed_check_location(config: Config, day: date) -> Location:
-    return config.work_location / f"{FAILED_CHECKS}/{day}.html"
+def _failed_check_location(work: Location, day: date) -> Location:
+    return work / f"{FAILED_CHECKS}/{day}.html"

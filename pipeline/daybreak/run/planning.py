@@ -1,117 +1,186 @@
-"""Decide what a run learns and from which parent. The plan is stored, so all stages and retries follow the same."""
+"""Plan a run: what it learns, from which parent, and what it is judged on. It is stored once, for all later stages."""
 
+from collections.abc import Iterator, Sequence
 from datetime import date
+from typing import NamedTuple
 
 from daybreak.config.features import FeaturesConfig
-from daybreak.config.root import Config
+from daybreak.config.gate import HoldoutConfig
+from daybreak.config.models import AnyModel
+from daybreak.config.training import TrainConfig
 from daybreak.features.schema import SCHEMA_FILE, Schema, unfitted
-from daybreak.models.gdmix.design import selected
-from daybreak.models.source import code_fingerprint
-from daybreak.record import fingerprint
+from daybreak.ingest.manifest import CleanDay, DayReference
+from daybreak.models.kinds import kind_of
+from daybreak.record import Record, fingerprint
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import LogFile, Version
-from daybreak.rows.inputs import resolve_features
-from daybreak.run.window import Window
-from daybreak.spark import Cluster
+from daybreak.rows.meaning import Meaning
+from daybreak.run.resources import Resources
 from daybreak.split.holdout import Boundary, Split, first_holdout_day, split_rows
 from daybreak.split.lineage import untouched
+from daybreak.split.ordering import Ordering
 from daybreak.split.reading import count_rows, newest_fraction, with_enough_positives
 from daybreak.split.row_ranges import FIXED, RowRange, row_ranges_of
-from daybreak.storage.manifests import Manifest, require_manifest
+from daybreak.storage.manifests import Manifest, read_manifest
+
+PLAN_FILE = "plan.json"
+
+
+class RunSettings(Record):
+    """The part of a config that decides what is learnt."""
+
+    features: FeaturesConfig
+    """With patterns replaced by the day's columns."""
+    model: AnyModel
+    train: TrainConfig
+    holdout: HoldoutConfig
+    meaning: Meaning
+    ordering: Ordering
+    origins: dict[str, str]
+    """`joined` or `derived`, for the inputs that are not columns of the logs."""
+    code: str | None
+    """A fingerprint of the user's code that makes the model, if any does."""
+
+
+class RunRequest(Record):
+    """What a run is asked to do. It follows from the config and the logs, whatever the registry holds."""
+
+    name: str
+    days: list[DayReference]
+    settings: RunSettings
+
+    @property
+    def day(self) -> date:
+        return self.days[-1].day
 
 
 class Plan(Manifest):
+    """What is decided for a request. Format 1 stores no more than this."""
+
+    format_version: int = 2
     parent: str | None
-    features: FeaturesConfig
     split: Split
-    training_rows: int
-    holdout_rows: int
+    training_rows: int = 0
+    holdout_rows: int = 0
     logs: list[LogFile]
     notes: list[str]
-    code: str | None = None
-    """The fingerprint of a custom model's."""
 
 
-def run_name(config: Config, window: Window) -> str:
-    """It names what is learnt: the day, the settings and the rows. The champion and the gate are no part of it."""
-    settings = (config.features, config.model, config.train.learning_settings(), config.holdout, *_code(config))
-    rows = [(clean.day, clean.manifest.data_id) for clean in window.days]
-    return f"{window.days[-1].day}-{fingerprint(settings, rows)[:8]}"
+class Run(Plan, RunRequest):
+    """A run's days, settings, parent and split."""
+
+    def holdout(self, champion: Version | None) -> list[RowRange]:
+        """Find the newest rows that neither the candidate nor this champion has learnt."""
+        return self.split.holdout(champion.lineage_under(self.settings.ordering, self.split.newest) if champion else [])
 
 
-def make_plan(config: Config, cluster: Cluster, registry: Registry, champion: Version | None, window: Window) -> Plan:
-    today, work, notes = window.days[-1], config.work_location, []
-    row_ranges = [
-        row_range for clean in window.days for row_range in row_ranges_of(clean, work, config.source.is_fixed)
-    ]
-    features = resolve_features(config.logs, today.conversion.columns)
-    selected(config.model, [feature.name for feature in features.entries])  # refuses a wrong name before any work
-    parent, why_fresh = _parent(config, registry, champion, today.day)
-    if parent and (change := _custom_change(config, features, parent, registry)):
-        parent, why_fresh = None, change
-    champion_lineage = champion.lineage if champion else []
-    boundary = _boundary(config, cluster, row_ranges, FIXED if config.source.is_fixed else today.day)
-    if wanted := config.holdout.min_positives:
-        usable = untouched(row_ranges, champion_lineage)
-        if not (moved := with_enough_positives(cluster, work, usable, boundary, config.holdout)):
-            notes.append(f"The rows that the champion has not learnt have fewer than {wanted:,} positives.")
-        boundary = moved or boundary
-    split = split_rows(row_ranges, boundary, parent.lineage if parent else [])
+class Ancestor(NamedTuple):
+    """The champion's newest ancestor from a day before the run's, which may be the champion itself."""
+
+    version: Version
+    schema: Schema | None
+
+
+def run_name(features: FeaturesConfig, settings: RunSettings, days: Sequence[DayReference]) -> str:
+    """Name what is learnt: the day, the settings and the rows. The champion and the gate are no part of it.
+
+    `features` are as the config has them, with their patterns.
+    """
+    code = [settings.code] if settings.code else []
+    learning = (features, settings.model, settings.train.learning_settings(), settings.holdout, *code)
+    return f"{days[-1].day}-{fingerprint(learning, [(each.day, each.data_id) for each in days])[:8]}"
+
+
+def plan_run(
+    request: RunRequest,
+    days: Sequence[CleanDay],
+    rows: Sequence[RowRange],
+    boundary: Boundary,
+    ancestor: Ancestor | None,
+) -> Run:
+    """Decide on the parent and the split. Nothing is read or written, so the rows are left to be counted."""
+    why_fresh = _why_fresh(request.settings, ancestor)
+    parent = None if why_fresh or not ancestor else ancestor.version
+    split = split_rows(rows, boundary, parent.lineage_under(request.settings.ordering, rows) if parent else [])
     learnt = {row_range.source for row_range in split.training}
-    return Plan(
+    return Run(
+        **dict(request),
         parent=parent.version if parent else None,
-        features=features,
-        code=next(iter(_code(config)), None),
         split=split,
-        training_rows=count_rows(cluster, work, split.training),
-        holdout_rows=count_rows(cluster, work, split.holdout(champion_lineage)),
         logs=[
             LogFile(day=clean.day, uri=source.uri, digest=source.digest)
-            for clean in window.days
+            for clean in days
             for source in clean.manifest.sources
             if source.digest in learnt
         ],
-        notes=[*notes, f"Continues from {parent.version}." if parent else f"Starts fresh: {why_fresh}."],
+        notes=[f"Continues from {parent.version}." if parent else f"Starts fresh: {why_fresh}."],
     )
 
 
-def _boundary(config: Config, cluster: Cluster, row_ranges: list[RowRange], day: date) -> Boundary:
-    if config.holdout.days:
-        return Boundary(day=first_holdout_day(config, day))
-    own = [row_range for row_range in row_ranges if row_range.day == day]
-    return newest_fraction(cluster, config.work_location, own, config.holdout) if own else Boundary(day=day)
+def make_run(request: RunRequest, days: Sequence[CleanDay], champion: Version | None, resources: Resources) -> Run:
+    """Look up and measure what `plan_run` needs, and count the rows of its answer."""
+    cluster, work, settings = resources.cluster, resources.work, request.settings
+    is_fixed, notes = settings.ordering.days_by == "nothing", []
+    rows = [row_range for clean in days for row_range in row_ranges_of(clean, work, is_fixed)]
+    boundary = _boundary(resources, rows, FIXED if is_fixed else request.day, settings.holdout)
+    if wanted := settings.holdout.min_positives:
+        usable = untouched(rows, champion.lineage_under(settings.ordering, rows) if champion else [])
+        if not (moved := with_enough_positives(cluster, work, usable, boundary, settings.holdout)):
+            notes.append(f"The rows that the champion has not learnt have fewer than {wanted:,} positives.")
+        boundary = moved or boundary
+    run = plan_run(request, days, rows, boundary, _ancestor(resources.registry, champion, request.day))
+    counts = {
+        "training_rows": count_rows(cluster, work, run.split.training),
+        "holdout_rows": count_rows(cluster, work, run.holdout(champion)),
+    }
+    return run.model_copy(update=counts | {"notes": [*notes, *run.notes]})
 
 
-def _parent(config: Config, registry: Registry, champion: Version | None, day: date) -> tuple[Version | None, str]:
-    """The champion's newest ancestor from an earlier day, or why there is none."""
-    if config.source.is_fixed:
-        return None, "the data set is fixed"
-    if not config.train.warm_start:
-        return None, "train.warm_start is off"
-    parent = champion
-    while parent and parent.day >= day:
-        parent = registry.version(parent.parent) if parent.parent else None
-    if parent is None:
-        return None, "the champion has no ancestor from an earlier day" if champion else "there is no champion"
-    if changed := config.model.differences(parent.model):
-        return None, f"model.{changed[0]} has changed"
-    if config.model.network and config.train.optimizer != parent.optimizer:
-        return None, "train.optimizer has changed"
-    return parent, ""
+def stored_run(request: RunRequest, resources: Resources) -> Run | None:
+    """Read the run that was planned for this request, if one was."""
+    return read_manifest(resources.folder_of(request.name) / PLAN_FILE, Run, defaults=dict(request))
 
 
-def _code(config: Config) -> list[str]:
-    folder = config.local_folder.uri if config.local_folder else None
-    return [code_fingerprint(config.model.build, folder)] if config.model.build else []
+def ancestry(registry: Registry, version: Version | None) -> Iterator[Version]:
+    """Yield a version, its parent, and so on."""
+    while version:
+        yield version
+        version = registry.version(version.parent) if version.parent else None
 
 
-def _custom_change(config: Config, features: FeaturesConfig, parent: Version, registry: Registry) -> str | None:
-    """Nothing says what the weights of a custom model stand for, so they carry over only to the very same model."""
-    if not config.model.build:
+def _why_fresh(settings: RunSettings, ancestor: Ancestor | None) -> str | None:
+    """Say why a run cannot continue from the ancestor."""
+    model = settings.model
+    if settings.ordering.days_by == "nothing":
+        return "the data set is fixed"
+    if not settings.train.warm_start:
+        return "train.warm_start is off"
+    if ancestor is None:
+        return "there is no champion from an earlier day"
+    parent, schema = ancestor
+    if not settings.ordering.has_same_days(parent.row_ordering):
+        return "rows are now dealt into days in another way"
+    if changed := model.differences(parent.model):
+        return f"model.{changed[0]} has changed"
+    if model.network and settings.train.optimizer != parent.optimizer:
+        return "train.optimizer has changed"
+    if settings.code != parent.code:
+        return "the model's code has changed"
+    inputs = [unfitted(feature).identity for feature in settings.features.entries]
+    if schema and inputs != [each.identity for each in schema.inputs] and not kind_of(model).adapts_to_features(model):
+        return "the features have changed, and this kind of model cannot adapt to that"
+    return None
+
+
+def _ancestor(registry: Registry, champion: Version | None, day: date) -> Ancestor | None:
+    found = next((version for version in ancestry(registry, champion) if version.day < day), None)
+    if found is None:
         return None
-    if _code(config) != [parent.code]:
-        return f"the code of {config.model.build} has changed"
-    before = require_manifest(registry.folder(parent.version) / "features" / SCHEMA_FILE, Schema).inputs
-    now = (unfitted(feature) for feature in features.entries)
-    is_same = [each.identity for each in before] == [each.identity for each in now]
-    return None if is_same else "the features of a custom model have changed"
+    return Ancestor(found, read_manifest(registry.folder(found.version) / "features" / SCHEMA_FILE, Schema))
+
+
+def _boundary(resources: Resources, rows: Sequence[RowRange], day: date, holdout: HoldoutConfig) -> Boundary:
+    if holdout.days:
+        return Boundary(day=first_holdout_day(day, holdout))
+    own = [row_range for row_range in rows if row_range.day == day]
+    return newest_fraction(resources.cluster, resources.work, own, holdout) if own else Boundary(day=day)

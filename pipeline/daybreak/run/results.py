@@ -8,7 +8,9 @@ from daybreak.evaluation.gate import Decision
 from daybreak.evaluation.metrics import Metrics
 from daybreak.ingest.manifest import EventCounts, RowCounts, ShapingCounts
 from daybreak.record import Record
-from daybreak.registry.versions import RunRows, Status
+from daybreak.registry.pointer import Pointer
+from daybreak.registry.store import Registry
+from daybreak.registry.versions import Outcome, RunRows, Status
 from daybreak.tasks.metrics import CoordinateFit
 
 Stage = Literal["convert", "check", "encode", "shard", "train", "validate", "promote"]
@@ -76,7 +78,7 @@ class Validated(StageResult):
     scores: list[str]
     training_scores: list[str]
     holdout_scores: list[str]
-    """GDMix's, by coordinate."""
+    """By coordinate, for a model that has them."""
     report: str
 
 
@@ -95,3 +97,26 @@ class RunResult(StageResult):
     champion_metrics: Metrics | None = None
     coordinates: tuple[CoordinateFit, ...] = ()
     report: str | None = None
+
+
+def result_of(registry: Registry, outcome: Outcome, pointer: Pointer) -> RunResult:
+    """Describe how a run that stored a version has ended, as things now stand."""
+    events = [event for event in pointer.history if event.version == outcome.version and event.action != "rollback"]
+    forced = [f"{event.by} promoted it by force: {event.reason}" for event in events if event.action == "force"]
+    is_undone = events and outcome.version not in pointer.succession
+    undone = ["It has since been rolled back. `daybreak promote --force` takes it again."] if is_undone else []
+    version = registry.version(outcome.version)
+    return RunResult(
+        day=outcome.day,
+        status="promoted" if events else outcome.status,
+        version=outcome.version,
+        champion=pointer.champion,
+        parent=version.parent,
+        coordinates=version.fits,
+        reasons=[*undone, *forced, *outcome.verdict.reasons] if events else outcome.reasons,
+        notes=outcome.notes,
+        rows=outcome.rows,
+        metrics=outcome.evaluation.candidate,
+        champion_metrics=outcome.evaluation.champion,
+        report=registry.report(outcome, pointer).uri,
+    )

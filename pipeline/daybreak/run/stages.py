@@ -1,30 +1,54 @@
-"""A day's stages, in order. Any stage can be asked for alone: those before it are done, or found done, on the way."""
+"""A day's stages, in order. Any can be asked for alone: a plain loop does those before it, or finds them done."""
 
-from collections.abc import Iterator
 from datetime import date
+from typing import get_args
 
 from daybreak import progress
-from daybreak.checks.findings import DayCheck
+from daybreak.checks.day import Checker
 from daybreak.config.root import Config
+from daybreak.config.training import TrainConfig
 from daybreak.errors import TransientError
-from daybreak.evaluation.scoring import require_scored_columns
+from daybreak.features.encode import Encoding
+from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest.convert import Converter
+from daybreak.ingest.manifest import CleanDay, reopen_days
+from daybreak.models.kinds import kind_of
+from daybreak.record import fingerprint
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry, require_kept
 from daybreak.registry.versions import Outcome, RunRows, Status, Version
-from daybreak.run import summaries
-from daybreak.run.candidate import Candidate, run_folder
+from daybreak.rows.inputs import column_types, missing_column, resolve_features
+from daybreak.rows.meaning import Meaning
+from daybreak.rows.names import resolve
+from daybreak.run.bookmark import Bookmark, bookmark_location, read_bookmark
+from daybreak.run.candidate import encode_run, train_run
 from daybreak.run.leases import running
 from daybreak.run.pages import store_failed_check
-from daybreak.run.planning import Plan, make_plan, run_name
+from daybreak.run.planning import PLAN_FILE, Run, RunRequest, RunSettings, make_run, run_name, stored_run
 from daybreak.run.promotion import settle
-from daybreak.run.results import Checked, RunResult, Stage, StageResult
-from daybreak.run.state import recorded, why_not
-from daybreak.run.validation import validate
+from daybreak.run.resources import Resources
+from daybreak.run.results import (
+    Checked,
+    Converted,
+    Encoded,
+    RunResult,
+    Sharded,
+    Stage,
+    StageResult,
+    Trained,
+    Validated,
+    result_of,
+)
+from daybreak.run.state import Mode, final_outcome, why_stopped
+from daybreak.run.validation import Validator
 from daybreak.run.window import Window, check_window
 from daybreak.spark import Cluster
-from daybreak.storage.manifests import once, read_manifest
+from daybreak.split.holdout import earlier_days
+from daybreak.split.ordering import Ordering
+from daybreak.storage.manifests import once, require_manifest
+from daybreak.training.job import plan_reading
 
+STAGES: tuple[Stage, ...] = get_args(Stage)
 JUDGING_ATTEMPTS = 8
 _NOTHING_TO_JUDGE = "The champion has learnt all the newest rows, so there are none to judge a new model on."
 
@@ -34,112 +58,258 @@ def run_day(
     cluster: Cluster,
     day: date,
     until: Stage = "promote",
-    may_promote: bool = True,
+    mode: Mode = "promote",
+    *,
+    goes_on: bool = False,
+    dag_run: str | None = None,
     converter: Converter | None = None,
 ) -> StageResult:
-    """The result of the stage `until`; or a RunResult, where the run ends before it."""
-    with running(config, day):
-        run = _Run(
-            config, cluster, converter or Converter(config.logs, config.work_location, cluster), day, may_promote
+    """Take a day as far as the stage `until`, and return its result; or a RunResult, where the run ends sooner.
+
+    With `goes_on`, it follows the run that earlier stages' commands began, though files have arrived since. So do all
+    tasks of a `dag_run` after the first. A replay hands in one `converter` for all its days.
+    """
+    resources = Resources(cluster, config.work_location, Registry(config.registry_location))
+    learning = (config.features, config.model, config.train.learning_settings(), config.holdout, config.check)
+    key = fingerprint(config.source, config.label, config.weight, config.timezone, learning, dag_run)
+    location = bookmark_location(resources.work, day, key)
+    with running(resources.work, day):
+        left = read_bookmark(location)
+        has_ended = bool(left and left.run and not dag_run and resources.registry.names(left.run))
+        follows = left and (until != "convert" if dag_run else goes_on and left.is_followed_by(until, has_ended))
+        converter = converter or Converter(config.logs, resources.work, cluster)
+        stages = _Stages(config, resources, converter, day, until, mode, left if follows else None)
+        for stage in STAGES:
+            result: StageResult = getattr(stages, stage)()
+            if result.stage in (until, "promote"):
+                break
+        if isinstance(result, RunResult) and result.version is None:
+            location.delete()  # nothing was made, so the next command looks at the logs again
+        elif stages.bookmark != left and not (left and has_ended and stages.bookmark.is_start_of(left)):
+            location.write(stages.bookmark.to_bytes())
+        return result
+
+
+class _Stages:
+    """A method for each stage. Each hands its function the settings that it needs, and what earlier ones made."""
+
+    bookmark: Bookmark
+    _days: list[CleanDay]
+    _window: Window
+    _pointer: Pointer
+    _outcome: Outcome | None
+    """That with which the run has ended before, if it has."""
+    _run: Run
+    _encoding: Encoding
+    _validator: Validator
+
+    def __init__(
+        self,
+        config: Config,
+        resources: Resources,
+        converter: Converter,
+        day: date,
+        until: Stage,
+        mode: Mode,
+        followed: Bookmark | None,
+    ) -> None:
+        self._config, self._resources, self._registry, self._converter = (
+            config,
+            resources,
+            resources.registry,
+            converter,
         )
-        return next(result for result in run.stages(until) if result.stage in (until, "promote"))
+        self._day, self._until, self._mode, self._followed = day, until, mode, followed
 
+    def convert(self) -> Converted:
+        work, followed = self._resources.work, self._followed
+        if followed and (days := reopen_days(work, followed.window.days if followed.window else [followed.today])):
+            self._days, self.bookmark = days, followed
+        else:
+            self._days = [self._converter.convert(self._day, strict=True)]
+            self.bookmark = Bookmark(today=self._days[0].reference(work))
+        today = self._days[-1]
+        return Converted(
+            day=self._day,
+            rows=today.manifest.rows,
+            shaping=today.manifest.shaping,
+            events={name: stream.counts for name, stream in today.manifest.streams.items()},
+            files=[file.uri for file in today.files],
+            rejected_files=[(today.folder / path).uri for path in today.manifest.rejected_files],
+            rejected_examples=today.manifest.rejected_examples,
+            missing=today.manifest.missing,
+            empty_files=today.conversion.empty_files,
+        )
 
-class _Run:
-    def __init__(self, config: Config, cluster: Cluster, converter: Converter, day: date, may_promote: bool) -> None:
-        self._config, self._cluster, self._converter, self._may_promote = config, cluster, converter, may_promote
-        self._registry = Registry(config.registry_location)
-        self._today = converter.convert(day, strict=True)
-        self._window = Window()
-
-    def stages(self, until: Stage) -> Iterator[StageResult]:
-        """The caller stops at the first RunResult."""
-        config, day = self._config, self._today.day
-        yield summaries.converted(self._today)
-        pointer = self._registry.pointer()
-        window, check = check_window(config, self._converter, self._today, pointer)
+    def check(self) -> Checked | RunResult:
+        config, day, today, self._pointer = self._config, self._day, self._days[-1], self._registry.pointer()
+        if (window := self.bookmark.window) is None:
+            checker = Checker(config.check, config.logs, self._resources.work)
+            earlier = [] if config.source.is_fixed else earlier_days(day, config.holdout, config.train.window_days)
+            window, self._days = check_window(self._converter, checker, earlier, today, self._pointer)
+            self.bookmark = self.bookmark.model_copy(update={"window": window})
         self._window = window
         for note in window.notes:
             progress.say(note)
-        if not check.passed and day not in pointer.accepted_days:
+        if not window.check.passed and day not in self._pointer.accepted_days:
             remedy = f"If the data is right, `daybreak exclude CONFIG --day {day} --undo` accepts it."
-            report = store_failed_check(config, self._today, check, window.notes, remedy)
-            yield self._ended("bad_data", pointer, *check.reasons, remedy, report=report.uri)
-        require_scored_columns(config, [*self._today.conversion.columns, *self._today.conversion.absent])
-        yield Checked(day=day, findings=check.findings, notes=window.notes)
-        name = run_name(config, window)
-        plan = read_manifest(run_folder(config, name) / "plan.json", Plan)
-        recorded = self._recorded(name, pointer)
-        if recorded and (until == "promote" or plan is None):
-            yield self._result(recorded, pointer)
-        champion = self._registry.champion(pointer)
-        if not recorded and (reason := self._why_not(pointer, champion, plan)):
-            yield self._ended("skipped", pointer, reason)
-        plan = plan or self._plan(name, champion, window)
-        candidate = Candidate(config, self._cluster, self._registry, self._today, name, plan)
-        if not plan.holdout_rows:
-            yield self._ended("skipped", pointer, _NOTHING_TO_JUDGE)
-        if not plan.training_rows or not candidate.encoding.rows:
-            yield self._ended("skipped", pointer, "There are no new rows to learn before the holdout.")
-        yield summaries.encoded(candidate)
-        yield summaries.sharded(candidate)
-        yield summaries.trained(candidate)
-        if recorded:
-            champion = self._registry.version(recorded.champion) if recorded.champion else None
-        if until == "validate" and (judgement := validate(candidate, champion, pointer, check, window.notes)):
-            yield summaries.validated(candidate, judgement)
-        if until == "validate":
-            yield self._ended("skipped", pointer, _NOTHING_TO_JUDGE)
-        yield self._promote(candidate, check)
+            report = store_failed_check(self._resources.work, today, window, remedy)
+            return self._ended("bad_data", *window.check.reasons, remedy, report=report.uri)
+        _require_scored_columns(config, [*today.conversion.columns, *today.conversion.absent])
+        return Checked(day=day, findings=window.check.findings, notes=window.notes)
 
-    def _plan(self, name: str, champion: Version | None, window: Window) -> Plan:
-        """A plan with nothing to do is not kept: another champion may leave more."""
-        plan = make_plan(self._config, self._cluster, self._registry, champion, window)
-        for note in plan.notes:
-            progress.say(note)
-        if not plan.training_rows or not plan.holdout_rows:
-            return plan
-        return once(run_folder(self._config, name) / "plan.json", Plan, lambda: plan)
+    def encode(self) -> Encoded | RunResult:
+        request, resources = _request(self._config, self._window, self._days[-1]), self._resources
+        request = request.model_copy(update={"name": self.bookmark.run or request.name})
+        self.bookmark = self.bookmark.model_copy(update={"run": request.name})
+        run, self._outcome = stored_run(request, resources), self._final_outcome(request.name)
+        if self._outcome and (self._until == "promote" or run is None):
+            return self._result(self._outcome)
+        champion = self._registry.champion(self._pointer)
+        if not self._outcome and (reason := self._why_stopped(champion, run.parent if run else None)):
+            return self._ended("skipped", reason)
+        self._run = run = run or self._plan(request, champion)
+        if not run.holdout_rows:
+            return self._ended("skipped", _NOTHING_TO_JUDGE)
+        if not run.training_rows or not (encoding := encode_run(run, resources)).rows:
+            return self._ended("skipped", "There are no new rows to learn before the holdout.")
+        self._encoding, folder = encoding, resources.folder_of(run.name) / encoding.folder
+        return Encoded(
+            day=self._day,
+            parent=run.parent,
+            trained=plan_reading(encoding, run.settings.model, run.settings.train)[0].rows,
+            holdout=run.holdout_rows,
+            table_rows={
+                each.name: each.rows for each in require_manifest(folder / "features" / SCHEMA_FILE, Schema).tables
+            },
+            files=[(folder / "examples" / file.path).uri for file in encoding.files],
+        )
 
-    def _promote(self, candidate: Candidate, check: DayCheck) -> RunResult:
+    def shard(self) -> Sharded:
+        settings, ranks = self._run.settings, self._config.train.workers
+        plan, _ = plan_reading(self._encoding, settings.model, settings.train)
+        rows = [plan.rows_of(rank, ranks) for rank in range(ranks)]
+        return Sharded(day=self._day, steps=plan.steps, batch_size=plan.batch_size, rows_by_rank=rows)
+
+    def train(self) -> Trained:
+        config, resources = self._config, self._resources
+        candidate = train_run(
+            self._run, self._encoding, resources, config.train_with_absolute_paths(), config.local_folder
+        )
+        self._validator = Validator(
+            candidate, self._window, self._days, resources, config.gate, config.logs, config.without_secrets()
+        )
+        return Trained(
+            day=self._day,
+            version=candidate.version,
+            parent=self._run.parent,
+            steps=candidate.training.steps,
+            rows_by_rank=candidate.training.rows_by_rank,
+            loss=candidate.training.loss,
+            saved_model=(candidate.model_folder / "saved_model").uri,
+            coordinates=candidate.training.fits,
+        )
+
+    def validate(self) -> Validated | RunResult:
+        """Judge against the champion; or, for a run that has ended, against the one that it met then."""
+        self._pointer = self._registry.pointer()
+        self._outcome = self._final_outcome(self._run.name)
+        against = self._outcome.champion if self._outcome else self._pointer.champion
+        judgement = self._validator.validate(self._registry.version(against) if against else None, self._pointer)
+        if judgement is None:
+            return self._overtaken(_NOTHING_TO_JUDGE)
+        candidate = self._validator.candidate
+        return Validated(
+            day=self._day,
+            version=candidate.version,
+            champion=judgement.champion,
+            verdict=judgement.verdict.decision,
+            reasons=judgement.verdict.reasons,
+            metrics=judgement.evaluation.candidate,
+            champion_metrics=judgement.evaluation.champion,
+            scores=[(candidate.folder / path).uri for path in judgement.scoring.files],
+            training_scores=[(candidate.folder / path).uri for path in judgement.row_scores.training],
+            holdout_scores=[(candidate.folder / path).uri for path in judgement.row_scores.holdout],
+            report=(candidate.folder / judgement.report).uri,
+        )
+
+    def promote(self) -> RunResult:
+        """Act on the verdict. If the champion has changed since, the candidate is judged against the new one."""
         for _ in range(JUDGING_ATTEMPTS):
-            pointer = self._registry.pointer()
-            if recorded := self._recorded(candidate.name, pointer):
-                return self._result(recorded, pointer)
+            self._pointer = pointer = self._registry.pointer()
+            if outcome := self._final_outcome(self._run.name):
+                return self._result(outcome)
             champion = self._registry.champion(pointer)
-            if reason := self._why_not(pointer, champion, candidate.plan):
-                return self._overtaken(candidate, pointer, reason)
-            require_kept(pointer, candidate.version)
-            if (judgement := validate(candidate, champion, pointer, check, self._window.notes)) is None:
-                return self._overtaken(candidate, pointer, _NOTHING_TO_JUDGE)
-            if outcome := settle(candidate, judgement, pointer, self._may_promote):
-                return self._result(outcome, self._registry.pointer())
+            if reason := self._why_stopped(champion, self._run.parent):
+                return self._overtaken(reason)
+            require_kept(pointer, self._validator.candidate.version)
+            if (judgement := self._validator.validate(champion, pointer)) is None:
+                return self._overtaken(_NOTHING_TO_JUDGE)
+            if outcome := settle(self._validator, judgement, pointer, self._mode):
+                self._pointer = self._registry.pointer()
+                return self._result(outcome)
         raise TransientError(f"The champion changed {JUDGING_ATTEMPTS} times while this model was judged. Try again.")
 
-    def _recorded(self, name: str, pointer: Pointer) -> Outcome | None:
-        return recorded(self._registry.outcomes(name), pointer, self._config, self._today, self._may_promote)
+    def _plan(self, request: RunRequest, champion: Version | None) -> Run:
+        """Plan the run and store it. One with nothing to do is not kept, as another champion may leave more."""
+        run = make_run(request, self._days, champion, self._resources)
+        for note in run.notes:
+            progress.say(note)
+        has_work = run.training_rows and run.holdout_rows
+        return once(self._resources.folder_of(run.name) / PLAN_FILE, Run, lambda: run) if has_work else run
 
-    def _why_not(self, pointer: Pointer, champion: Version | None, plan: Plan | None) -> str | None:
-        return why_not(self._registry, pointer, champion, self._window, plan.parent if plan else None)
+    def _final_outcome(self, name: str) -> Outcome | None:
+        outcomes = self._registry.outcomes(name)
+        return final_outcome(outcomes, self._pointer, self._config.gate, self._window.days[-1], self._mode)
 
-    def _overtaken(self, candidate: Candidate, pointer: Pointer, reason: str) -> RunResult:
-        """The loser of a race may have been stored already."""
-        for stored in self._registry.outcomes(candidate.version):
-            outcome = stored.model_copy(update={"status": "skipped", "reasons": [reason]})
+    def _why_stopped(self, champion: Version | None, parent: str | None) -> str | None:
+        return why_stopped(self._registry, self._pointer, champion, self._window.days, parent)
+
+    def _overtaken(self, reason: str) -> RunResult:
+        """End a run that has lost a race. Its version may have been stored already."""
+        for stored in self._registry.outcomes(self._validator.candidate.version):
+            is_dry_run = self._mode == "dry_run"
+            outcome = stored.model_copy(update={"status": "skipped", "reasons": [reason], "is_dry_run": is_dry_run})
             self._registry.record(outcome)
-            return self._result(outcome, pointer)
-        return self._ended("skipped", pointer, reason)
+            return self._result(outcome)
+        return self._ended("skipped", reason)
 
-    def _ended(self, status: Status, pointer: Pointer, *reasons: str, report: str | None = None) -> RunResult:
+    def _ended(self, status: Status, *reasons: str, report: str | None = None) -> RunResult:
         return RunResult(
-            day=self._today.day,
+            day=self._day,
             status=status,
-            champion=pointer.champion,
+            champion=self._pointer.champion,
             reasons=list(reasons),
             notes=self._window.notes,
-            rows=RunRows(**dict(self._today.manifest.rows)),
+            rows=RunRows(**dict(self._days[-1].manifest.rows)),
             report=report,
         )
 
-    def _result(self, outcome: Outcome, pointer: Pointer) -> RunResult:
-        return summaries.ended(self._registry, outcome, self._registry.marked(pointer))
+    def _result(self, outcome: Outcome) -> RunResult:
+        return result_of(self._registry, outcome, self._registry.marked(self._pointer))
+
+
+def _request(config: Config, window: Window, today: CleanDay) -> RunRequest:
+    """Take from the config all that decides what is learnt."""
+    features, kind = resolve_features(config.logs, today.conversion.columns), kind_of(config.model)
+    kind.check_features(config.model, [feature.name for feature in features.entries])
+    meaning = Meaning.of(config.logs, column_types(features))
+    settings = RunSettings(
+        features=features,
+        model=config.model,
+        train=config.train.at_speed_of(TrainConfig(workers=1)),
+        holdout=config.holdout,
+        meaning=meaning,
+        ordering=Ordering.of(config.source, config.timezone, meaning),
+        origins=dict.fromkeys(today.conversion.joined, "joined") | dict.fromkeys(config.source.derive, "derived"),
+        code=kind.code_id(config.model, config.local_folder),
+    )
+    return RunRequest(name=run_name(config.features, settings, window.days), days=window.days, settings=settings)
+
+
+def _require_scored_columns(config: Config, columns: list[str]) -> None:
+    gate, row_id = config.gate, config.model.id_column
+    for key, names in (("gate.slices", gate.slices), ("gate.group_by", [gate.group_by]), ("model.row_id", [row_id])):
+        for name in filter(None, names):
+            if not resolve(name, columns):
+                raise missing_column("The log", name, key, columns)

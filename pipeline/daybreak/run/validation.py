@@ -1,43 +1,56 @@
 """The validate stage: score the candidate and a champion on rows that neither has learnt, and judge."""
 
 import time
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import metadata
+from typing import Any
 
 from daybreak import progress
 from daybreak.checks.findings import DayCheck
+from daybreak.config.gate import GateConfig
+from daybreak.config.logs import LogsConfig
+from daybreak.errors import PermanentError
 from daybreak.evaluation.evaluate import evaluate
 from daybreak.evaluation.gate import Verdict, judge
 from daybreak.evaluation.metrics import Curves, Evaluation
-from daybreak.evaluation.scoring import score_holdout, write_row_scores
+from daybreak.evaluation.own_rows import OwnRows, make_own_rows, needs_own_rows
+from daybreak.evaluation.scoring import StoredModel, score_holdout, write_row_scores
+from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.ingest.manifest import CleanDay
+from daybreak.models.kinds import kind_of
 from daybreak.record import Record, fingerprint
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.versions import RunRows, Version
 from daybreak.reports.pages import render
 from daybreak.rows.meaning import changes, is_same_task
-from daybreak.run.candidate import Candidate
+from daybreak.run.candidate import Candidate, tasks_of
+from daybreak.run.resources import Resources
 from daybreak.run.state import earlier_gains
+from daybreak.run.window import Window
 from daybreak.split.reading import count_rows
 from daybreak.split.row_ranges import RowRange
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import Manifest, once
-
-
-class RowScores(Manifest):
-    """GDMix's files, within the run's folder."""
-
-    training: tuple[str, ...] = ()
-    holdout: tuple[str, ...] = ()
+from daybreak.storage.manifests import Manifest, once, read_manifest, require_manifest
 
 
 class Scoring(Manifest):
+    """The scores of a candidate and a champion on one holdout, and what was measured of them."""
+
     files: list[str]
     """Within the run's folder."""
     evaluation: Evaluation | None
     """None where the champion has learnt every row."""
     curves: dict[str, Curves]
     seconds: float
+
+
+class RowScores(Manifest):
+    """Files with every row's logit by coordinate, within the run's folder."""
+
+    training: tuple[str, ...] = ()
+    holdout: tuple[str, ...] = ()
 
 
 class Judgement(Record):
@@ -53,94 +66,142 @@ class Judgement(Record):
     """Within the run's folder."""
 
 
-def validate(
-    candidate: Candidate, champion: Version | None, pointer: Pointer, check: DayCheck, notes: list[str]
-) -> Judgement | None:
-    """None where there are no rows to judge on. Scores are kept, so a changed limit costs nothing."""
-    gate, against = candidate.config.gate, champion.version if champion else None
-    measured = fingerprint(candidate.version, gate.slices, gate.max_slice_values, gate.group_by)
-    folder = candidate.folder / f"validation/{against or 'alone'}-{measured[:8]}"
-    scoring = once(folder / "scoring.json", Scoring, partial(_score, candidate, champion, folder))
-    if (found := scoring.evaluation) is None:
-        return None
-    meaning, columns = candidate.meaning, candidate.today.conversion.columns
-    verdict = judge(
-        found,
-        gate,
-        champion.evaluation if champion and is_same_task(champion.meaning, meaning, columns) else None,
-        changes(champion.meaning, meaning) if champion else [],
-        earlier_gains(candidate.registry, pointer, against),
-    )
-    report = folder / f"report-{fingerprint(gate)}.html"
-    judgement = Judgement(
-        champion=against,
-        verdict=verdict,
-        evaluation=found,
-        rows=RunRows(**dict(candidate.today.manifest.rows), trained=candidate.shards.rows, holdout=found.rows),
-        notes=[*notes, *candidate.plan.notes],
-        check=check,
-        scoring=scoring,
-        row_scores=row_scores(candidate),
-        report=report.relative_to(candidate.folder),
-    )
-    if not report.exists():
-        report.write(run_page(candidate, judgement, verdict.decision, verdict.reasons))
-    return judgement
+@dataclass(frozen=True)
+class Validator:
+    """Judges one candidate, against whichever version is champion at the time."""
 
+    candidate: Candidate
+    window: Window
+    days: Sequence[CleanDay]
+    resources: Resources
+    gate: GateConfig
+    logs: LogsConfig
+    config_as_written: dict[str, Any]
 
-def run_page(candidate: Candidate, judgement: Judgement, status: str, reasons: list[str]) -> bytes:
-    config, today, plan = candidate.config, candidate.today, candidate.plan
-    seconds = {
-        "convert": today.conversion.seconds,
-        "encode": candidate.encoding.seconds,
-        "train": candidate.training.seconds,
-        "validate": judgement.scoring.seconds,
-    }
-    return render(
-        "run.html",
-        **dict(judgement),
-        name=config.name,
-        day=today.day,
-        status=status,
-        reasons=reasons,
-        data=today.manifest,
-        version=candidate.version,
-        group_by=config.gate.group_by,
-        plan=plan,
-        training=candidate.training,
-        seconds=seconds,
-        settings=config.without_secrets(),
-        package_version=metadata.version("daybreak"),
-    )
+    def validate(self, champion: Version | None, pointer: Pointer) -> Judgement | None:
+        """Judge, unless there are no rows to judge on. Scores are kept, so a changed limit costs nothing."""
+        candidate, today, against = self.candidate, self.days[-1], champion.version if champion else None
+        scoring, folder, notes = self._score(champion)
+        if (found := scoring.evaluation) is None:
+            return None
+        meaning, columns = candidate.run.settings.meaning, today.conversion.columns
+        verdict = judge(
+            found,
+            self.gate,
+            champion.evaluation if champion and is_same_task(champion.meaning, meaning, columns) else None,
+            changes(champion.meaning, meaning) if champion else [],
+            earlier_gains(self.resources.registry, pointer, against),
+        )
+        report = folder / f"report-{fingerprint(self.gate)}.html"
+        judgement = Judgement(
+            champion=against,
+            verdict=verdict,
+            evaluation=found,
+            rows=RunRows(**dict(today.manifest.rows), trained=candidate.trained_rows, holdout=found.rows),
+            notes=[*self.window.notes, *candidate.run.notes, *notes],
+            check=self.window.check,
+            scoring=scoring,
+            row_scores=self._row_scores(),
+            report=report.relative_to(candidate.folder),
+        )
+        if not report.exists():
+            report.write(self.page(judgement, verdict.decision, verdict.reasons))
+        return judgement
 
+    def page(self, judgement: Judgement, status: str, reasons: list[str]) -> bytes:
+        """Render the run's report."""
+        candidate, today = self.candidate, self.days[-1]
+        seconds = {
+            "convert": today.conversion.seconds,
+            "encode": candidate.encoding.seconds,
+            "train": candidate.training.seconds,
+            "validate": judgement.scoring.seconds,
+        }
+        return render(
+            "run.html",
+            **dict(judgement),
+            name=self.resources.work.name,
+            day=today.day,
+            status=status,
+            reasons=reasons,
+            data=today.manifest,
+            version=candidate.version,
+            metrics=tasks_of(candidate.run)[0].metrics,
+            group_by=self.gate.group_by,
+            plan=candidate.run,
+            training=candidate.training,
+            seconds=seconds,
+            settings=self.config_as_written,
+            package_version=metadata.version("daybreak"),
+        )
 
-def _score(candidate: Candidate, champion: Version | None, folder: Location) -> Scoring:
-    cluster, config, started = candidate.cluster, candidate.config, time.monotonic()
-    holdout = candidate.plan.split.holdout(champion.lineage if champion else [])
-    if not (rows := count_rows(cluster, config.work_location, holdout)):
-        return Scoring(files=[], evaluation=None, curves={}, seconds=0)
-    models = {"candidate": candidate.model_folder}
-    if champion:
-        models["champion"] = candidate.registry.verified(champion, "saved_model", "features")
-    with progress.timed(f"validate on {rows:,} rows"):
-        scores = folder / f"scores/{unique_name()}"
-        files = score_holdout(cluster, config.work_location, holdout, models, config.gate, scores)
-        evaluation, curves = evaluate(cluster, files, list(models), config.gate)
-    paths = [file.relative_to(candidate.folder) for file in files]
-    return Scoring(files=paths, evaluation=evaluation, curves=curves, seconds=time.monotonic() - started)
+    @property
+    def _own_model(self) -> StoredModel:
+        return StoredModel(self.candidate.model_folder, kind_of(self.candidate.run.settings.model))
 
+    def _score(self, champion: Version | None) -> tuple[Scoring, Location, list[str]]:
+        """Score both models, or find them scored. Returns that with its folder, and any notes."""
+        candidate, gate, resources, started = self.candidate, self.gate, self.resources, time.monotonic()
+        is_reshaped = champion and needs_own_rows(
+            champion.source, champion.meaning, self.logs, self.days[-1].conversion
+        )
+        measured = [
+            candidate.version,
+            gate.slices,
+            gate.max_slice_values,
+            gate.group_by,
+            *(["own"] if is_reshaped else []),
+        ]
+        folder = (
+            candidate.folder / f"validation/{champion.version if champion else 'alone'}-{fingerprint(*measured)[:8]}"
+        )
+        notes = ["The champion is scored through its own joins and derive."] if is_reshaped else []
+        if scoring := read_manifest(folder / "scoring.json", Scoring):
+            return scoring, folder, notes
+        holdout, models = candidate.run.holdout(champion), {"candidate": self._own_model}
+        if not (rows := count_rows(resources.cluster, resources.work, holdout)):
+            return Scoring(files=[], evaluation=None, curves={}, seconds=0), folder, []
+        scratch, problem = folder / f"scores/{unique_name()}", None
+        with progress.timed(f"validate on {rows:,} rows"):
+            if champion:
+                stored = resources.registry.verified(champion, "saved_model", "features")
+                own, problem = self._own_rows(champion, stored, holdout, folder) if is_reshaped else (None, None)
+                models["champion"] = StoredModel(stored, kind_of(champion.model), own)
+            files = score_holdout(resources.cluster, resources.work, holdout, models, gate, scratch)
+            evaluation, curves = evaluate(resources.cluster, files, list(models), gate)
+        paths = [file.relative_to(candidate.folder) for file in files]
+        found = Scoring(files=paths, evaluation=evaluation, curves=curves, seconds=time.monotonic() - started)
+        if problem:  # not kept, so that putting it right is enough
+            return found, scratch, [problem]
+        return once(folder / "scoring.json", Scoring, lambda: found), folder, notes
 
-def row_scores(candidate: Candidate) -> RowScores:
-    config, split, folder = candidate.config, candidate.plan.split, candidate.folder / f"scores/{unique_name()}"
+    def _own_rows(
+        self, champion: Version, stored: Location, holdout: Sequence[RowRange], folder: Location
+    ) -> tuple[OwnRows, str | None]:
+        """Make the holdout's rows in the champion's form; or none, and say why."""
+        sources = {row_range.source for row_range in holdout}
+        days = [clean for clean in self.days if any(source.digest in sources for source in clean.manifest.sources)]
+        schema = require_manifest(stored / "features" / SCHEMA_FILE, Schema)
+        try:
+            return make_own_rows(self.resources.cluster, self.logs, champion.source, schema, days, folder / "own"), None
+        except PermanentError as error:
+            return OwnRows({}), f"The champion cannot be scored through its own joins and derive. {error}"
 
-    def write(name: str, row_ranges: list[RowRange]) -> tuple[str, ...]:
-        model, row_id = candidate.model_folder, config.model.row_id
-        files = write_row_scores(candidate.cluster, config.work_location, row_ranges, model, row_id, folder / name)
-        return tuple(file.relative_to(candidate.folder) for file in files)
+    def _row_scores(self) -> RowScores:
+        candidate, model, resources = self.candidate, self._own_model, self.resources
+        run, folder = candidate.run, candidate.folder / f"scores/{unique_name()}"
 
-    def write_both() -> RowScores:
-        with progress.timed(f"write each row's scores to {folder}"):
-            return RowScores(training=write("training", split.training), holdout=write("holdout", split.holdout([])))
+        def write(name: str, rows: list[RowRange]) -> tuple[str, ...]:
+            row_id = run.settings.model.id_column
+            files = write_row_scores(resources.cluster, resources.work, rows, model, row_id, folder / name)
+            return tuple(file.relative_to(candidate.folder) for file in files)
 
-    is_gdmix = config.model.kind == "gdmix"
-    return once(candidate.folder / "scores.json", RowScores, write_both) if is_gdmix else RowScores()
+        def write_both() -> RowScores:
+            with progress.timed(f"write each row's scores to {folder}"):
+                return RowScores(
+                    training=write("training", run.split.training), holdout=write("holdout", run.holdout(None))
+                )
+
+        return (
+            once(candidate.folder / "scores.json", RowScores, write_both) if model.kind.has_coordinates else RowScores()
+        )

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
-from daybreak.export.scorer import Scorer
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest import preflight
 from daybreak.ingest.file_sample import FileSample, sample_files
 from daybreak.ingest.job import run_plan, writer_for
 from daybreak.ingest.shaping import names_in
 from daybreak.ingest.unlabelled import as_learnt, plan_inputs
+from daybreak.models.kinds import kind_of
 from daybreak.registry.store import Registry
 from daybreak.rows.clean import read_clean
 from daybreak.rows.expressions import Expression
@@ -45,7 +45,10 @@ def predict(config: LogsConfig, registry: Registry, file: Location, version_name
     preflight.require_columns(plan, in_every_file=False)
     with tempfile.TemporaryDirectory(prefix="daybreak-predict-") as scratch, InlineCluster() as cluster:
         folder = locate(scratch)
-        tallies, scorer = run_plan(cluster, plan, writer_for(plan, folder, assigns_days=False)), Scorer(model)
+        tallies, scorer = (
+            run_plan(cluster, plan, writer_for(plan, folder, assigns_days=False)),
+            kind_of(version.model).load(model),
+        )
         tables = [PREDICTIONS.empty_table()]
         for tally in tallies:
             if tally.part:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from daybreak.config.training import TrainConfig
 from daybreak.errors import PermanentError
-from daybreak.loading.loader import Loader
-from daybreak.loading.readers import Reader, RowGroup, reader_for, row_groups
+from daybreak.loading.loader import Loader, reader_for
+from daybreak.loading.readers import Reader, RowGroup, row_groups
 from daybreak.spark_ml.columns import Column
 from daybreak.spark_ml.job import KerasJob
 from daybreak.storage.uris import locate

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import date, timedelta
 
-from daybreak.config.root import Config
+from daybreak.config.gate import HoldoutConfig
 from daybreak.record import Record
 from daybreak.split.lineage import Learnt, extended, unlearnt, untouched
 from daybreak.split.row_ranges import Cutoff, RowRange
@@ -18,6 +18,8 @@ class Boundary(Record):
 
 
 class Split(Record):
+    """A window's rows, parted at the boundary."""
+
     training: list[RowRange]
     newest: list[RowRange]
     """All rows from the boundary on. The holdout is those of them that neither model has learnt."""
@@ -28,15 +30,13 @@ class Split(Record):
         return untouched(self.newest, [*self.lineage, *champion_lineage])
 
 
-def first_holdout_day(config: Config, day: date) -> date:
-    return day - timedelta((config.holdout.days or 1) - 1)
+def first_holdout_day(day: date, holdout: HoldoutConfig) -> date:
+    return day - timedelta((holdout.days or 1) - 1)
 
 
-def earlier_days(config: Config, day: date) -> list[date]:
-    """The days before this one that its run uses, oldest first."""
-    if config.source.is_fixed:
-        return []
-    count = (day - first_holdout_day(config, day)).days + config.train.window_days
+def earlier_days(day: date, holdout: HoldoutConfig, window_days: int) -> list[date]:
+    """List the days before this one that its run uses, oldest first."""
+    count = (day - first_holdout_day(day, holdout)).days + window_days
     return [day - timedelta(back) for back in range(count, 0, -1)]
 
 

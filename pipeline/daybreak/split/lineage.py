@@ -9,6 +9,8 @@ from daybreak.split.row_ranges import Cutoff, RowRange
 
 
 class Learnt(Record):
+    """The rows of one day that a model has learnt."""
+
     day: date
     sources: tuple[str, ...]
     before: Cutoff | None = None
@@ -16,16 +18,16 @@ class Learnt(Record):
 
 
 def unlearnt(row_ranges: Sequence[RowRange], lineage: Sequence[Learnt]) -> list[RowRange]:
-    """What there is to train on. A corrected file counts as new."""
+    """Find the rows that there are to train on. A corrected file counts as new."""
     return _without(row_ranges, lineage, lambda entry: set(entry.sources))
 
 
 def untouched(row_ranges: Sequence[RowRange], lineage: Sequence[Learnt]) -> list[RowRange]:
-    """What a model may be judged on. `row_ranges` has all the files of its days.
+    """Find the rows that a model may be judged on. `row_ranges` has all the files of its days.
 
     Where a learnt file has changed or gone, its rows may now be in any file of that day.
     """
-    present = _sources_by_day(row_ranges)
+    present = sources_by_day(row_ranges)
     return _without(
         row_ranges,
         lineage,
@@ -34,11 +36,11 @@ def untouched(row_ranges: Sequence[RowRange], lineage: Sequence[Learnt]) -> list
 
 
 def extended(lineage: Sequence[Learnt], row_ranges: Sequence[RowRange]) -> list[Learnt]:
-    """The lineage after training on these portions."""
+    """Add to a lineage the rows of another training."""
     cutoffs = {row_range.day: row_range.before for row_range in row_ranges}
     new = {
         day: Learnt(day=day, sources=tuple(sorted(sources)), before=cutoffs[day])
-        for day, sources in _sources_by_day(row_ranges).items()
+        for day, sources in sources_by_day(row_ranges).items()
     }
 
     def is_covered(entry: Learnt) -> bool:
@@ -62,7 +64,7 @@ def _without(
     ]
 
 
-def _sources_by_day(row_ranges: Sequence[RowRange]) -> dict[date, set[str]]:
+def sources_by_day(row_ranges: Sequence[RowRange]) -> dict[date, set[str]]:
     sources = defaultdict(set)
     for row_range in row_ranges:
         sources[row_range.day].add(row_range.source)

@@ -31,7 +31,8 @@ def read_range(
 
 def come_before(rows: pa.Table, cutoff: Cutoff) -> Mask:
     times, hashes = places(rows, cutoff.seed)
-    return np.asarray((times < cutoff.time) | ((times == cutoff.time) & (hashes < np.uint64(cutoff.hash))))
+    by_hash = hashes < np.uint64(cutoff.hash)
+    return np.asarray(by_hash if cutoff.time is None else (times < cutoff.time) | ((times == cutoff.time) & by_hash))
 
 
 def places(rows: pa.Table, seed: int) -> tuple[NDArray[np.int64], Hashes]:
@@ -97,4 +98,4 @@ def _boundary(place: np.void, seed: int) -> Boundary:
 
 
 def _order(boundary: Boundary) -> tuple[date, tuple[int, ...]]:
-    return boundary.day, (boundary.cutoff.time, boundary.cutoff.hash) if boundary.cutoff else ()
+    return boundary.day, (boundary.cutoff.time or 0, boundary.cutoff.hash) if boundary.cutoff else ()

@@ -16,8 +16,11 @@ FIXED = date.min
 
 
 class Cutoff(Record):
+    """A place in a day's order."""
+
     seed: int
-    time: int
+    time: int | None
+    """None orders rows by their hash alone, as when the config had no timestamp."""
     hash: int
 
 

@@ -1,6 +1,15 @@
 """The measures by which a task is judged. Stored records name them, so this module loads no array library."""
 
+from typing import NamedTuple
+
 from daybreak.record import Record
+
+
+class Metric(NamedTuple):
+    name: str
+    title: str
+    direction: int
+    """1 where higher is better, -1 where lower is, and 0 where neither is."""
 
 
 class CoordinateFit(Record):

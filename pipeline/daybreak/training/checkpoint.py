@@ -10,17 +10,17 @@ from math import gcd
 import numpy as np
 import tensorflow as tf
 
-from daybreak.config.models import ModelConfig
+from daybreak.config.models import AnyModel
 from daybreak.config.training import OptimizerName
 from daybreak.embeddings.layer import DistributedEmbeddings, chunks, numbers_in
 from daybreak.embeddings.placement import Shard, lay_out
 from daybreak.features.schema import Schema
-from daybreak.models.layers import Labels
 from daybreak.record import Record
 from daybreak.storage.arrays import read_array, write_array
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.training.job import Position
+from daybreak.training.network import Labels
 from daybreak.training.step import State
 
 
@@ -40,7 +40,7 @@ class Weight(Record):
 
 
 class Index(Manifest):
-    model: ModelConfig
+    model: AnyModel
     optimizer: OptimizerName
     inputs: Schema
     steps: int
@@ -70,8 +70,8 @@ def save(state: State, folder: Location, position: Position) -> None:
     peers.total(tf.ones([]), "pieces_written")
     if peers.rank == 0:
         index = Index(
-            model=state.config,
-            optimizer=state.optimizer,
+            model=state.spec.settings,
+            optimizer=state.spec.train.optimizer,
             inputs=state.schema,
             steps=int(state.steps),
             loss_scale=tuple(state.loss_scale.numpy().tolist()),

@@ -1,35 +1,38 @@
-"""The train stage: a job becomes a folder with a checkpoint, a SavedModel and its features."""
+"""Run a job on its ranks, until its folder has a checkpoint, a SavedModel and their features."""
 
 import time
 
 from daybreak import progress
-from daybreak.distributed.launcher import launch, launch_export
+from daybreak.distributed.launcher import launch_alone, launch_ranks
 from daybreak.distributed.rank_progress import Report
-from daybreak.embeddings.placement import Placement, bytes_per_row, describe_plan, plan_for
+from daybreak.embeddings.placement import Placement
 from daybreak.errors import TransientError
-from daybreak.models.gdmix.design import EFFECTS_FILE, Effects
 from daybreak.storage.artifacts import checksums
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import read_manifest
-from daybreak.training.job import LATEST_FILE, Job, LatestCheckpoint, RankFigures, RankResult, Training
+from daybreak.training.job import Job, RankFigures, RankResult, Training
 from daybreak.training.schedule import loss_curve
 
 SMALL_MODEL_VALUES = 1 << 27
 """Rank 0 exports such a model itself. Another copy of it takes less memory than TensorFlow does."""
+LINEAR_WIDTH = 16
+"""About how many numbers a model without embeddings keeps for an id."""
 
 
-def train(job: Job) -> Training:
-    """It resumes from the run's last checkpoint, if there is one."""
-    started, tables = time.monotonic(), table_plan(job)
-    is_small = sum(each.rows for each in job.inputs().tables) * job.model.embedding_dim <= SMALL_MODEL_VALUES
-    reports = launch(job := prepared(job).model_copy(update={"may_export": is_small}))
+def fit_on_ranks(job: Job, program: str, tables: list[Placement]) -> Training:
+    """Launch the functions `train` and `export` of the module `program`. `tables` is the plan that ranks will make."""
+    started, network = time.monotonic(), job.model.network
+    width = network.embedding_dim if network else LINEAR_WIDTH
+    is_small = sum(each.rows for each in job.inputs().tables) * width <= SMALL_MODEL_VALUES
+    document = (job := job.model_copy(update={"may_export": is_small})).model_dump(mode="json")
+    reports = launch_ranks(f"{program}:train", document, job.train, job.steps)
     result = RankResult.of(reports[0])
     position, fits = result.position, result.fits
     _require_all_rows(job, reports)
     figures = [_figures(report) for report in reports]
     if not result.has_exported:
         job.complete_output(position)
-        launch_export(job)
+        with progress.timed("export"):
+            launch_alone(f"{program}:export", document, job.train)
     by_fit = [(number, fit.loss) for number, fit in enumerate(fits, 1)]
     return Training(
         folder=job.output.relative_to(job.run),
@@ -47,28 +50,8 @@ def train(job: Job) -> Training:
     )
 
 
-def prepared(job: Job) -> Job:
-    """With the checkpoint to resume from."""
-    if latest := read_manifest(job.run / LATEST_FILE, LatestCheckpoint):
-        progress.say(f"Resuming from {latest.checkpoint}.")
-    if effects := read_manifest(job.run / "checkpoints" / EFFECTS_FILE, Effects):
-        progress.say(f"Resuming after {effects.fits[-1].coordinate} in sweep {effects.fits[-1].sweep}.")
-    return job.model_copy(update={"resume_from": latest and latest.checkpoint, "resume_effects": effects})
-
-
-def table_plan(job: Job) -> list[Placement]:
-    """The one that the ranks will make. Only they know the tables of a custom model."""
-    if job.model.network in (None, "custom"):
-        return []
-    rows, width = {each.name: each.rows for each in job.network_schema().tables}, job.model.embedding_dim
-    plan = plan_for(job.train, job.train.workers, rows, width)
-    for line in describe_plan(plan, bytes_per_row(job.train, width)):
-        progress.say(line)
-    return plan
-
-
 def discard_checkpoints(run: Location) -> None:
-    """Call once the run's training is on record. The files that name the others go first."""
+    """Delete a run's checkpoints, once its training is on record. The files that name the others go first."""
     for entry in sorted((run / "checkpoints").walk(), key=lambda entry: entry.location.parent.name != "checkpoints"):
         entry.location.delete()
 

@@ -1,47 +1,56 @@
 """A training job: what its ranks are told, and the record of what they made."""
 
-from typing import Self
+import math
+from typing import Any, Self
 
-from daybreak.config.models import ModelConfig
+from pydantic import Field
+
+from daybreak.config.models import AnyModel, ModelSettings
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.rank_progress import Report
 from daybreak.embeddings.placement import Placement
 from daybreak.features.encode import Encoding
 from daybreak.features.schema import SCHEMA_FILE, Schema
-from daybreak.loading.shards import ShardPlan
-from daybreak.models.gdmix.design import Effects, network_schema
+from daybreak.loading.shards import ShardPlan, plan_shards
 from daybreak.record import Record
-from daybreak.storage.artifacts import copy_folder
+from daybreak.storage.artifacts import copy_folder, unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.storage.uris import locate
 from daybreak.tasks.metrics import CoordinateFit
+from daybreak.tasks.task import BinaryTask
 
 LATEST_FILE = "checkpoints/latest.json"
 
 
 class Job(Record):
-    model: ModelConfig
+    """One attempt at training a run's model."""
+
+    model: AnyModel
     train: TrainConfig
     """Its paths are absolute."""
+    tasks: tuple[BinaryTask, ...]
+    """The main one first."""
     encoding: Encoding
     shards: ShardPlan
     watched: ShardPlan | None = None
     """The rows set aside for early stopping."""
     run_uri: str
-    attempt: str
+    attempt: str = Field(default_factory=unique_name)
     parent_uri: str | None = None
     """The version to continue from."""
-    origins: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
+    origins: dict[str, str] = Field(default={})
     """`joined` or `derived`, for the inputs that are not columns of the logs."""
     code_folder: str | None = None
     """Where to look first for a custom model's module."""
+    network_inputs: tuple[str, ...] | None = None
+    """The features that the network takes, where that is not all of them."""
     may_export: bool = False
     """Whether rank 0 has room for the whole model. Exporting there saves starting TensorFlow again."""
     resume_from: str | None = None
-    """A checkpoint in the run's folder."""
-    resume_effects: Effects | None = None
-    """GDMix's, likewise."""
+    """The network's checkpoint, in the run's folder."""
+    resume_state: dict[str, Any] | None = None
+    """Whatever else the kind needs to resume."""
 
     @property
     def steps(self) -> int:
@@ -70,7 +79,17 @@ class Job(Record):
         return require_manifest(self.encoded / "features" / SCHEMA_FILE, Schema)
 
     def network_schema(self) -> Schema:
-        return network_schema(self.model, self.inputs())
+        inputs, wanted = self.inputs().inputs, self.network_inputs
+        return Schema(inputs=tuple(each for each in inputs if wanted is None or each.name in wanted))
+
+
+def plan_reading(encoding: Encoding, model: ModelSettings, train: TrainConfig) -> tuple[ShardPlan, ShardPlan | None]:
+    """Plan the shards of the rows to learn, and of the last of the shuffled rows if early stopping takes them."""
+    groups, rows = [rows for file in encoding.files for rows in file.group_rows], encoding.rows
+    stopping = train.early_stopping if model.network else None
+    learnt = rows - (min(rows - 1, math.ceil(stopping.fraction * rows)) if stopping else 0)
+    watched = plan_shards(groups, train.lanes, train.batch_size, range(learnt, rows)) if learnt < rows else None
+    return plan_shards(groups, train.lanes, train.batch_size, range(learnt)), watched
 
 
 class Position(Record):
@@ -105,25 +124,29 @@ class RankResult(Record):
 
 
 class RankFigures(Record):
+    """How fast one rank was, and how much memory it took."""
+
     rows_per_second: float
     input_wait_share: float
     peak_memory_mb: int
 
 
 class Training(Manifest):
+    """What a finished job made, and how it went."""
+
     folder: str
     """Within the run's folder. It holds `saved_model`, `checkpoint` and `features`."""
     files: dict[str, str]
     """SHA-256 by path."""
     rows_by_rank: list[int]
     """Since the job last started."""
-    ranks: list[RankFigures]
-    tables: list[Placement]
+    ranks: list[RankFigures] = Field(default=[])
+    tables: list[Placement] = Field(default=[])
     steps: int
-    resumed_at_step: int
+    resumed_at_step: int = 0
     loss: float
     loss_curve: list[tuple[int, float]]
     """Steps, each with the mean loss since the one before."""
-    watched_losses: list[float]
+    watched_losses: list[float] = Field(default=[])
     seconds: float
     fits: tuple[CoordinateFit, ...] = ()

@@ -1,4 +1,4 @@
-"""How the pipeline's networks start, learn and are exported, on each rank."""
+"""How a network learns on each rank: it starts fresh, warm from a parent or from its own checkpoint, and steps."""
 
 import math
 from collections.abc import Sequence
@@ -18,14 +18,16 @@ from daybreak.features.schema import Schema
 from daybreak.features.vocabulary import new_values
 from daybreak.hashing import hash_text
 from daybreak.loading.batch import Batch, Examples
-from daybreak.loading.loader import Loader
-from daybreak.loading.readers import reader_for, row_groups
+from daybreak.loading.loader import Loader, reader_for
+from daybreak.loading.readers import row_groups
 from daybreak.loading.shards import ShardPlan
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
+from daybreak.tasks.task import Task
 from daybreak.training import checkpoint, schedule
 from daybreak.training.job import Job, Position
 from daybreak.training.loop import Course, Trainer
+from daybreak.training.network import BuildNetwork, NetworkSpec
 from daybreak.training.step import State, Stepper
 
 
@@ -34,16 +36,19 @@ def loader_for(
 ) -> Loader[Batch]:
     groups = row_groups(job.encoded / "examples", files, work.cache)
     reader = reader_for(job.train.reader, schema if job.encoding.file_format == "tfrecord" else None)
-    return Loader(plan, groups, Examples(schema), reader, job.train.seed, job.train.prefetch_mb << 20)
+    layout = Examples(schema, [task.label_column for task in job.tasks])
+    return Loader(plan, groups, layout, reader, job.train.seed, job.train.prefetch_mb << 20)
 
 
 class NetworkLearner:
-    def __init__(self, job: Job, work: Assignment) -> None:
+    """A network, in the terms of the training loop."""
+
+    def __init__(self, build: BuildNetwork, job: Job, work: Assignment) -> None:
         self._job, self._work = job, work
-        self.state, self._first_position = start(job, work.peers)
+        self.state, self._first_position = start(build, job, work.peers)
         self.loader = self._loader(job.shards)
         weight = (job.encoding.positive_weight + job.encoding.negative_weight) / job.encoding.rows
-        self.stepper = Stepper(self.state, job.train, weight * job.shards.rows / job.shards.steps)
+        self.stepper = Stepper(self.state, job.tasks, weight * job.shards.rows / job.shards.steps)
         self._peak_rate = job.train.learning_rate or rule_for(job.train.optimizer).default_rate
 
     def train(self) -> Report:
@@ -78,10 +83,13 @@ class NetworkLearner:
         return loader_for(self._job, self._work, plan, self._job.encoding.files, self.state.schema)
 
 
-def start(job: Job, peers: Peers) -> tuple[State, Position]:
+def start(build: BuildNetwork, job: Job, peers: Peers) -> tuple[State, Position]:
+    """Build the job's network with the weights that it starts from."""
+    assert job.model.network
     config, schema = job.train, job.network_schema()
     rule, seed = rule_for(config.optimizer, config.accumulator_decay), None if job.resume_from else config.seed
-    state = State(job.model, schema, config, JobContext(peers, rule, seed, partial(plan_for, config, peers.size)))
+    spec = NetworkSpec(job.model.network, schema, [task.name for task in job.tasks], config)
+    state = State(build, spec, JobContext(peers, rule, seed, partial(plan_for, config, peers.size)))
     if job.resume_from:
         return state, checkpoint.load(state, job.run / job.resume_from).position
     positive, negative = job.encoding.positive_weight, job.encoding.negative_weight / config.negative_rate
@@ -95,11 +103,13 @@ def start(job: Job, peers: Peers) -> tuple[State, Position]:
     return state, Position()
 
 
-def restore(folder: Location) -> State:
-    """A checkpoint's model, whole, for scoring. It needs nothing but the folder, and a custom model's code."""
+def restore(build: BuildNetwork, folder: Location, tasks: Sequence[Task]) -> State:
+    """Load a checkpoint's whole network, for scoring."""
     index = checkpoint.read_index(folder)
     config = TrainConfig(optimizer=index.optimizer)
-    state = State(index.model, index.inputs, config, JobContext(Peers(), None, None, partial(plan_for, config, 1)))
+    assert index.model.network
+    spec = NetworkSpec(index.model.network, index.inputs, [task.name for task in tasks], config)
+    state = State(build, spec, JobContext(Peers(), None, None, partial(plan_for, config, 1)))
     checkpoint.load(state, folder)
     return state
 

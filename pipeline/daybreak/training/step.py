@@ -1,30 +1,29 @@
 """A network's training state on one rank, and the step that makes the same update on any number of ranks."""
 
-import math
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from daybreak.config.models import ModelConfig
-from daybreak.config.training import TrainConfig
 from daybreak.distributed.collectives import as_dense, totals
 from daybreak.embeddings.layer import JOB_CONTEXT, JobContext
 from daybreak.embeddings.optimizers import apply_whole
-from daybreak.features.schema import Schema
 from daybreak.loading.batch import Batch, empty_batch
-from daybreak.models.custom import Custom
-from daybreak.training.network import Network, Standard
+from daybreak.tasks.task import Task
+from daybreak.training.network import BuildNetwork, Logits, NetworkSpec
 
 FIRST_LOSS_SCALE = 2.0**12
 
 
 class State:
-    """With no rule it can only score; with no seed its tables wait to be loaded."""
+    """A network with its optimizer state. With no rule it can only score; with no seed its tables await loading."""
 
-    def __init__(self, config: ModelConfig, schema: Schema, train: TrainConfig, context: JobContext) -> None:
-        self.config, self.schema, self.optimizer = config, schema, train.optimizer
-        self.peers, self.rule = context.peers, context.rule
-        self.model = _build(config, schema, train, context)
+    def __init__(self, build: BuildNetwork, spec: NetworkSpec, context: JobContext) -> None:
+        self.spec, self.schema, self.peers, self.rule = spec, spec.schema, context.peers, context.rule
+        token = JOB_CONTEXT.set(context)
+        try:
+            self.model = build(spec)
+        finally:
+            JOB_CONTEXT.reset(token)
         self.dense = {
             name: [weight, *(tf.Variable(tf.zeros_like(weight)) for _ in range(self.rule.slots if self.rule else 0))]
             for name, weight in self.model.weights.items()
@@ -36,23 +35,16 @@ class State:
         """And the steps since it last changed."""
 
 
-def _build(config: ModelConfig, schema: Schema, train: TrainConfig, context: JobContext) -> Network:
-    token = JOB_CONTEXT.set(context)
-    try:
-        return Custom(config.build, schema, train, context.layers) if config.build else Standard(config, schema, train)
-    finally:
-        JOB_CONTEXT.reset(token)
-
-
 SCALE_GROWTH_STEPS = 1000
 
 
 class Stepper:
-    """`batch_weight` is that of a usual batch. Sums are kept in this unit, so that they fit in float16."""
+    """Takes training steps. Sums are kept in units of a usual batch's weight, so that they fit in float16."""
 
-    def __init__(self, state: State, config: TrainConfig, batch_weight: float) -> None:
-        self._state, self._config, self._unit = state, config, 1 / (batch_weight or 1)
-        example = empty_batch(state.schema)
+    def __init__(self, state: State, tasks: Sequence[Task], batch_weight: float) -> None:
+        self._state, self._config, self._tasks = state, state.spec.train, tasks
+        self._unit = 1 / (batch_weight or 1)
+        example = empty_batch(state.schema, len(tasks))
         spec = tf.nest.map_structure(lambda array: tf.TensorSpec([None, *array.shape[1:]], array.dtype), example)
         self.step = tf.function(self._step, input_signature=[spec, tf.TensorSpec([], tf.float32)], autograph=False)
         """Takes this rank's rows and a learning rate. Returns the mean loss of all ranks' rows."""
@@ -89,13 +81,11 @@ class Stepper:
         sums = [self._loss(self._logits(batch), batch.labels, batch.weights), tf.reduce_sum(batch.weights)]
         return self._state.peers.total(tf.stack(sums), "measured")
 
-    def _logits(self, batch: Batch, training: bool = False) -> tf.Tensor:
+    def _logits(self, batch: Batch, training: bool = False) -> Logits:
         return self._state.model(batch.dense, batch.ids, batch.bags, training)
 
-    def _loss(self, logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """Sampling negatives at a rate r raises the logit by -ln r. Adding that here keeps the model calibrated."""
-        logits -= math.log(self._config.negative_rate)
-        return tf.reduce_sum((tf.nn.softplus(logits) - labels * logits) * weights)
+    def _loss(self, logits: Logits, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        return tf.add_n([task.loss(labels[:, at], logits[task.name], weights) for at, task in enumerate(self._tasks)])
 
     def _apply(
         self, dense: Sequence[tf.Tensor], sparse: list[list[tf.IndexedSlices]], factor: tf.Tensor, rate: tf.Tensor

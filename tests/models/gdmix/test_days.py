@@ -7,12 +7,13 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
+from daybreak.distributed.launcher import ranks_in_this_process
 from daybreak.errors import PermanentError
 from daybreak.run.stages import run_day
 from daybreak.spark import InlineCluster
 from daybreak.storage.tables import read_table
 from daybreak.storage.uris import locate
-from tests.runs import CONFIG, Project, day, logged, training_in_this_process
+from tests.runs import CONFIG, Project, day, logged
 from tests.support import write_config
 
 MODEL = {"kind": "gdmix", "random": [{"entity": "user", "features": ["price"]}, {"entity": "item"}], "sweeps": 2}
@@ -90,7 +91,7 @@ def test_the_sample_of_gdmix_itself_trains(tmp_path, public_data):
     model = {"kind": "gdmix", "fixed": {"features": ["global"]}, "row_id": "uid"}
     config = write_config(tmp_path, source=source, label="response", features={"multi_hot": ["global"]}, model=model)
 
-    with training_in_this_process():
+    with ranks_in_this_process():
         result = run_day(config, InlineCluster(), day(1))
 
     assert (result.rows.trained, result.rows.holdout) == (26, 6)

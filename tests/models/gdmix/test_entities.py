@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.entities import generated, one_by_one, together
-from daybreak.config.models import RandomEffect
+from daybreak.config.gdmix import RandomEffect
 from daybreak.models.gdmix.random_effect import bounded_weights
 
 

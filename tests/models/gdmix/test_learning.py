@@ -9,12 +9,11 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from daybreak.errors import TransientError
-from daybreak.export.scorer import Scorer
+from daybreak.export.scorer import SavedModelScorer
 from daybreak.storage.uris import locate
-from daybreak.training.fit import train
 from tests.encoded import DAY
 from tests.models.gdmix.fitting import FEATURES, RANDOM, columns, examples, flat, gdmix_job, matrix_of, one_hot, stored
-from tests.training.jobs import trained_here
+from tests.training.jobs import train, trained_here
 
 pytestmark = pytest.mark.slow
 INTERCEPT = ("(INTERCEPT)", "")
@@ -63,7 +62,7 @@ def test_the_saved_model_adds_up_the_stored_coefficients_and_the_last_fit_is_opt
         for name in models
     }
 
-    scorer = Scorer(job.output)
+    scorer = SavedModelScorer(job.output)
     for name, logits in scorer.coordinates(pa.table(rows)).items():
         np.testing.assert_allclose(logits, expected[name], atol=1e-5)
     rates = expit(np.sum(list(expected.values()), 0))
@@ -81,7 +80,7 @@ def test_the_saved_model_adds_up_the_stored_coefficients_and_the_last_fit_is_opt
 def test_an_unseen_or_missing_entity_adds_nothing(first):
     rows = pa.table({"user": ["new", None, "7"], "item": ["3", "3", "new"], "price": [1.0, None, 2.0]})
 
-    found = Scorer(first[1].output).coordinates(rows)
+    found = SavedModelScorer(first[1].output).coordinates(rows)
 
     assert (found["per_user"] != 0).tolist() == [False, False, True]
     assert (found["per_item"] != 0).tolist() == [True, True, False]
@@ -97,7 +96,11 @@ def test_yesterday_is_todays_prior_and_an_absent_entity_keeps_its_model(first, w
         stored(job, "per_item")["4"],
         *(stored(parent, "per_item", key)["4"] for key in ("means", "variances")),
     )
-    residuals = (Scorer(job.output).score(pa.table(rows)) - rows["__label"]) * rows["__weight"] * (rows["item"] == "4")
+    residuals = (
+        (SavedModelScorer(job.output).score(pa.table(rows)) - rows["__label"])
+        * rows["__weight"]
+        * (rows["item"] == "4")
+    )
     pull = [(model[name] - before[name]) / variances[name] for name in model]
     np.testing.assert_allclose(matrix_of(rows, model).T @ residuals, np.negative(pull), atol=1e-3)
     assert min(np.abs(pull)) > 0.01
@@ -112,7 +115,7 @@ def test_an_id_that_takes_an_evicted_ones_row_starts_afresh_and_features_may_com
 
     assert [each.rows for each in later.schema.tables] == [each.rows for each in data.schema.tables]
     assert all(name.startswith("new ") for name in stored(job, "per_user"))
-    rates, variances = Scorer(job.output).score(pa.table(rows)), flat(job, "variances")
+    rates, variances = SavedModelScorer(job.output).score(pa.table(rows)), flat(job, "variances")
     curvatures = rows["__weight"] * rates * (1 - rates)
     for key, ours, prior in (
         (("per_user", "new 7", *INTERCEPT), rows["user"] == "new 7", 1),
@@ -165,4 +168,6 @@ def test_ranks_with_no_rows_and_no_entities_take_part(work, fixed):
 
     assert train(together).rows_by_rank == [1, 1, 0]
     assert stored(together, "per_user").keys() == set(rows["user"])
-    np.testing.assert_allclose(*(Scorer(job.output).score(pa.table(rows)) for job in (alone, together)), atol=1e-5)
+    np.testing.assert_allclose(
+        *(SavedModelScorer(job.output).score(pa.table(rows)) for job in (alone, together)), atol=1e-5
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from daybreak.config.gdmix import GdmixSettings
 from daybreak.distributed.collectives import ArrayCollectives
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
@@ -15,7 +16,7 @@ from daybreak.models.gdmix.coefficients import NONE, Beliefs, inherited, own_sha
 from daybreak.models.gdmix.coordinate import Coordinate, RowBlock, Spool
 from daybreak.models.gdmix.design import EFFECTS_FILE, FIXED, Effect, Effects, Floats, Numbers, unfitted_effects
 from daybreak.models.gdmix.fixed_effect import FixedCoordinate
-from daybreak.models.gdmix.offsets import Offsets, offset_logits
+from daybreak.models.gdmix.offsets import Offsets
 from daybreak.models.gdmix.random_effect import RandomCoordinate
 from daybreak.models.gdmix.solver import Targets
 from daybreak.storage.location import Location
@@ -26,19 +27,21 @@ from daybreak.training.job import Job, RankResult
 from daybreak.training.learner import loader_for
 
 
-class Descent:
-    def __init__(self, job: Job, work: Assignment) -> None:
-        self._job, self._work, self._schema = job, work, job.inputs()
+class CoordinateDescent:
+    """One rank's part of fitting all coordinates."""
+
+    def __init__(self, job: Job, model: GdmixSettings, work: Assignment) -> None:
+        self._job, self._model, self._work, self._schema = job, model, work, job.inputs()
         self._collectives, self._spool = (
             ArrayCollectives(work.peers, self._say),
             Spool(work.scratch, job.train.memory_mb << 20),
         )
-        found = job.resume_effects or Effects(effects=tuple(unfitted_effects(job.model, self._schema)))
+        found = Effects.model_validate(job.resume_state or {"effects": unfitted_effects(model, self._schema)})
         self._effects, self._fits = list(found.effects), list(found.fits)
 
-    def train(self) -> Report:
+    def train(self, offsets: Offsets, report: Report | None) -> Report:
+        """Fit the coordinates on top of the offsets. `report` is that of the network that gave them, if one did."""
         job, started, first_step = self._job, time.monotonic(), len(self._fits)
-        offsets, report = offset_logits(job, self._work, self._schema)
         coordinates = self._read(offsets)
         scores = [coordinate.scores() for coordinate in coordinates]
         for sweep, at in self._turns()[len(self._fits) :]:
@@ -63,7 +66,7 @@ class Descent:
 
     def _turns(self) -> list[tuple[int, int | None]]:
         """Sweeps and coordinates. None is the network, which has been trained. One coordinate needs only one sweep."""
-        model, count = self._job.model, len(self._effects)
+        model, count = self._model, len(self._effects)
         sweeps = range(1, (model.sweeps if count > 1 else 1) + 1)
         return [*([(1, None)] if model.network else []), *((sweep, at) for sweep in sweeps for at in range(count))]
 
@@ -74,7 +77,7 @@ class Descent:
         for block, is_held in read_blocks(self._job, self._work, self._schema):
             self._say()
             logits.append(offsets(block.batch))
-            targets[is_held].append(Targets(*np.array([block.batch.labels, block.batch.weights], np.float64)))
+            targets[is_held].append(Targets(*np.array([block.batch.labels[:, 0], block.batch.weights], np.float64)))
             for coordinate in coordinates:
                 coordinate.add(block)
         self._offsets, self._learnt, self._held = np.concatenate(logits), *map(joined, targets.values())
@@ -90,14 +93,14 @@ class Descent:
             before = {each.entity: each for each in require_manifest(folder / EFFECTS_FILE, Effects).effects}
             stored = own_share(folder, before[effect.entity], self._collectives)
             found = inherited(stored, before[effect.entity].design, effect, self._schema, job.encoded / "features")
-        settings = job.model.effect_of(effect.entity) if effect.entity else job.model.fixed
-        return Beliefs(found, effect.design.width, settings.l2, settings.intercept_l2, job.model.memory)
+        settings = self._model.effect_of(effect.entity) if effect.entity else self._model.fixed
+        return Beliefs(found, effect.design.width, settings.l2, settings.intercept_l2, self._model.memory)
 
     def _coordinate(self, effect: Effect, beliefs: Beliefs) -> Coordinate:
         job, shared = self._job, (effect.design, self._schema, beliefs, self._collectives, self._spool)
         if effect.entity is None:
-            return FixedCoordinate(*shared, job.model.fixed.max_iterations)
-        return RandomCoordinate(job.model.effect_of(effect.entity), *shared, job.shards.rows)
+            return FixedCoordinate(*shared, self._model.fixed.max_iterations)
+        return RandomCoordinate(self._model.effect_of(effect.entity), *shared, job.shards.rows)
 
     def _measure(self, sweep: int, name: str, logits: Floats, begun: float) -> CoordinateFit:
         collectives, (learnt, held) = self._collectives, np.split(logits, [len(self._learnt.labels)])

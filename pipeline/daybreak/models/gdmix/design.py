@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from daybreak.config.models import ModelConfig
+from daybreak.config.gdmix import GdmixSettings
 from daybreak.config.section import suggestion
 from daybreak.errors import PermanentError
 from daybreak.features.schema import Input, Schema
@@ -80,7 +80,7 @@ def coordinate_name(entity: str | None) -> str:
     return FIXED if entity is None else f"per_{entity}"
 
 
-def selected(model: ModelConfig, names: Sequence[str]) -> dict[str | None, list[str]]:
+def selected(model: GdmixSettings, names: Sequence[str]) -> dict[str | None, list[str]]:
     """By entity, with None for the fixed effect. A pattern passes over the entities and the offset."""
     special = {model.fixed.offset, *(effect.entity for effect in model.random)}
     ordinary = [name for name in names if name not in special]
@@ -89,18 +89,6 @@ def selected(model: ModelConfig, names: Sequence[str]) -> dict[str | None, list[
         entity: ordinary if wanted is None else _matching(wanted, names, ordinary, "random" if entity else FIXED)
         for entity, wanted in wishes.items()
     }
-
-
-def network_schema(model: ModelConfig, schema: Schema) -> Schema:
-    """The inputs of a model's neural network."""
-    if model.kind != "gdmix":
-        return schema
-    names = selected(model, [each.name for each in schema.inputs])[None]
-    inputs = tuple(each for each in schema.inputs if each.name in names)
-    for each in inputs:
-        if each.table and each.table not in names:
-            raise PermanentError(f"{each.name} shares the table of {each.table}. Add that to model.fixed.features.")
-    return Schema(inputs=inputs)
 
 
 def _matching(wanted: Sequence[str], names: Sequence[str], ordinary: Sequence[str], key: str) -> list[str]:
@@ -137,7 +125,7 @@ class Effects(Manifest):
     fits: tuple[CoordinateFit, ...] = ()
 
 
-def unfitted_effects(model: ModelConfig, schema: Schema) -> list[Effect]:
+def unfitted_effects(model: GdmixSettings, schema: Schema) -> list[Effect]:
     """A network is no part of them."""
     intercepts = {None: model.fixed.intercept} | {effect.entity: effect.intercept for effect in model.random}
     return [

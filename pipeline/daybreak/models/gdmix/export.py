@@ -5,23 +5,27 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from daybreak.config.models import ModelConfig
+from daybreak.config.gdmix import GdmixSettings
 from daybreak.export.encoder import Term
 from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag
+from daybreak.models.base import NetworkKind
 from daybreak.models.gdmix.avro import write_avro
 from daybreak.models.gdmix.coefficients import Coefficients, merged, read_coefficients
 from daybreak.models.gdmix.design import EFFECTS_FILE, FIXED, INTERCEPT_COLUMN, Effect, Effects
 from daybreak.models.gdmix.offsets import places_of
-from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
+from daybreak.tasks.task import SCORE
+from daybreak.training.job import Job
 from daybreak.training.learner import restore
+from daybreak.training.network import Logits
 
 
-def export_effects(model: Location, config: ModelConfig, schema: Schema) -> dict[str, Term]:
-    """Writes the Avro files, and returns each coordinate's term of the logit."""
-    terms = {"offset": _offset(schema, config.fixed.offset)} if config.fixed.offset else {}
-    terms |= {FIXED: _network(model / "checkpoint", schema)} if config.network else {}
+def export_effects(job: Job, settings: GdmixSettings, network: NetworkKind | None) -> dict[str, Term]:
+    """Write the Avro files, and return each coordinate's term of the logit."""
+    model, schema = job.output, job.inputs()
+    terms = {"offset": _offset(schema, settings.fixed.offset)} if settings.fixed.offset else {}
+    terms |= {FIXED: _network(network, job, schema)} if network else {}
     for effect in require_manifest(model / "checkpoint" / EFFECTS_FILE, Effects).effects:
         coefficients = merged(read_coefficients(model / "checkpoint", effect))
         write_avro(model / "avro", effect, coefficients, schema, model / "features")
@@ -32,14 +36,14 @@ def export_effects(model: Location, config: ModelConfig, schema: Schema) -> dict
 
 def _offset(schema: Schema, name: str) -> Term:
     at = [each.name for each in schema.dense].index(name)
-    return Term(lambda dense, *_: tf.where(tf.math.is_nan(dense[:, at]), 0.0, dense[:, at]), [])
+    return Term(lambda dense, *_: {SCORE: tf.where(tf.math.is_nan(dense[:, at]), 0.0, dense[:, at])}, [])
 
 
-def _network(folder: Location, schema: Schema) -> Term:
-    state = restore(folder)
+def _network(kind: NetworkKind, job: Job, schema: Schema) -> Term:
+    state = restore(kind.build, job.output / "checkpoint", job.tasks)
     numbers, single, lists = (places_of(state.schema, among) for among in (schema.dense, schema.single, schema.bags))
 
-    def logits(dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> tf.Tensor:
+    def logits(dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> Logits:
         own = (tf.gather(matrix, tf.constant(at, tf.int32), axis=1) for matrix, at in ((dense, numbers), (ids, single)))
         return state.model(next(own), next(own), tuple(bags[at] for at in lists))
 
@@ -58,7 +62,7 @@ class ServedEffect:
         keys, means = np.append(coefficients.keys, np.iinfo(np.int64).max), np.append(coefficients.means, 0)
         self.variables = [tf.Variable(keys, trainable=False), tf.Variable(means, trainable=False)]
 
-    def __call__(self, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> tf.Tensor:
+    def __call__(self, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> Logits:
         schema, design, (known, means) = self._schema, self._design, self.variables
         lists = (self._items(at, bags[at], start) for at, start in zip(*design.places(schema.bags), strict=True))
         rows, keys, values = (tf.concat(parts, 0) for parts in zip(self._plain(dense, ids), *lists, strict=True))
@@ -66,7 +70,7 @@ class ServedEffect:
             keys += tf.gather(ids[:, [each.name for each in schema.single].index(self._entity)], rows) * design.width
         places = tf.searchsorted(known, keys, out_type=tf.int64)
         terms = tf.where(tf.equal(tf.gather(known, places), keys), tf.gather(means, places) * values, np.float64(0))
-        return tf.cast(tf.math.unsorted_segment_sum(terms, rows, tf.shape(ids)[0]), tf.float32)
+        return {SCORE: tf.cast(tf.math.unsorted_segment_sum(terms, rows, tf.shape(ids)[0]), tf.float32)}
 
     def _plain(self, dense: tf.Tensor, ids: tf.Tensor) -> Entries:
         design, count = self._design, tf.shape(ids, tf.int64)[0]

@@ -43,7 +43,7 @@ class FixedCoordinate:
     def add(self, block: RowBlock) -> None:
         matrix = self._design.matrix(block.batch, self._schema)
         self._is_touched[matrix[block.weights > 0].indices] = True
-        kept = self._spool.keep(matrix, block.batch.labels.astype(np.float64), block.weights)
+        kept = self._spool.keep(matrix, block.batch.labels[:, 0].astype(np.float64), block.weights)
         self._blocks.append((kept, bool(block.weights.any())))
 
     def begin(self, start: Coefficients) -> None:

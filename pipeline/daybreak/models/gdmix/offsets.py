@@ -6,11 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from daybreak.config.gdmix import GdmixSettings
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
 from daybreak.features.schema import Input, Schema
 from daybreak.loading.batch import Batch
+from daybreak.models.base import NetworkKind
 from daybreak.models.gdmix.design import Floats
+from daybreak.tasks.task import SCORE
 from daybreak.training import checkpoint
 from daybreak.training.job import Job, RankResult
 from daybreak.training.learner import NetworkLearner
@@ -21,19 +24,22 @@ NETWORK_PIECES = 16
 Offsets = Callable[[Batch], Floats]
 
 
-def offset_logits(job: Job, work: Assignment, schema: Schema) -> tuple[Offsets, Report | None]:
-    """A network is trained first; this returns its report too."""
-    logits, report = _network(job, work, schema) if job.model.network else (_column(job, schema), None)
+def offset_logits(
+    job: Job, model: GdmixSettings, work: Assignment, network: NetworkKind | None
+) -> tuple[Offsets, Report | None]:
+    """Make the function that gives a batch's offsets. A network is trained first, and its report returned too."""
+    schema = job.inputs()
+    logits, report = _network(network, job, work, schema) if network else (_column(model.fixed.offset, schema), None)
     return lambda batch: logits(batch) - math.log(job.train.negative_rate), report
 
 
-def _column(job: Job, schema: Schema) -> Offsets:
-    places = [at for at, each in enumerate(schema.dense) if each.name == job.model.fixed.offset]
+def _column(name: str | None, schema: Schema) -> Offsets:
+    places = [at for at, each in enumerate(schema.dense) if each.name == name]
     return lambda batch: np.nansum(batch.dense[:, places], axis=1, dtype=np.float64)
 
 
-def _network(job: Job, work: Assignment, schema: Schema) -> tuple[Offsets, Report]:
-    learner = NetworkLearner(job, work)
+def _network(kind: NetworkKind, job: Job, work: Assignment, schema: Schema) -> tuple[Offsets, Report]:
+    learner = NetworkLearner(kind.build, job, work)
     report = learner.train()
     if best := RankResult.of(report).position.best_checkpoint:
         checkpoint.load(learner.state, job.run / best)
@@ -45,7 +51,7 @@ def _network(job: Job, work: Assignment, schema: Schema) -> tuple[Offsets, Repor
         own = batch._replace(dense=batch.dense[:, dense], ids=batch.ids[:, single])
         own = own._replace(bags=tuple(batch.bags[at] for at in bags))
         ends = pairwise(np.linspace(0, batch.size, NETWORK_PIECES + 1).astype(int))
-        return np.concatenate([learner.stepper.logits(own.rows(*piece)) for piece in ends], dtype=np.float64)
+        return np.concatenate([learner.stepper.logits(own.rows(*piece))[SCORE] for piece in ends], dtype=np.float64)
 
     return logits, report
 

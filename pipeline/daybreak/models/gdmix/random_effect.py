@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from daybreak.config.models import RandomEffect
+from daybreak.config.gdmix import RandomEffect
 from daybreak.distributed.collectives import ArrayCollectives
 from daybreak.features.schema import FIRST_ROW, Schema
 from daybreak.hashing import positions_in_row
@@ -52,7 +52,7 @@ class RandomCoordinate:
 
     def add(self, block: RowBlock) -> None:
         batch, place = block.batch, [each.name for each in self._schema.single].index(self._effect.entity)
-        figures = np.column_stack([batch.labels, block.weights, block.places])
+        figures = np.column_stack([batch.labels[:, 0], block.weights, block.places])
         matrix = self._design.matrix(batch, self._schema)
         matrix, figures = self._routes.send(batch.ids[:, place].astype(np.int64), matrix, figures)
         partitions = figures[:, 3] // self._collectives.size % len(self._pieces)

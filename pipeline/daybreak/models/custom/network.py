@@ -1,4 +1,4 @@
-"""The user's own Keras model."""
+"""The user's Keras model, as a network that the pipeline can train, store and export."""
 
 import pkgutil
 import traceback
@@ -10,25 +10,28 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from daybreak.config.training import TrainConfig
+from daybreak.config.models import CustomSettings
 from daybreak.embeddings.inputs import by_name
-from daybreak.embeddings.layer import DistributedEmbeddings
+from daybreak.embeddings.layer import JOB_CONTEXT
 from daybreak.errors import DaybreakError, PermanentError
-from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag, empty_batch
-from daybreak.models.layers import Labels
-from daybreak.training.network import Network, Values
+from daybreak.training.network import Labels, Logits, Network, NetworkSpec, Values
 
 _ONLY_RESHAPING = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "StridedSlice")
 
 
-class Custom(Network):
-    """Weights are known by their place in the model, as the names that Keras gives depend on what else it has built.
+class CustomNetwork(Network):
+    """Wraps what `model.build` returns.
 
-    `layers` fills as the model makes them.
+    Weights are known by their place in the model, as the names that Keras gives depend on what else it has built.
     """
 
-    def __init__(self, path: str, schema: Schema, train: TrainConfig, layers: list[DistributedEmbeddings]) -> None:
+    def __init__(self, spec: NetworkSpec) -> None:
+        settings, schema, (self._task,), train = spec
+        context = JOB_CONTEXT.get()
+        assert isinstance(settings, CustomSettings)
+        assert context
+        path, layers = str(settings.build), context.layers  # the list fills as the model makes them
         self._path, self._schema, self.layers = path, schema, layers
         keras.utils.set_random_seed(train.seed)
         with _policy("mixed_float16" if train.mixed_precision else "float32"), self._blamed():
@@ -42,12 +45,12 @@ class Custom(Network):
         self.weights = {name: variable.value for name, variable in named.items() if variable.trainable}
         self.frozen = {name: variable.value for name, variable in named.items() if not variable.trainable}
 
-    def __call__(self, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag], training: bool = False) -> tf.Tensor:
+    def __call__(self, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag], training: bool = False) -> Logits:
         output = self._model(self._wanted(by_name(self._schema, dense, ids, bags)), training=training)
         if not tf.is_tensor(output) or output.shape[1:].as_list() not in ([], [1]):
             found = tf.nest.map_structure(lambda tensor: str(tensor.shape), output)
             self._refuse(f"gives a model whose output is {found}; it must be one logit for each row")
-        return tf.cast(tf.reshape(_before_sigmoid(output), [-1]), tf.float32)
+        return {self._task: tf.cast(tf.reshape(_before_sigmoid(output), [-1]), tf.float32)}
 
     def constrain(self) -> None:
         for weight in self._model.trainable_weights:
@@ -85,7 +88,7 @@ class Custom(Network):
 
         def trial(dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> tf.Tensor:
             with tf.GradientTape(persistent=True) as tape:
-                logits = self(dense, ids, bags, training=True)
+                logits = self(dense, ids, bags, training=True)[self._task]
             for layer in self.layers:
                 matrices = [weight.value for weight in layer.trainable_weights]
                 if not layer.trainable:

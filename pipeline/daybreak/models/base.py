@@ -1,0 +1,128 @@
+"""The interface through which the pipeline knows every kind of model, and its bases for those that train on ranks.
+
+A kind has no state. The driver calls it without TensorFlow, so methods that run on a rank import what they need.
+"""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from daybreak import progress
+from daybreak.config.models import ModelSettings
+from daybreak.distributed.rank import Assignment
+from daybreak.distributed.rank_progress import Report
+from daybreak.embeddings.placement import Placement, bytes_per_row, describe_plan, plan_for
+from daybreak.export.scorer import SavedModelScorer, Scorer
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import read_manifest
+from daybreak.training.fit import fit_on_ranks
+from daybreak.training.job import LATEST_FILE, Job, LatestCheckpoint, Training
+from daybreak.training.schedule import default_epochs
+
+if TYPE_CHECKING:
+    from daybreak.export.encoder import Term
+    from daybreak.training.network import Network, NetworkSpec
+
+RANK_PROGRAM = "daybreak.models.ranks"
+
+
+class ModelKind(ABC):
+    has_coordinates: ClassVar[bool] = False
+    """Its logit is a sum of named terms. It reports on the holdout after each, and every row's terms are stored."""
+
+    @abstractmethod
+    def fit(self, job: Job) -> Training:
+        """Learn the job's examples, and leave in `job.output` the `checkpoint`, the `features` and the export."""
+
+    @abstractmethod
+    def export(self, job: Job) -> None:
+        """Write what `load` needs into `job.output`, from the checkpoint and the features there."""
+
+    @abstractmethod
+    def load(self, folder: Location) -> Scorer:
+        """Load an exported model."""
+
+    def check_features(self, settings: ModelSettings, names: Sequence[str]) -> None:  # noqa: B027
+        """Refuse settings that name a feature which is not among these."""
+
+    def code_id(self, settings: ModelSettings, folder: str | None) -> str | None:
+        """Fingerprint any code of the user's that the model is made by. It is looked for first in `folder`."""
+        return None
+
+    def adapts_to_features(self, settings: ModelSettings) -> bool:
+        """Tell whether a model can continue from a parent that had other features."""
+        return True
+
+
+class DistributedKind(ModelKind):
+    """A kind that learns under `horovodrun`, and is exported as a SavedModel."""
+
+    def fit(self, job: Job) -> Training:
+        job = self.prepare(job)
+        return fit_on_ranks(job, RANK_PROGRAM, self.plan_tables(job))
+
+    def export(self, job: Job) -> None:
+        from daybreak.export.saved_model import export_model
+
+        export_model(job.output, self.terms(job), job.tasks, job.origins, self.has_coordinates)
+
+    def load(self, folder: Location) -> Scorer:
+        return SavedModelScorer(folder)
+
+    @abstractmethod
+    def prepare(self, job: Job) -> Job:
+        """Settle, before the ranks start, what they must agree on: defaults, and where to resume."""
+
+    @abstractmethod
+    def plan_tables(self, job: Job) -> list[Placement]:
+        """Say where the ranks will put the embedding tables."""
+
+    @abstractmethod
+    def learn(self, job: Job, work: Assignment) -> Report:
+        """Do one rank's part of the training."""
+
+    @abstractmethod
+    def terms(self, job: Job) -> dict[str, "Term"]:
+        """Load the finished checkpoint as the terms of the logit."""
+
+
+class NetworkKind(DistributedKind):
+    """A neural network, given by the import path of its class. Embeddings, the loop and the export are shared."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def build(self, spec: "NetworkSpec") -> "Network":
+        network: Network = pkgutil.resolve_name(self._path)(spec)
+        return network
+
+    def prepare(self, job: Job) -> Job:
+        train = job.train
+        if not train.epochs and not train.early_stopping:
+            table_rows = sum(each.rows for each in job.network_schema().tables)
+            epochs = default_epochs(job.shards.rows, table_rows, is_fresh=job.parent_uri is None)
+            train = train.model_copy(update={"epochs": epochs})
+        if latest := read_manifest(job.run / LATEST_FILE, LatestCheckpoint):
+            progress.say(f"Resuming from {latest.checkpoint}.")
+        return job.model_copy(update={"train": train, "resume_from": latest and latest.checkpoint})
+
+    def plan_tables(self, job: Job) -> list[Placement]:
+        assert job.model.network
+        rows, width = {each.name: each.rows for each in job.network_schema().tables}, job.model.network.embedding_dim
+        plan = plan_for(job.train, job.train.workers, rows, width)
+        for line in describe_plan(plan, bytes_per_row(job.train, width)):
+            progress.say(line)
+        return plan
+
+    def learn(self, job: Job, work: Assignment) -> Report:
+        from daybreak.training.learner import NetworkLearner
+
+        return NetworkLearner(self.build, job, work).train()
+
+    def terms(self, job: Job) -> dict[str, "Term"]:
+        from daybreak.export.encoder import Term
+        from daybreak.training.learner import restore
+
+        network = restore(self.build, job.output / "checkpoint", job.tasks).model
+        return {"network": Term(network, network.variables)}

@@ -1,0 +1,17 @@
+"""The table of kinds: the one place where a kind's name leads to its code."""
+
+from daybreak.config.models import ModelSettings
+from daybreak.models.base import ModelKind, NetworkKind
+from daybreak.models.custom.kind import CustomKind
+from daybreak.models.gdmix.kind import GdmixKind
+
+NETWORKS = {
+    "dlrm": NetworkKind("daybreak.models.dlrm:DLRM"),
+    "dcnv2": NetworkKind("daybreak.models.dcnv2:DCNv2"),
+    "custom": CustomKind(),
+}
+KINDS: dict[str, ModelKind] = {**NETWORKS, "gdmix": GdmixKind(NETWORKS)}
+
+
+def kind_of(settings: ModelSettings) -> ModelKind:
+    return KINDS[settings.kind]

@@ -1,0 +1,41 @@
+"""How stages that are separate commands stay on one run, though the logs change between them.
+
+Each command leaves a bookmark: the conversion, the window and the run that it got as far as. The next one follows it.
+"""
+
+from contextlib import suppress
+from datetime import date
+
+from daybreak.errors import PermanentError
+from daybreak.ingest.manifest import DayReference
+from daybreak.run.results import Stage
+from daybreak.run.window import Window
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import Manifest, read_manifest
+
+BOOKMARKS = "bookmarks"
+
+
+class Bookmark(Manifest):
+    today: DayReference
+    window: Window | None = None
+    run: str | None = None
+
+    def is_start_of(self, other: "Bookmark") -> bool:
+        return all(value in (None, getattr(other, key)) for key, value in self)
+
+    def is_followed_by(self, stage: Stage, has_ended: bool) -> bool:
+        """Tell whether a person's command goes on with this run. A stage that reads logs, repeated, begins anew."""
+        repeats = {"convert": True, "check": self.window is not None, "encode": self.run is not None}
+        return not has_ended and not repeats.get(stage, False)
+
+
+def bookmark_location(work: Location, day: date, key: str) -> Location:
+    return work / f"{BOOKMARKS}/{day}/{key}.json"
+
+
+def read_bookmark(location: Location) -> Bookmark | None:
+    """Read a bookmark. A damaged one is as good as none, as the stages then look at the logs again."""
+    with suppress(PermanentError):
+        return read_manifest(location, Bookmark)
+    return None
