@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from daybreak.config.logs import IMMATURE
+from daybreak.config.airflow import IMMATURE_EXIT_STATUS
 from daybreak.registry.pointer import Event, Pointer
 from tests.airflow.configs import SUCCEED, config_in, stand_in, touch, wait_until
 
@@ -26,7 +26,7 @@ LINGER = """
 ( setsid sh -c 'trap "" TERM; echo $$ > {folder}/orphan; exec sleep 600' & )
 until [ -s {folder}/orphan ]; do sleep 0.1; done
 """
-REFUSE_AS_IMMATURE = f"echo 'Error: The labels {IMMATURE} clicks end too soon.' >&2"
+REFUSE_AS_IMMATURE = f"echo 'Error: clicks end too soon.' >&2; exit {IMMATURE_EXIT_STATUS}"
 FOR_A_DAY = {"run_conf": {"day": "2026-03-01"}}
 SECRET = "s3cr3t-of-the-connection"
 
@@ -97,7 +97,7 @@ def test_a_passing_fault_is_retried_and_a_rejected_model_is_no_failure(airflow, 
     [
         ("echo 'no column named price' >&2; exit 2", "no column named price"),
         ("echo hello", "instead of one JSON object"),
-        (f"{REFUSE_AS_IMMATURE}; exit 2", "clicks end too soon"),
+        (REFUSE_AS_IMMATURE, "clicks end too soon"),
     ],
 )
 def test_a_lasting_fault_fails_without_a_retry_and_people_are_told(airflow, with_stages, tmp_path, script, message):
@@ -113,7 +113,7 @@ def test_a_lasting_fault_fails_without_a_retry_and_people_are_told(airflow, with
 
 
 def test_convert_waits_for_a_stream_that_is_behind_and_not_yet_late(airflow, with_stages, tmp_path):
-    twice = f"[ $(wc -l < {tmp_path}/commands) -gt 2 ] || {{ {REFUSE_AS_IMMATURE}; exit 2; }}"
+    twice = f"[ $(wc -l < {tmp_path}/commands) -gt 2 ] || {{ {REFUSE_AS_IMMATURE}; }}"
     with_stages({"wait": {"timeout_hours": 10**6, "poll_seconds": 0.1}}, convert=twice, promote=REJECT)
 
     run = airflow.run_dag("test", FOR_A_DAY)
@@ -123,7 +123,7 @@ def test_convert_waits_for_a_stream_that_is_behind_and_not_yet_late(airflow, wit
 
 
 def test_a_task_that_is_killed_while_it_waits_for_a_stream_fails(airflow, with_stages):
-    with_stages({"retries": 0, "wait": {"timeout_hours": 10**6}}, convert=f"{REFUSE_AS_IMMATURE}; exit 2")
+    with_stages({"retries": 0, "wait": {"timeout_hours": 10**6}}, convert=REFUSE_AS_IMMATURE)
     process = airflow.start_dag("test", FOR_A_DAY)
     wait_until(lambda: (airflow.home / "output.log").exists() and "for the event streams to catch up" in airflow.log)
 
