@@ -3,7 +3,6 @@
 import re
 import shlex
 import sys
-from pathlib import Path
 
 import pytest
 import typer
@@ -12,19 +11,12 @@ import yaml
 from daybreak.cli.main import app
 from daybreak.config.load import load_config
 from tests.docs import reference
+from tests.docs.pages import PAGES, ROOT, blocks
 from tests.runs import CONFIG, Project
-
-ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-
-
-def blocks(language, pages=PAGES):
-    found = (re.findall(r"(?ms)^```(\w*)\n(.*?)^```", page.read_text()) for page in pages)
-    return [text for fenced in found for kind, text in fenced if kind == language]
 
 
 def python_in(page):
-    (code,) = blocks("python", [ROOT / f"docs/{page}.md"])
+    (code,) = blocks("python", page)
     return code
 
 
