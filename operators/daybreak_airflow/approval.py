@@ -1,4 +1,4 @@
-"""A held model waits for a person, whose answer is about one candidate and one champion."""
+"""Tasks that ask a person about a held model. The answer is about one candidate and one champion."""
 
 import re
 from datetime import UTC, datetime
@@ -74,7 +74,7 @@ class ApproveOperator(CommandOperator):
 
 
 def _body(result: Result, expiry: datetime, link: str) -> str:
-    """Reasons may quote log values, so they are set as code and not as Markdown."""
+    """Write the request's text. Reasons may quote log values, so they are set as code and not as Markdown."""
     models = {"Candidate": result.get("metrics"), "Champion": result.get("champion_metrics")}
     figures = [
         f"{model}: " + ", ".join(f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float))

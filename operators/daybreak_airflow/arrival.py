@@ -91,7 +91,7 @@ def _missing_markers(config: Config, need: StreamNeed, marker: str) -> list[str]
 
 
 def _marker_path(path: str, marker: str) -> str:
-    """The marker is in the folder that holds the files; `../` leads to the one above."""
+    """Locate a period's marker. It is in the folder that holds the files; `../` leads to the one above."""
     scheme, separator, rest = path.rstrip("/").rpartition("://")
     parts = rest.split("/")
     if not path.endswith("/") and re.search(r"[.*?\[]", PLACEHOLDER.sub("", parts[-1])):
@@ -122,7 +122,7 @@ def _has(path: str, placeholder: str) -> bool:
 
 
 def _filled(path: str, period: _Period) -> list[str]:
-    """An hour may be written 07 or 7."""
+    """Fill a path in for a period. An hour may be written 07 or 7."""
     hours = [""] if period.hour is None else dict.fromkeys([f"{period.hour:02}", str(period.hour)])
     return [pattern_for(re.sub(r"\{hour[^}]*\}", hour, path) if hour else path, period.day) for hour in hours]
 

@@ -29,7 +29,8 @@ class ImmatureLabelsError(AirflowFailException):
 
 
 class ConfiguredOperator(BaseOperator):
-    """
+    """The base of the tasks that read a config.
+
     :param config_path: an absolute path, or an s3:// address.
     :param aws_conn_id: the connection for S3. By default, the worker's AWS variables and files.
     """
@@ -51,7 +52,7 @@ class ConfiguredOperator(BaseOperator):
 
     @contextmanager
     def configured(self) -> Iterator[Config]:
-        """Meanwhile storage has the connection's credentials. A task has its process to itself."""
+        """Yield the config, while storage has the connection's credentials. A task has its process to itself."""
         before, wanted = _aws_part(dict(os.environ)), _aws_part(self.environment())
         try:
             _replace(before, wanted)
@@ -62,7 +63,8 @@ class ConfiguredOperator(BaseOperator):
 
 
 class CommandOperator(ConfiguredOperator):
-    """
+    """The base of the tasks that run a `daybreak` command.
+
     :param python: the interpreter that has Daybreak. By default the worker's DAYBREAK_PYTHON, or else Airflow's own.
     """
 
@@ -90,7 +92,7 @@ class CommandOperator(ConfiguredOperator):
         return {key: value for key, value in result.items() if key not in _LISTS_OF_FILES}
 
     def pause(self, seconds: float) -> None:
-        """Between two commands. A kill ends it, and the task."""
+        """Wait between two commands. A kill ends the wait, and the task."""
         end = time.monotonic() + seconds
         while not (self._child and self._child.was_stopped):
             if time.monotonic() >= end:

@@ -1,4 +1,4 @@
-"""A DAG bundle is where Airflow lets files be fetched: before a parse, on the DAG processor and on each worker."""
+"""Fetch the configs on S3 in a DAG bundle, which Airflow refreshes before a parse, wherever that happens."""
 
 from collections.abc import Sequence
 from typing import Any

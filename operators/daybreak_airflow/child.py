@@ -22,7 +22,7 @@ class Child:
     """Runs one command. Nothing that the command starts outlives it, or this process."""
 
     def __init__(self, environment: dict[str, str], has_one_stream: bool = False) -> None:
-        """spark-submit has one stream: it mixes a program's progress with its result."""
+        """Prepare the command. spark-submit has one stream: it mixes a program's progress with its result."""
         self.was_stopped = False
         self._environment, self._has_one_stream = environment, has_one_stream
         self._lifeline: IO[bytes] | None = None
@@ -53,7 +53,10 @@ class Child:
             return ChildExit(guard.returncode, result or stdout.read().decode(errors="replace"), "\n".join(last_lines))
 
     def stop(self) -> None:
-        """Safe in a signal handler: it does not wait. `run` returns when every process has ended."""
+        """Ask the command to end, without waiting, so that a signal handler may call it.
+
+        `run` returns when every process has ended.
+        """
         self.was_stopped = True
         if self._lifeline:
             self._lifeline.close()

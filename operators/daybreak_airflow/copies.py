@@ -35,7 +35,10 @@ class Copy:
         return self._file.exists() and time.time() - self._file.stat().st_mtime < FRESH_SECONDS
 
     def renew(self) -> None:
-        """A failure is kept for `load` to raise. The last copy outlives an outage or a refusal, and not the config."""
+        """Fetch a config again.
+
+        A failure is kept for `load` to raise. The last copy outlives an outage or a refusal, and not the config.
+        """
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             locate(self._file).write(locate(self.uri).read())

@@ -23,7 +23,10 @@ _AIRFLOWS_OWN = ("AIRFLOW__", "AIRFLOW_CONN_")
 
 
 def child_environment(connection: "Connection | None", extras: dict[str, Any] | None = None) -> dict[str, str]:
-    """Ours, without Airflow's own secrets. `extras` are the connection's, where the caller has read them already."""
+    """Copy our variables for a stage, without Airflow's own secrets.
+
+    `extras` are the connection's, where the caller has read them already.
+    """
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_AIRFLOWS_OWN)}
     if connection is None:
         return environment
@@ -57,7 +60,10 @@ def _variables(connection: "Connection", extras: dict[str, Any]) -> dict[str, st
 
 
 def _for_executors(given: dict[str, str]) -> list[str]:
-    """A profile is in this machine's files, so executors keep their own identity."""
+    """Name the variables that Spark's executors get.
+
+    A profile is in this machine's files, so executors keep their own identity.
+    """
     names = given.keys() - {"AWS_PROFILE"}
     if "AWS_ACCESS_KEY_ID" in given:
         names |= {"AWS_SESSION_TOKEN"}

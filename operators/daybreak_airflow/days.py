@@ -35,7 +35,10 @@ def trigger_form(config: Config) -> dict[str, Any]:
 
 
 def answers(context: Context) -> dict[str, Any]:
-    """Params take in the run's conf only where core.dag_run_conf_overrides_params is on."""
+    """Read the trigger form's answers.
+
+    Params take in the run's conf only where core.dag_run_conf_overrides_params is on.
+    """
     form = {key: context["params"][key] for key in context["dag"].params}
     given = context["dag_run"].conf or {}
     if unknown := given.keys() - form.keys():  # a mistyped dry_run must not promote

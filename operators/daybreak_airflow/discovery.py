@@ -17,7 +17,7 @@ from daybreak_airflow.settings import DagSettings
 
 
 def dags_from_environment() -> dict[str, DAG]:
-    """By id, the retraining, rollback and clean-up DAGs of each of the comma-separated configs in DAYBREAK_CONFIGS.
+    """Make the retraining, rollback and clean-up DAGs of each config in DAYBREAK_CONFIGS, by id.
 
     A broken config gets a DAG that fails with the cause, since an exception would hide the other configs' DAGs.
     """
@@ -46,7 +46,7 @@ class _BrokenConfigOperator(BaseOperator):
 
 
 def _failing_dag(path: str, cause: str) -> DAG:
-    """Unpaused, so that it turns red without anyone's help."""
+    """Make a DAG that reports a broken config. It is unpaused, so that it turns red without anyone's help."""
     stem = re.sub(r"[^\w.-]+|\.\.+", "_", Path(path).stem, flags=re.ASCII)[:100]
     with DAG(
         f"broken_config_{stem}_{fingerprint(path)[:6]}",

@@ -50,7 +50,10 @@ def _set_after(wait: Callable[[], object], event: threading.Event) -> None:
 
 
 def _end_descendants() -> None:
-    """SIGKILL goes twice, for a process that was started while the others were being ended."""
+    """End every process below this one.
+
+    SIGKILL goes twice, for a process that was started while the others were being ended.
+    """
     for sign in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
         processes = psutil.Process().children(recursive=True)
         for process in processes:

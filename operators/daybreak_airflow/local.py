@@ -72,7 +72,7 @@ def _environment(home: Path, port: int, address: str) -> dict[str, str]:
 
 
 def _password(home: Path) -> str:
-    """One that Airflow made would be in its log, and in a file that anyone can read."""
+    """Make the login's password. One that Airflow made would be in its log, and in a file that anyone can read."""
     file = home / "passwords.json"
     if not file.exists():
         file.touch(mode=0o600)

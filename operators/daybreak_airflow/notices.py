@@ -13,7 +13,10 @@ from daybreak_airflow.links import report_url
 
 
 class Notices:
-    """Notifiers' templates get `event`, `subject`, `message` and `link`, beside Airflow's own variables."""
+    """Sends a config's notifications.
+
+    Notifiers' templates get `event`, `subject`, `message` and `link`, beside Airflow's own variables.
+    """
 
     def __init__(self, notifiers: Sequence[NotifierConfig]) -> None:
         self._notifiers = notifiers
@@ -21,7 +24,7 @@ class Notices:
             _build(each)
 
     def send(self, context: Context, event: str, subject: str, message: str) -> None:
-        """A notifier that fails stops neither the others nor the task."""
+        """Give a message to each notifier. One that fails stops neither the others nor the task."""
         task, log = context["ti"], logging.getLogger("airflow.task")
         log.warning("%s. %s", subject, message)
         link = report_url(task.dag_id, task.run_id)

@@ -55,7 +55,10 @@ def report(dag_id: str, run_id: str) -> HTMLResponse:
 
 
 def _report(dag_id: str, *options: str) -> HTMLResponse:
-    """The config is the one that the DAG file names. A request, or an edited XCom, cannot choose another."""
+    """Make a page with `daybreak report`.
+
+    The config is the one that the DAG file names. A request, or an edited XCom, cannot choose another.
+    """
     dag = SerializedDagModel.get_dag(dag_id)
     task = next((task for task in (dag.tasks if dag else ()) if "config_path" in task.template_fields), None)
     if task is None or dag is None or "daybreak" not in dag.tags:

@@ -10,7 +10,10 @@ PREFIX = "/daybreak"
 
 
 async def _pages(scope: Any, receive: Any, send: Any) -> None:
-    """Every Airflow process loads plugins, and only the API server should pay for importing the pages."""
+    """Serve the pages, importing them on first use.
+
+    Every Airflow process loads plugins, and only the API server should pay for importing the pages.
+    """
     from daybreak_airflow.pages import app
 
     await app(scope, receive, send)

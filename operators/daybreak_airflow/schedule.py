@@ -17,7 +17,7 @@ def start_time(config: Config) -> time:
 
 
 def scheduled_day(config: Config, interval_start: datetime) -> date:
-    """The newest day whose labels are mature when the interval ends.
+    """Find the newest day whose labels are mature when the interval ends.
 
     It counts by the wall clock, so that a change of the clocks neither repeats a day nor leaves one out.
     """

@@ -22,7 +22,10 @@ Ending = dict[str, str]
 
 
 class LogsTrigger(BaseTrigger):
-    """It is stored in Airflow's database, so it holds the connection's name and not its secrets."""
+    """Waits for the logs in the triggerer.
+
+    It is stored in Airflow's database, so it holds the connection's name and not its secrets.
+    """
 
     def __init__(
         self, config_path: str, day: str, aws_conn_id: str | None, started: float, timeout: float, poll_seconds: float
@@ -46,7 +49,10 @@ class LogsTrigger(BaseTrigger):
                 return
 
     async def looks(self, log: Callable[..., None], environment: Callable[[], Any]) -> AsyncIterator[Ending | None]:
-        """After each look, how the wait ends; or None. Credentials are read anew, as they may be renewed."""
+        """Look at the logs again and again, and yield how the wait ends, or None.
+
+        Credentials are read anew, as they may be renewed.
+        """
         previous, since, said = None, 0.0, ""
         while True:
             look, now = await self._look(await environment()), time.time()
@@ -122,5 +128,5 @@ class LogsSensor(ConfiguredOperator, BaseSensorOperator):
         self.log.info("The logs of %s are complete.", self.day)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        """A sensor's own would let `soft_fail` hide a refusal."""
+        """Go on after the trigger has fired. A sensor's own method would let `soft_fail` hide a refusal."""
         return BaseOperator.resume_execution(self, next_method, next_kwargs, context)

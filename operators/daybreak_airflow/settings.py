@@ -57,7 +57,10 @@ class DagSettings:
 
 
 def _from_copy(copy: Copy) -> Config:
-    """Tasks read the config itself. Where Airflow has not been given the bundle, nobody else will fetch it."""
+    """Load a config on S3 from its local copy.
+
+    Tasks read the config itself. Where Airflow has not been given the bundle, nobody else will fetch it.
+    """
     has_bundle = "ConfigBundle" in str(conf.get("dag_processor", "dag_bundle_config_list", fallback=""))
     if not has_bundle and not copy.is_fresh:
         logging.getLogger(__name__).warning(

@@ -23,7 +23,7 @@ def read_pointer(config: Config) -> Pointer:
 
 
 def verdict(context: Context, status: str) -> Result:
-    """What `promote` returned, if it has this status. Otherwise the task is skipped."""
+    """Give what `promote` returned, if it has this status. Otherwise skip the task."""
     result = context["ti"].xcom_pull(task_ids="promote")
     if not isinstance(result, dict) or "status" not in result:
         raise AirflowFailException("The promote task must return the JSON that its command prints, as its XCom.")

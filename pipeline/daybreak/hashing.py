@@ -18,19 +18,19 @@ _ROWS_AT_ONCE = 4096
 
 
 def mix(values: Hashes) -> Hashes:
-    """SplitMix64's finaliser: a bijection in which every input bit moves every output bit."""
+    """Scramble the bits with SplitMix64's finaliser, a bijection in which every input bit moves every output bit."""
     for shift, factor in MIX_STEPS:
         values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
     return values ^ (values >> np.uint64(MIX_LAST_SHIFT))
 
 
 def seeded(values: Hashes, seed: int, purpose: str) -> Hashes:
-    """Hashes that are independent for each seed and each purpose."""
+    """Hash the keys again, independently for each seed and each purpose."""
     return mix(values ^ hash_text(pa.array([f"{purpose}:{seed}"]))[0])
 
 
 def to_unit(hashes: Hashes) -> NDArray[np.float64]:
-    """Uniform numbers in [0, 1)."""
+    """Turn hashes into uniform numbers in [0, 1)."""
     return (hashes >> np.uint64(11)) * 2.0**-53
 
 
@@ -51,14 +51,14 @@ def hash_text(values: pa.Array | pa.ChunkedArray) -> Hashes:
 
 
 def sum_by_row(values: Hashes, counts: NDArray[np.int64]) -> Hashes:
-    """Sums, modulo 2^64, of consecutive runs of the given lengths."""
+    """Sum consecutive runs of the given lengths, modulo 2^64."""
     running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(values, dtype=np.uint64)])
     ends = np.cumsum(counts)
     return np.asarray(running[ends] - running[ends - counts])
 
 
 def positions_in_row(counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """0, 1, ... within each of consecutive runs of the given lengths."""
+    """Count 0, 1, ... within each of consecutive runs of the given lengths."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 

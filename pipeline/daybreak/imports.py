@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def never_collected() -> Iterator[None]:
-    """No cycle that exists at the block's end is ever freed, so use it only once for each library."""
+    """Import without the collector.
+
+    No cycle that exists at the block's end is ever freed, so use it only once for each library.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

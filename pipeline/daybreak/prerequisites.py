@@ -30,7 +30,7 @@ class Program:
 
 
 def java_version() -> int | None:
-    """The major version of the Java that Spark would start, or None where there is none."""
+    """Find the major version of the Java that Spark would start, or None where there is none."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(str(Path(home, "bin", "java")) if home else "java")
     if java is None:

@@ -15,7 +15,7 @@ class Record(BaseModel):
 
 
 def fingerprint(*values: object) -> str:
-    """A short, stable name for these values.
+    """Make a short, stable name for these values.
 
     Fields at their default are left out, so a release that adds a setting does not invalidate finished work.
     """

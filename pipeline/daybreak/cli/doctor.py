@@ -81,7 +81,7 @@ def _spark(config: Config | None) -> str:
 
 
 def _horovod(config: Config | None) -> str:
-    """On the config's hosts, if it has any."""
+    """Start real ranks, on the config's hosts if it has any."""
     has_hosts = config is not None and (config.train.hosts or config.train.hostfile)
     train = config.train_with_absolute_paths() if config and has_hosts else TrainConfig()
     return f"{try_ranks(train)} ranks agreed on a sum."

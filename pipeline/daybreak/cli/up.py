@@ -36,7 +36,7 @@ def up(
 
 
 def _serve(config_path: str, home: Path, port: int, *arguments: str) -> None:
-    """The guard ends every service when its stdin closes, which it does however this process ends."""
+    """Run Airflow under the guard, which ends every service however this process ends."""
     from daybreak.storage.uris import locate
 
     module = [sys.executable, "-P", "-m"]

@@ -96,7 +96,7 @@ def _apply(override: str, document: dict[str, Any]) -> None:
 
 
 def _override_value(text: str) -> Any:
-    """YAML where it parses; otherwise the text itself, so that `|` and `{day}/*.csv` need no quotes."""
+    """Parse an override as YAML, or else keep its text, so that `|` and `{day}/*.csv` need no quotes."""
     try:
         value = _parse(text, "--set")
     except PermanentError:
@@ -106,7 +106,7 @@ def _override_value(text: str) -> Any:
 
 
 def _first_causes(error: ValidationError) -> list[ErrorDetails]:
-    """Leaves out "too short", which pydantic adds for a list whose items failed."""
+    """Pick the errors worth showing. It leaves out "too short", which pydantic adds for a list whose items failed."""
     return [problem for problem in error.errors() if problem["type"] != "too_short"] or error.errors()
 
 

@@ -23,7 +23,7 @@ class Peers:
         return tensor
 
     def joined(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
-        """Every rank's rows, in the order of the ranks."""
+        """Gather every rank's rows, in the order of the ranks."""
         return tensor
 
     def exchanged(self, tensor: tf.Tensor, counts: tf.Tensor, name: str) -> tuple[tf.Tensor, tf.Tensor]:
@@ -56,7 +56,7 @@ def as_dense(gradient: tf.Tensor | tf.IndexedSlices | None, weight: tf.Variable)
 
 
 def totals(peers: Peers, exact: Sequence[tf.Tensor], gradients: Sequence[tf.Tensor], in_fp16: bool) -> list[tf.Tensor]:
-    """Both lists, summed over ranks. In few collectives, as each costs milliseconds whatever its size."""
+    """Sum both lists over the ranks. It uses few collectives, as each costs milliseconds whatever its size."""
     if peers.size == 1:
         return [*exact, *gradients]
     if in_fp16 and gradients:

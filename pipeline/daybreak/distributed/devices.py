@@ -8,7 +8,7 @@ from daybreak.errors import PermanentError
 
 
 def gpu_index(setting: str, gpus: int, local_rank: int, local_ranks: int) -> int | None:
-    """None is the CPU."""
+    """Choose this rank's GPU, or None for the CPU."""
     if setting == "cpu" or (setting == "auto" and not gpus):
         return None
     if gpus < local_ranks:

@@ -86,7 +86,7 @@ GPU = BuildRecipe(
 
 
 def gpu_toolchain(scratch: Path) -> dict[str, str]:
-    """The variables that lead the build to nvcc and NCCL."""
+    """Give the variables that lead the build to nvcc and NCCL."""
     homes = [os.environ.get("CUDA_HOME"), "/usr/local/cuda"]
     search = os.pathsep.join([*(f"{home}/bin" for home in homes if home), os.environ.get("PATH", "")])
     if not (nvcc := shutil.which(os.environ.get("CUDACXX", "nvcc"), path=search)):
@@ -120,7 +120,7 @@ CACHE_PREFIX = "daybreak-horovod-"
 
 
 def ensure_horovod(gpu: bool = False) -> Path:
-    """The path of `horovodrun`, after building and installing Horovod if this environment lacks it."""
+    """Build and install Horovod if this environment lacks it, and return the path of `horovodrun`."""
     recipe, acceptable = (GPU, [GPU]) if gpu else (CPU, [CPU, GPU])
     if not _is_installed(acceptable):
         folder = _cache_folder(recipe)
@@ -133,7 +133,10 @@ def ensure_horovod(gpu: bool = False) -> Path:
 
 
 def _is_installed(acceptable: list[BuildRecipe]) -> bool:
-    """A Horovod that the user installed is theirs to keep; one of ours must match this environment."""
+    """Tell whether a usable Horovod is there.
+
+    A Horovod that the user installed is theirs to keep; one of ours must match this environment.
+    """
     try:
         origin = metadata.distribution("horovod").read_text("direct_url.json") or ""
     except metadata.PackageNotFoundError:
@@ -142,7 +145,7 @@ def _is_installed(acceptable: list[BuildRecipe]) -> bool:
 
 
 def _cache_folder(recipe: BuildRecipe) -> Path:
-    """A GPU build finds NCCL by its path, and so belongs to one environment."""
+    """Name the folder for this build's wheel. A GPU build finds NCCL by its path, and so belongs to one environment."""
     inputs = (sys.implementation.cache_tag, platform.machine(), metadata.version("tensorflow"), VERSION, *recipe)
     key = hashlib.sha256((repr(inputs) + sys.prefix * (recipe is GPU)).encode()).hexdigest()[:16]
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "daybreak", CACHE_PREFIX + key)

@@ -21,7 +21,10 @@ READY = "daybreak-keeper: ready"
 
 
 def folder_for(name: str, host: str) -> Path:
-    """Not by TMPDIR, which ssh may give the keeper and the ranks differently. Two hosts may share /tmp."""
+    """Name a job's private folder on a host.
+
+    It ignores TMPDIR, which ssh may give the supervisor and the ranks differently. Two hosts may share /tmp.
+    """
     return Path("/tmp", f"daybreak-job-{name}-{host}")
 
 

@@ -22,7 +22,7 @@ _HOSTFILE_LINE = re.compile(r"([A-Za-z0-9][A-Za-z0-9_.-]*)(?:\s+slots=|:)([1-9][
 
 
 def ranks_by_host(config: TrainConfig) -> dict[str, int]:
-    """Hosts are filled in order."""
+    """Deal the ranks out to the hosts, which are filled in order."""
     listed = _hostfile(config.hostfile) if config.hostfile else config.hosts or [f"localhost:{config.workers}"]
     ranks: dict[str, int] = {}
     for name, slots in (host.split(":") for host in listed):
@@ -34,7 +34,7 @@ def ranks_by_host(config: TrainConfig) -> dict[str, int]:
 
 
 def is_local(host: str) -> bool:
-    """As Horovod decides it."""
+    """Tell whether a host is this machine, as Horovod decides it."""
     own = {each.address for found in psutil.net_if_addrs().values() for each in found if each.family == socket.AF_INET}
     with suppress(OSError):
         return socket.gethostbyname(host) in own

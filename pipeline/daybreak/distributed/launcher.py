@@ -35,7 +35,10 @@ Lines = queue.Queue[str | None]
 def launch_ranks(
     task: str, document: object, config: TrainConfig, steps: int, variables: Mapping[str, str] = {}
 ) -> list[Report]:
-    """Each rank calls the function at the path `task` with a `rank.Assignment`. With no steps there is no bar."""
+    """Run a job on its ranks, and return their reports.
+
+    Each rank calls the function at the path `task` with a `rank.Assignment`. With no steps there is no bar.
+    """
     title = f"train on {config.workers} rank{'s' * (config.workers > 1)}"
     with progress.bar(title, steps) if steps else nullcontext(_no_bar) as advance:
         return _run(task, document, config, advance, variables)
@@ -49,7 +52,10 @@ def launch_alone(task: str, document: object, config: TrainConfig) -> None:
 
 @contextmanager
 def ranks_in_this_process() -> Iterator[None]:
-    """Meanwhile each job is a single rank in this process. It learns the same, and spares a replay many starts."""
+    """Run each job in the block as a single rank in this process.
+
+    It learns the same, and spares a replay many starts.
+    """
     token = _IN_THIS_PROCESS.set(True)
     try:
         yield
@@ -116,7 +122,7 @@ def _horovodrun(config: TrainConfig, hosts: dict[str, int]) -> list[str]:
 
 
 def _environment(config: TrainConfig, hosts: dict[str, int], variables: Mapping[str, str]) -> dict[str, str]:
-    """Our deadlines come before Horovod's, as only we can say which rank is late."""
+    """Make the ranks' variables. Our deadlines come before Horovod's, as only we can say which rank is late."""
     longest = max(config.start_timeout_seconds, config.timeout_seconds, config.save_timeout_seconds)
     address = address_of(config.network_interface) if config.network_interface else ""
     return {name: variables[name] for name in _PUBLIC_VARIABLES if name in variables} | {
@@ -150,7 +156,7 @@ def _follow(lines: Lines, ranks: RankProgress, advance: progress.Advance) -> Non
 
 @contextmanager
 def _running(command: list[str], environment: dict[str, str]) -> Iterator[Lines]:
-    """The command's lines of output, and None at their end."""
+    """Start a command, and yield its lines of output, with None at their end."""
     lines = Lines()
     process = psutil.Popen(command, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, errors="replace")
 

@@ -64,7 +64,7 @@ class RankProgress:
     """Reads a job's output, and says which rank failed or is late."""
 
     def __init__(self, config: TrainConfig, hosts: Sequence[str], is_export: bool = False) -> None:
-        """`hosts` has each rank's."""
+        """Start watching a job. `hosts` has each rank's host."""
         self._config, self._hosts, self._is_export = config, hosts, is_export
         self._latest = {rank: Report(rank=rank, state="starting") for rank in range(len(hosts))}
         self._heard = dict.fromkeys(self._latest, 0)
@@ -75,7 +75,7 @@ class RankProgress:
 
     @property
     def patience_seconds(self) -> float:
-        """How long all ranks may now be silent."""
+        """Say how long all ranks may now be silent."""
         return float(getattr(self._config, self._deadline_key))
 
     @property
@@ -102,7 +102,7 @@ class RankProgress:
         return report
 
     def results(self) -> list[Report]:
-        """Call when the job has ended. Raises its first cause of failure, if it had one."""
+        """Return the ranks' last reports once the job has ended, or raise its first cause of failure."""
         if all(report.state == "done" for report in self._latest.values()):
             return list(self._latest.values())
         for report in self._failures:
@@ -121,8 +121,9 @@ class RankProgress:
         raise TransientError(f"horovodrun failed. `daybreak doctor` checks its set-up.\n{cause}")
 
     def stalled(self) -> DaybreakError:
-        """All ranks report at the same points, so the others are waiting for those that have reported least.
+        """Name the ranks that hold the job up.
 
+        All ranks report at the same points, so the others are waiting for those that have reported least.
         One that froze within a step has reported as often as they have, and is known by its pulse.
         """
         heard = {

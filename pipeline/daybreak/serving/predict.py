@@ -61,7 +61,7 @@ def predict(config: LogsConfig, registry: Registry, file: Location, version_name
 
 
 def _sample(config: LogsConfig, file: Location, names: list[str]) -> FileSample:
-    """A file without a header may lack the label's column too."""
+    """Sample the file. One without a header may lack the label's column too."""
     if not file.exists():
         raise PermanentError(f"There is no file {file}. Give one file, in the format of the logs.")
     entries, source = [Entry(file, 0, "")], config.source

@@ -38,7 +38,7 @@ class Cluster:
 
     @cached_property
     def session(self) -> "SparkSession":
-        """The session that this process already has, or spark-submit's, or else a new one."""
+        """Give the session that this process already has, or spark-submit's, or else start one."""
         from pyspark.sql import SparkSession
 
         if (session := SparkSession.getActiveSession()) is None:
@@ -58,7 +58,7 @@ class Cluster:
             return self._spread(items).map(partial(_call, task)).collect() if items else []
 
     def total(self, task: Callable[[Item], Result], items: Sequence[Item], add: Callable[..., Result]) -> Result:
-        """Like `map`, with the results added up on the way, so that the driver holds only a few."""
+        """Run tasks as `map` does, and add the results up on the way, so that the driver holds only a few."""
         with reported():
             results = self._spread(items, self.slots).map(partial(_call, task))
             return results.treeReduce(add) if self.slots > 16 else results.reduce(add)
@@ -70,7 +70,10 @@ class Cluster:
         items: Sequence[Item],
         keys: int,
     ) -> list[Result]:
-        """Each item yields pieces under keys below `keys`; one task then gathers each key's pieces, in any order."""
+        """Regroup work by key.
+
+        Each item yields pieces under keys below `keys`; one task then gathers each key's pieces, in any order.
+        """
         if not items or not keys:
             return []
         with reported():

@@ -79,7 +79,7 @@ def _launched(properties: dict[str, str]) -> Iterator[None]:
 
 
 def _start_jvm() -> None:
-    """No setting silences the JVM's greetings, so its stderr passes through a filter."""
+    """Start the JVM with its stderr passing through a filter, as no setting silences its greetings."""
     from pyspark import SparkContext
     from pyspark.java_gateway import launch_gateway
 

@@ -18,7 +18,7 @@ def after_task() -> None:
 
 
 def _forget_archives() -> None:
-    """Before a task PySpark may have every zip importer read its archive's index again.
+    """Drop the cached zip importers. Before a task PySpark may have every zip importer read its archive's index again.
 
     Python makes the importers anew when it needs them, from the indexes that it has.
     """
@@ -29,7 +29,7 @@ def _forget_archives() -> None:
 
 @cache
 def _freeze_libraries() -> None:
-    """After each task PySpark runs the collector, which need not look at what the first one has imported."""
+    """Hide imported libraries from the collector, which PySpark runs after each task."""
     gc.collect()
     gc.freeze()
 
@@ -40,7 +40,7 @@ _CARRIED = re.compile(r"daybreak-error:([0-9a-f]+)")
 
 @contextmanager
 def carried() -> Iterator[None]:
-    """Inside a task: lets our errors reach the driver, to which Spark passes only their text."""
+    """Let a task's error reach the driver with its class, although Spark passes on only its text."""
     try:
         yield
     except DaybreakError as error:
@@ -52,7 +52,7 @@ def carried() -> Iterator[None]:
 
 @contextmanager
 def reported() -> Iterator[None]:
-    """On the driver: turns a failed Spark job into one of our errors."""
+    """Turn a failed Spark job into one of our errors, on the driver."""
     try:
         yield
     except Exception as error:

@@ -43,7 +43,7 @@ def read_index(model: keras.Model, folder: Location) -> KerasIndex:
 
 
 def load(model: keras.Model, folder: Location) -> KerasIndex:
-    """With the learning rate of one rank."""
+    """Load the checkpoint's values into the model, with the learning rate of one rank."""
     index = read_index(model, folder)
     for at, variable in enumerate(_variables(model)):
         variable.assign(read_array(folder / f"{at}.npy"))

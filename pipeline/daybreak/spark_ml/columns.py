@@ -77,7 +77,7 @@ class Column(Record):
         return list_lengths(rows[self.key]) if self.depth else np.ones(len(rows), np.int64)
 
     def missing(self, rows: pa.Table) -> Mask:
-        """Null, or with a null among its items."""
+        """Mark the rows that are null, or have a null among their items."""
         values = rows[self.key].combine_chunks()
         found = np.array(to_mask(values.is_null()))
         if self.depth and (items := pc.list_flatten(values)).null_count:
@@ -96,7 +96,7 @@ class Column(Record):
             raise ParameterError(f"The column {self.name!r} has a null. Fill or drop those rows first.")
 
     def stored(self, rows: pa.Table) -> NDArray[Any]:
-        """[rows, size], in the type of the DataFrame."""
+        """Give the column as [rows, size], in the type of the DataFrame."""
         if self.kind == "scalar":
             return np.asarray(rows[self.key])[:, None]
         values = np.asarray(pc.list_flatten(rows[self.key]))
@@ -115,7 +115,10 @@ class Column(Record):
         return self.shaped(self.stored(rows))
 
     def taking(self, shape: Sequence[int | None] | None, dtype: str, rows: pa.Table) -> Self:
-        """In the shape that a model wants. The first row settles an axis that is open, or all where it wants none."""
+        """Shape the column as a model wants it.
+
+        The first row settles an axis that is open, or all where it wants none.
+        """
         if (self.item == "string") != (dtype == "string"):
             raise ParameterError(
                 f"The column {self.name!r} holds {self.item} values, and the model takes {dtype} there."

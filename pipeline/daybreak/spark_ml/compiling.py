@@ -13,7 +13,10 @@ _FOR_EACH_OUTPUT = ("loss", "loss_weights", "metrics")
 
 
 def copy_with_arguments(values: Mapping[str, Any], outputs: int) -> tuple[keras.Model, dict[str, Any]]:
-    """The arguments are those for `compile`. What the parameters leave out is the model's, if it is compiled."""
+    """Copy the model, and gather the arguments for its `compile`.
+
+    What the parameters leave out is the model's, if it is compiled.
+    """
     packed = pack(values["model"], values["custom_objects"])
     model, metrics = packed.unpack(), values["metrics"]
     if type(model).train_step is not keras.Model.train_step:
@@ -35,7 +38,10 @@ def copy_with_arguments(values: Mapping[str, Any], outputs: int) -> tuple[keras.
 def compile_model(
     model: keras.Model, arguments: dict[str, Any], values: Mapping[str, Any], keys: Sequence[str]
 ) -> None:
-    """`keys` are the labels, where the outputs are a dictionary by them. Keras would take a list in sorted order."""
+    """Compile the model for its labels.
+
+    `keys` are the labels, where the outputs are a dictionary by them. Keras would take a list in sorted order.
+    """
     for name in _FOR_EACH_OUTPUT:
         if values[name] and isinstance(listed := arguments[name], list | tuple) and len(listed) == len(keys) > 1:
             arguments = arguments | {name: dict(zip(keys, listed, strict=True))}
@@ -47,7 +53,10 @@ def compile_model(
 
 
 def _own(objects: Mapping[str, Any], value: Any) -> Any:
-    """Optimizers and metrics have state, and serve one model only. Keras can save a function, but not a partial."""
+    """Copy an optimizer, loss or metric.
+
+    Optimizers and metrics have state, and serve one model only. Keras can save a function, but not a partial.
+    """
     if isinstance(value, partial):
 
         def function(*arguments: Any) -> Any:

@@ -36,7 +36,7 @@ def group_rows(files: list[ExampleFile]) -> list[int]:
 def write_dataset(
     frame: DataFrame, columns: Columns, settings: EstimatorSettings, tasks: int, seed: int, folder: Location
 ) -> Dataset:
-    """Only the files of tasks that succeeded are listed."""
+    """Write the rows as Parquet, and list the files of the tasks that succeeded."""
     parts = [part for column in columns.all for part in column.flat()]
     rows = frame.select(*parts, _is_held(frame, settings.validation, seed).alias(HELD), sql.rand(seed).alias(ORDER))
     if settings.shuffle:

@@ -97,7 +97,7 @@ def _job(
 
 
 def _build(model: keras.Model, columns: Columns, sample: pa.Table) -> None:
-    """Makes the variables of the metrics and the optimizer, and shows that the loss suits the labels."""
+    """Make the variables of the metrics and the optimizer, and show that the loss suits the labels."""
     try:
         evaluate(model, columns, [tf.constant(column.array(sample)) for column in columns.all], training=False)
     except (TypeError, ValueError, KeyError, tf.errors.InvalidArgumentError) as error:
@@ -125,7 +125,7 @@ def _require_callables(values: Mapping[str, Any]) -> None:
 
 
 def _finish(job: KerasJob) -> None:
-    """The run keeps its result, and the rows of its last fit."""
+    """Clear the run's folder of all but its result and the rows of its last fit."""
     (job.run / LATEST_FILE).write(LatestCheckpoint(checkpoint=job.result).to_bytes())
     kept = (f"{job.result}/", f"data/{job.attempt}/", LATEST_FILE)
     for entry in [*(job.run / "checkpoints").walk(), *(job.run / "data").walk()]:

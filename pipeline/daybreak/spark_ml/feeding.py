@@ -61,7 +61,7 @@ def loader_for(job: KerasJob, is_validation: bool) -> Loader[Rows]:
 
 
 def arrays_of(job: KerasJob, rows: Rows) -> list[NDArray[Any]]:
-    """One for each of the job's columns."""
+    """Turn the rows into an array for each of the job's columns."""
     columns = job.columns.all
     if job.transformation is None:
         return [column.array(rows.table) for column in columns]

@@ -52,7 +52,10 @@ class KerasJob:
 
     @property
     def course_id(self) -> str:
-        """A job goes on from the step at which another stopped only if this is the same."""
+        """Fingerprint the rows and their order.
+
+        A job goes on from the step at which another stopped only if this is the same.
+        """
         return fingerprint(self.plan().rows, self.epoch_steps, self.steps)
 
     @property
@@ -60,7 +63,10 @@ class KerasJob:
         return f"checkpoints/{self.attempt}-result"
 
     def to_document(self) -> dict[str, Any]:
-        """The user's functions are pickled, as Spark does for its tasks. They go to the ranks, and to no store."""
+        """Serialise the job for the ranks.
+
+        The user's functions are pickled, as Spark does for its tasks. They go to the ranks, and to no store.
+        """
         try:
             return {"path": sys.path, "job": base64.b64encode(cloudpickle.dumps(self)).decode()}
         except Exception as error:

@@ -91,7 +91,10 @@ class KerasLearner:
         self._save(folder, position, self._job.course_id)
 
     def _resume(self, folder: Location) -> None:
-        """A rate that callbacks have changed carries over, unless the estimator now has another."""
+        """Restore the last checkpoint.
+
+        A rate that callbacks have changed carries over, unless the estimator now has another.
+        """
         index = checkpoints.load(self._model, folder)
         if index.given_rate != self._given_rate and not checkpoints.has_schedule(self._model.optimizer):
             self._model.optimizer.learning_rate = self._given_rate
@@ -117,7 +120,7 @@ class KerasLearner:
         return logs
 
     def _record(self, _epoch: int, logs: dict[str, Any]) -> None:
-        """As the last callback, to see what the others add."""
+        """Add an epoch's logs to the history. It is the last callback, so it sees what the others add."""
         for name, value in logs.items():
             self._history.setdefault(name, []).append(np.asarray(value).tolist())
 

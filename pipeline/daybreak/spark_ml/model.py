@@ -57,7 +57,7 @@ class KerasModel(Saveable, Model):
 
 
 def _kinds(model: keras.Model, labels: Sequence[str]) -> list[str]:
-    """For a model that no estimator has fitted."""
+    """Infer the outputs' types, for a model that no estimator has fitted."""
     if not (outputs := getattr(model, "outputs", None)):
         return ["vector"] * len(labels)
     outputs = in_label_order(model.output if isinstance(model, keras.Function) else outputs, labels)
@@ -80,7 +80,7 @@ class BatchPredictor:
     floatx: str = field(compare=False)
 
     def column(self, flat: SparkColumn) -> SparkColumn:
-        """A struct, with each output's numbers under y0, y1 and so on."""
+        """Make a struct column, with each output's numbers under y0, y1 and so on."""
 
         def predict(rows: pa.Array) -> pa.Array:
             return self._predict(pa.Table.from_struct_array(rows))
@@ -89,7 +89,7 @@ class BatchPredictor:
         return sql.arrow_udf(predict, f"struct<{fields}>")(flat)  # type: ignore[attr-defined,no-any-return]
 
     def _predict(self, rows: pa.Table) -> pa.Array:
-        """A row with a null among its features has no outputs."""
+        """Predict a batch. A row with a null among its features has no outputs."""
         is_missing = np.any([column.missing(rows) for column in self.columns], axis=0)
         places = pa.array(np.cumsum(~is_missing) - 1, mask=is_missing)
         outputs = (lists.take(places) for lists in self._outputs(rows.filter(~is_missing)))

@@ -41,7 +41,7 @@ def pack(model: Any, custom_objects: Mapping[str, Any]) -> Packed:
 
 
 def described(value: Any) -> tuple[Any, Objects]:
-    """The config of an optimizer, a loss or a metric."""
+    """Serialise an optimizer, a loss or a metric as its config."""
     with _by_name(value) as objects:
         config = keras.saving.serialize_keras_object(value)
     return config, _mentioned(objects, json.dumps(config))
@@ -62,8 +62,9 @@ def _keras_file() -> Iterator[Path]:
 
 @contextmanager
 def _by_name(value: Any) -> Iterator[Objects]:
-    """The classes and functions within it that are not Keras's. Keras saves their names, so meanwhile each has its own.
+    """Find the classes and functions within an object that are not Keras's.
 
+    Keras saves their names, so meanwhile each has its own.
     It would take two closures of one factory for the same, and save a lambda as bytecode, without its globals.
     """
     found = dict.fromkeys(each if isfunction(each) else type(each) for each in _within(value, set()))
@@ -86,7 +87,7 @@ def _mentioned(objects: Objects, config: str) -> Objects:
 
 
 def _within(value: Any, seen: set[int]) -> Iterator[Any]:
-    """Functions, and whatever Keras saves by its config."""
+    """Walk an object for functions, and for whatever Keras saves by its config."""
     if id(value) in seen:
         return
     seen.add(id(value))

@@ -14,7 +14,7 @@ from daybreak.record import Record
 
 
 class ParameterError(PermanentError, ValueError):
-    """A ValueError too, which is what callers of Horovod's estimator catch."""
+    """A wrong parameter or column. It is a ValueError too, which is what callers of Horovod's estimator catch."""
 
 
 class Spec(NamedTuple):
@@ -27,7 +27,7 @@ class Spec(NamedTuple):
 
 
 class Declared(Params):
-    """A subclass lists its parameters in `SPECS`."""
+    """The base of a stage with Horovod's parameters. A subclass lists its parameters in `SPECS`."""
 
     SPECS: ClassVar[Mapping[str, Spec]] = {}
 
@@ -49,7 +49,10 @@ class Declared(Params):
         return self
 
     def _values(self) -> dict[str, Any]:
-        """Spark's parameter maps go round the setters, so the check is made again. None stands for the default."""
+        """Read and check the parameters.
+
+        Spark's parameter maps go round the setters, so the check is made again. None stands for the default.
+        """
         values = {name: self.getOrDefault(name) for name in self.SPECS}
         self._require_honoured(values)
         return {name: self.SPECS[name].default if value is None else value for name, value in values.items()}
@@ -131,7 +134,7 @@ _HOROVOD_CLASSES = {"FP16Compressor": "fp16", "NoneCompressor": "none", "Petasto
 
 
 def plain(value: Any) -> Any:
-    """What a path, or one of Horovod's classes, stands for."""
+    """Turn a path, or one of Horovod's classes, into the plain value that it stands for."""
     if isinstance(value, type):
         return _HOROVOD_CLASSES.get(value.__name__, value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value

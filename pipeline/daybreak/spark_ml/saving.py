@@ -31,7 +31,7 @@ class Saveable(Declared, MLWritable, MLReadable[Any]):
 
 class _Writer(MLWriter):
     def __init__(self, stage: Saveable) -> None:
-        """What cannot be saved is refused here, before an earlier copy is overwritten."""
+        """Prepare the stage for saving. What cannot be saved is refused here, before an earlier copy is overwritten."""
         super().__init__()
         values = {param.name: value for param, value in stage._paramMap.items()}
         model = values.pop("model", None)
@@ -125,7 +125,10 @@ def _imported(path: str) -> Any:
 
 
 def _arguments(callback: keras.callbacks.Callback, parameter: str) -> dict[str, Any]:
-    """Callbacks have no config, but most keep each argument as an attribute."""
+    """Recover the arguments that a callback was made with.
+
+    Callbacks have no config, but most keep each argument as an attribute.
+    """
     arguments = {}
     for name, declared in inspect.signature(type(callback)).parameters.items():
         if attribute := next((each for each in (name, _ATTRIBUTES.get(name, name)) if hasattr(callback, each)), None):

@@ -29,7 +29,7 @@ class Columns(Record):
 
 
 def declared_inputs(model: keras.Model, names: Sequence[str]) -> list[keras.KerasTensor | None]:
-    """For each column. A subclass of Model declares none."""
+    """Find the model's input for each column. A subclass of Model declares none."""
     if not (inputs := getattr(model, "inputs", None)):
         return [None] * len(names)
     if len(inputs) != len(names):
@@ -55,7 +55,7 @@ def in_label_order(outputs: Any, names: Sequence[str]) -> list[Any]:
 
 
 def packed_labels(outputs: Any, names: Sequence[str], arrays: Sequence[Any]) -> Any:
-    """In the structure of the outputs."""
+    """Arrange the labels in the structure of the outputs."""
     if _are_named(outputs, names):
         return dict(zip(names, arrays, strict=True))
     return keras.tree.pack_sequence_as(outputs, list(arrays))
@@ -74,7 +74,7 @@ def fit_features(model: keras.Model, columns: Sequence[Column], rows: pa.Table) 
 def fit_columns(
     frame: DataFrame, model: keras.Model, settings: EstimatorSettings, loss: Any
 ) -> tuple[Columns, pa.Table]:
-    """Returns the rows that it looked at too. A model that was not built now is."""
+    """Match the columns to the model, which is built if it was not. Returns the rows that it looked at too."""
     features = [Column.of(frame, name, f"x{at}") for at, name in enumerate(settings.feature_cols)]
     labels = [Column.of(frame, name, f"y{at}") for at, name in enumerate(settings.label_cols)]
     weights = [Column.of(frame, name, "w") for name in filter(None, [settings.sample_weight_col])]
@@ -126,7 +126,7 @@ def _try_on(model: keras.Model, columns: Sequence[Column], rows: pa.Table) -> An
 
 
 def _label_shapes(loss: Any, labels: Sequence[Column], outputs: Sequence[Any], rows: pa.Table) -> list[Any]:
-    """Those of the outputs; or, for a sparse loss, without their last axis."""
+    """Give the labels' shapes: those of the outputs or, for a sparse loss, those without their last axis."""
     is_sparse = any("sparse" in str(getattr(each, "name", each)).lower() for each in keras.tree.flatten(loss))
     shapes = [tuple(output.shape) for output in outputs]
     return [

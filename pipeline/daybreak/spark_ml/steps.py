@@ -14,7 +14,7 @@ Arrays = Sequence[tf.Tensor]
 
 
 def evaluate(model: keras.Model, columns: Columns, arrays: Arrays, training: bool) -> tf.Tensor:
-    """Returns the loss, and counts the rows in the metrics."""
+    """Compute a batch's loss, and count its rows in the metrics."""
     features, labels = arrays[: len(columns.features)], arrays[len(columns.features) :][: len(columns.labels)]
     inputs, weights = packed_inputs(model, columns.features, features), arrays[-1] if columns.weight else None
     outputs = model(inputs, training=training)
@@ -26,7 +26,7 @@ def evaluate(model: keras.Model, columns: Columns, arrays: Arrays, training: boo
 
 
 class KerasStepper:
-    """Batches come in at most a few sizes, and each is traced once."""
+    """Runs the training and validation steps. Batches come in at most a few sizes, and each is traced once."""
 
     def __init__(self, model: keras.Model, columns: Columns, peers: Peers, in_fp16: bool) -> None:
         self._model, self._columns, self._peers, self._in_fp16 = model, columns, peers, in_fp16
@@ -49,7 +49,7 @@ class KerasStepper:
 
 
 def total_metrics(model: keras.Model, collectives: ArrayCollectives) -> dict[str, Any]:
-    """Keras's metrics keep sums, so those of all ranks give the metrics of all rows. They are then reset."""
+    """Compute the metrics over all ranks' rows, and reset them. Keras's metrics keep sums, which can be added up."""
     _set_to_total(model.metrics_variables, collectives, 1)
     results = {name: np.asarray(value).tolist() for name, value in model.get_metrics_result().items()}
     model.reset_metrics()
@@ -57,7 +57,7 @@ def total_metrics(model: keras.Model, collectives: ArrayCollectives) -> dict[str
 
 
 def share_statistics(model: keras.Model, collectives: ArrayCollectives) -> None:
-    """Such as those of batch normalisation, which each rank gathers from its own rows."""
+    """Average the statistics that each rank gathers from its own rows, such as batch normalisation's."""
     moving = [
         weight for weight in model.non_trainable_weights if weight.aggregation == "mean" or "moving" in weight.name
     ]

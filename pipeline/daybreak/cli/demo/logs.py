@@ -25,7 +25,7 @@ class LoggedDay(NamedTuple):
 
 
 class _Population:
-    """Each member has an id, a bias and a vector of tastes."""
+    """Users or items, each with an id, a bias and a vector of tastes."""
 
     def __init__(self, prefix: str, size: int, random: np.random.Generator) -> None:
         self._prefix, self._random = prefix, random
@@ -46,7 +46,7 @@ class _Population:
 
 
 def generate_days(first: date, rows: int, seed: int = 0, users: int = USERS, items: int = ITEMS) -> Iterator[LoggedDay]:
-    """Without end. The columns are ts, user, item, device, price, tags and click."""
+    """Generate one day after another, without end. The columns are ts, user, item, device, price, tags and click."""
     random = np.random.default_rng(seed)
     people, goods = _Population("u", users, random), _Population("i", items, random)
     tag_effects, day = random.normal(0, 0.5, TAGS), first
@@ -75,14 +75,14 @@ def generate_days(first: date, rows: int, seed: int = 0, users: int = USERS, ite
 
 
 def with_labels_shuffled(logged: LoggedDay) -> LoggedDay:
-    """As after a broken join: every column looks as usual, and the clicks belong to other rows."""
+    """Give the clicks to other rows, as a broken join does. Every column still looks as usual."""
     order = np.random.default_rng(logged.day.toordinal()).permutation(len(logged.rows))
     rows = logged.rows.drop_columns("click").append_column("click", logged.rows["click"].take(order))
     return logged._replace(rows=rows)
 
 
 def with_a_dead_feature(logged: LoggedDay) -> LoggedDay:
-    """As after a renamed field: the column is there, and always empty."""
+    """Empty the column `item`, as a renamed field does."""
     rows = logged.rows
     return logged._replace(
         rows=rows.set_column(rows.column_names.index("item"), "item", pa.nulls(len(rows), pa.string()))
@@ -90,12 +90,12 @@ def with_a_dead_feature(logged: LoggedDay) -> LoggedDay:
 
 
 def half_empty(logged: LoggedDay) -> LoggedDay:
-    """As when the collector stops at noon."""
+    """Drop the second half of the rows, as when the collector stops at noon."""
     return _with_rows(logged, np.arange(len(logged.rows) // 2))
 
 
 def with_rows_duplicated(logged: LoggedDay) -> LoggedDay:
-    """As after a retried delivery: every third row arrives twice."""
+    """Repeat every third row, as a retried delivery does."""
     rows = np.arange(len(logged.rows))
     return _with_rows(logged, np.sort(np.append(rows, rows[::3])))
 
@@ -113,7 +113,7 @@ FAULTS = {
 
 
 def best_auc(logged: LoggedDay, newest_rows: int) -> float:
-    """That of the true click rates."""
+    """Compute the AUC of the true click rates on the newest rows."""
     order = np.argsort(logged.true_rates[-newest_rows:])
     labels = np.asarray(logged.rows["click"], dtype=np.int64)[-newest_rows:][order]
     return float(np.cumsum(1 - labels) @ labels / labels.sum() / (1 - labels).sum())

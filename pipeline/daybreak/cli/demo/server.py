@@ -13,7 +13,7 @@ def is_available() -> bool:
 
 
 def loopback_environment(endpoint: str) -> dict[str, str]:
-    """This process's variables, with AWS settings that reach only the given endpoint."""
+    """Copy this process's variables, with AWS settings that reach only the given endpoint."""
     return {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": "daybreak",
@@ -28,7 +28,7 @@ def loopback_environment(endpoint: str) -> dict[str, str]:
 
 @contextmanager
 def s3_server() -> Iterator[str]:
-    """Yields the endpoint. Meanwhile this process and its children talk to it and to no other store."""
+    """Run the server, and yield its endpoint. Meanwhile this process and its children talk to no other store."""
     from moto.server import ThreadedMotoServer
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)

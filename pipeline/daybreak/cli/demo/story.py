@@ -36,7 +36,7 @@ features:
 
 
 def write_day(folder: Path, logged: LoggedDay) -> Path:
-    """Returns the day's own folder."""
+    """Write a day's logs as CSV, and return the day's folder."""
     logs = folder / f"logs/{logged.day}"
     logs.mkdir(parents=True)
     csv.write_csv(logged.rows, logs / "clicks.csv")
@@ -85,7 +85,10 @@ def _prepare(folder: Path) -> Path:
 
 @contextmanager
 def _with_registry(path: Path) -> Iterator[Config]:
-    """The server's objects end with it, so they are copied to the folder that the config names."""
+    """Yield the config, with its registry on an S3 server.
+
+    The server's objects end with it, so they are copied to the folder that the config names.
+    """
     local = load_config(path)
     if not server.is_available():
         progress.say(f"The registry is {local.registry_location}. With daybreak[s3-demo] it is an S3 server.")
@@ -123,7 +126,7 @@ airflow:
 
 @contextmanager
 def delivered_logs(folder: Path) -> Iterator[Path]:
-    """A config, with logs up to yesterday and a registry that lasts as long as the block."""
+    """Yield a config, with logs up to yesterday and a registry that lasts as long as the block."""
     for logged in islice(generate_days(datetime.now(UTC).date() - timedelta(_UP_DAYS), _UP_ROWS), _UP_DAYS):
         (write_day(folder, logged) / "_SUCCESS").touch()
     path = folder / "daybreak.yaml"

@@ -36,7 +36,10 @@ class StreamedDay(NamedTuple):
 
 
 def as_streams(logged: LoggedDay) -> StreamedDay:
-    """Only clicks within an hour of their impression count, and they give exactly the log's labels."""
+    """Split a day into impressions and clicks.
+
+    Only clicks within an hour of their impression count, and they give exactly the log's labels.
+    """
     random, size = np.random.default_rng(logged.day.toordinal()), len(logged.rows)
     ids = np.char.add(f"{logged.day:%m%d}-", np.arange(size).astype(str))
     labelled = logged.rows.add_column(0, "impression", pa.array(ids))
