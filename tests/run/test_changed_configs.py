@@ -81,7 +81,7 @@ ORDERINGS = {
 
 @pytest.mark.parametrize("before", ORDERINGS)
 def test_no_row_that_the_champion_learnt_is_judged_on_however_days_and_order_change(tmp_path, before):
-    project, judged = Project(tmp_path, model=QUICK), 0
+    project = Project(tmp_path, model=QUICK)
     for number in (1, 2, 3, 4):
         project.write(number, logged(number, 1000).rows)
     champion = project.run(1, *ORDERINGS[before], "gate.min_positives=2", "gate.min_auc=off", "gate.max_ne=off")
@@ -91,9 +91,7 @@ def test_no_row_that_the_champion_learnt_is_judged_on_however_days_and_order_cha
         result = project.run(number, *ORDERINGS[after], "train.seed=1", until="validate")
         keys = {key for uri in getattr(result, "scores", []) for key in read_table(locate(uri))["key"].to_pylist()}
         assert not keys & learnt, (after, number)
-        judged += bool(keys)
-
-    assert judged >= 4
+        assert keys or number == 1 or after == "no days", f"{after}: a later day can no longer be judged"
 
 
 def test_a_new_timestamp_keeps_the_warm_start_and_each_row_is_still_learnt_once(tmp_path):
