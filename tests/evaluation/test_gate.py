@@ -54,6 +54,18 @@ def test_every_verdict_gives_its_numbers(evaluation, decision, words):
     assert words in " ".join(verdict.reasons)
 
 
+@pytest.mark.parametrize(
+    ("ours", "keys", "decision"),
+    [(0.596, {}, "rejected"), (0.615, {}, "passed"), (0.596, {"max_group_auc_loss": "off"}, "passed")],
+)
+def test_a_clear_loss_within_users_rejects_a_model_whose_overall_auc_is_level(ours, keys, decision):
+    evaluation = found({"group_auc": ours}, {"group_auc": 0.635}, difference_errors={"group_auc": 0.012})
+    verdict = judge(evaluation, GateConfig(group_by="user", **keys))
+
+    assert verdict.decision == decision
+    assert (f"AUC within each user is {ours:.4f} against the champion's 0.6350" in str(verdict.reasons)) == (not keys)
+
+
 def test_a_forced_champion_that_never_beat_chance_does_not_collapse():
     verdict = judge(found({}, {"auc": 0.4}), GateConfig(), found({"auc": 0.4}))
 
@@ -111,6 +123,7 @@ def test_a_setting_keeps_the_champion_where_the_gate_cannot_tell(evaluation):
 
 def test_a_change_holds_a_good_model_until_it_is_accepted_and_does_not_save_a_bad_one():
     assert judge(found(), GateConfig(), None, ["New input."]).decision == "held"
+    assert "promote --force" in judge(found(), GateConfig(), None, ["New input."]).reasons[0]
     assert judge(found(), GateConfig(accept_changes=True), None, ["New input."]).decision == "passed"
     assert judge(found({"auc": 0.5}), GateConfig(), None, ["New input."]).decision == "rejected"
 

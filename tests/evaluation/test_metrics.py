@@ -12,7 +12,9 @@ from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
 
 
-def evaluated(folder, labels, scores, champion=None, weights=None, files=2, cluster=None, device=None, group=None):
+def evaluated(
+    folder, labels, scores, champion=None, weights=None, files=2, cluster=None, device=None, group=None, **keys
+):
     models = {"candidate": np.float32(scores)} | ({} if champion is None else {"champion": np.float32(champion)})
     columns = {"label": np.int8(labels), "weight": np.ones(len(labels)) if weights is None else weights} | models
     columns |= {name: each for name, each in {"slice:device": device, "group": group}.items() if each is not None}
@@ -23,7 +25,7 @@ def evaluated(folder, labels, scores, champion=None, weights=None, files=2, clus
     config = GateConfig(
         slices=() if device is None else ["device"], group_by=None if group is None else "user", max_slice_values=3
     )
-    return evaluate(cluster or InlineCluster(), written, list(models), config)[0]
+    return evaluate(cluster or InlineCluster(), written, list(models), config, **keys)[0]
 
 
 def simulated(rows, seed=0):
@@ -115,3 +117,24 @@ def test_errors_match_the_spread_over_repeated_holdouts(tmp_path):
         for found in ([run.of_candidate(metric) for run in runs], [run.difference(metric) for run in runs]):
             spread = np.std([each.value for each in found])
             assert np.mean([each.error for each in found]) == pytest.approx(spread, rel=0.2), metric
+
+
+def test_clustered_errors_match_the_spread_where_a_users_rows_are_alike(tmp_path):
+    def holdout(seed):
+        random, users = np.random.default_rng(seed), np.arange(1500, dtype=np.uint64) % 100
+        tastes, *guesses = random.normal(size=(3, 100))[:, users]
+        labels = random.random(1500) < 1 / (1 + np.exp(-tastes))
+        return labels, *(1 / (1 + np.exp(-tastes - guess)) for guess in guesses), None, 3, None, None, users
+
+    gains = [evaluated(tmp_path, *holdout(seed), clustered=True).difference("auc") for seed in range(80)]
+    spread = np.std([gain.value for gain in gains])
+
+    assert np.mean([gain.error for gain in gains]) == pytest.approx(spread, rel=0.2)
+    assert evaluated(tmp_path, *holdout(0)).difference("auc").error < 0.7 * spread
+
+
+def test_one_group_proves_no_difference(tmp_path):
+    found = evaluated(tmp_path, [0, 1], [0.9, 0.1], [0.1, 0.9], group=np.uint64([1, 1])).gain("group_auc")
+
+    assert found.value == -1
+    assert found.high > 0

@@ -10,6 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from daybreak.record import Record
+
 _results: list[TextIO] = []
 
 
@@ -57,6 +59,10 @@ def print_result(document: dict[str, Any], as_json: bool) -> None:
 
 
 def shown(value: object) -> str:
+    if isinstance(value, Record):
+        return shown(value.model_dump())
+    if isinstance(value, dict) and value.keys() == {"value", "low", "high"}:
+        return "{value:+.4f} ({low:+.4f} to {high:+.4f})".format(**value)
     if isinstance(value, dict):
         return ", ".join(f"{key} {shown(item)}" for key, item in value.items() if item is not None)
     if isinstance(value, list):

@@ -1,5 +1,6 @@
 """Commands that show the registry, record a person's decisions in it, and keep it small."""
 
+from contextlib import suppress
 from datetime import date
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ from daybreak.cli.output import print_json, print_lines, print_result, print_tab
 from daybreak.errors import PermanentError
 
 if TYPE_CHECKING:
+    from daybreak.config.differences import Difference
     from daybreak.config.root import Config
     from daybreak.registry.pointer import Pointer
     from daybreak.registry.store import Registry
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """List the versions."""
+    """List the versions, and how each one's settings differ from its parent's."""
     registry = _registry(load(config_path, overrides))
     pointer = registry.pointer()
     registry.champion(pointer)
@@ -27,8 +29,12 @@ def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson
         versions = [_listed(registry, outcome, pointer) for outcome in outcomes]
         print_json(_state(pointer) | {"versions": versions, "history": history})
     elif outcomes:
-        header = ["", "version", "status", "AUC", "logloss", "NE", "calibration"]
+        header = ["", "version", "status", "AUC", "gain", "logloss", "NE", "calibration"]
         print_table(header, (_row(outcome, pointer) for outcome in outcomes))
+        for outcome in outcomes:
+            if changes := _changes(registry, outcome):
+                print_lines("", f"{outcome.version} changed:", *(f"  {change}" for change in changes))
+        print_lines("")
         print_result(_state(pointer), as_json=False)
     else:
         print_lines(f"{registry.root} has no versions yet. `daybreak run` makes one.")
@@ -110,14 +116,28 @@ def _listed(registry: "Registry", outcome: "Outcome", pointer: "Pointer") -> dic
         "rolled_back": pointer.shown_status(outcome.version) == "rolled_back",
         "saved_model": (registry.folder(outcome.version) / "saved_model").uri,
         "metrics": outcome.evaluation.candidate.model_dump(),
+        "auc_gain": (gain := outcome.evaluation.gain()) and gain.model_dump(),
+        "changes": [change.model_dump(mode="json") for change in _changes(registry, outcome)],
         "report": registry.report(outcome, pointer).uri,
     }
+
+
+def _changes(registry: "Registry", outcome: "Outcome") -> list["Difference"]:
+    """Compare a version's config with its parent's; or, where it started fresh, with that of the champion it met."""
+    from daybreak.config.differences import differences
+
+    with suppress(PermanentError):  # one damaged record must not hide the other versions
+        version = registry.version(outcome.version)
+        if before := version.parent or outcome.champion:
+            return list(differences(registry.version(before).config, version.config))
+    return []
 
 
 def _row(outcome: "Outcome", pointer: "Pointer") -> list[object]:
     name, found = outcome.version, outcome.evaluation.candidate
     status = (pointer.shown_status(name) or outcome.status).replace("_", " ")
-    return ["*" * (name == pointer.champion), name, status, found.auc, found.logloss, found.ne, found.calibration]
+    figures = [found.auc, outcome.evaluation.gain(), found.logloss, found.ne, found.calibration]
+    return ["*" * (name == pointer.champion), name, status, *figures]
 
 
 def _state(pointer: "Pointer") -> dict[str, object]:

@@ -1,5 +1,6 @@
 """`run`, each of its stages alone, and promotion by a person's leave."""
 
+import shlex
 from collections.abc import Callable
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from daybreak.cli.options import AsJson, ConfigPath, Day, Overrides, Reason, VersionName, dag_run, day_of, load
-from daybreak.cli.output import print_json, print_result, print_table
+from daybreak.cli.output import print_json, print_lines, print_result, print_table, shown
 from daybreak.cli.registry import promote_by_force
 from daybreak.errors import PermanentError
 
@@ -32,11 +33,13 @@ def run(
     config = load(config_path, overrides)
     mode: Mode = "dry_run" if no_promote else "promote"
     if first is None and last is None:
-        _run_until("promote", config, day_of(day, config), as_json, mode, goes_on=False)
+        result = _run_until("promote", config, day_of(day, config), as_json, mode, goes_on=False)
+        _suggest_force(result, config_path, as_json)
     elif day is not None or first is None or day_of(first, config) > day_of(last, config):
         raise PermanentError("Give --day; or --from and --to, the earlier day first.")
     else:
-        _replay(config, day_of(first, config), day_of(last, config), as_json, mode)
+        result = _run_days(config, day_of(first, config), day_of(last, config), as_json, mode)
+        _suggest_force(result, config_path, as_json)
 
 
 def promote(
@@ -55,7 +58,7 @@ def promote(
     elif version:
         raise PermanentError("--version goes with --force and --reason. Without them, give --day.")
     else:
-        _run_until("promote", config, day_of(day, config), as_json)
+        _suggest_force(_run_until("promote", config, day_of(day, config), as_json), config_path, as_json)
 
 
 def _command(stage: "Stage", description: str) -> Callable[..., None]:
@@ -79,7 +82,7 @@ STAGES = (
 
 def _run_until(
     stage: "Stage", config: "Config", day: date, as_json: bool, mode: "Mode" = "promote", goes_on: bool = True
-) -> None:
+) -> dict[str, Any]:
     from daybreak.run.stages import run_day
     from daybreak.spark import Cluster
 
@@ -87,10 +90,20 @@ def _run_until(
         result = run_day(config, cluster, day, stage, mode, goes_on=goes_on, dag_run=dag_run()).model_dump(mode="json")
     print_result(result, as_json)
     fail_on_bad_data([result])
+    return result
 
 
-def _replay(config: "Config", first: date, last: date, as_json: bool, mode: "Mode") -> None:
-    """Run each day in turn. One that is absent or bad does not stop those after it."""
+def _suggest_force(result: dict[str, Any], config_path: str, as_json: bool) -> None:
+    """Spell out the command that a held model's reasons name."""
+    from daybreak.evaluation.gate import FORCE
+
+    if not as_json and result["status"] == "held" and any(FORCE in reason for reason in result["reasons"]):
+        command = ["daybreak", "promote", config_path, "--force", "--version", result["version"], "--reason", "WHY"]
+        print_lines("", f"To take this model, once: {shlex.join(command)}")
+
+
+def _run_days(config: "Config", first: date, last: date, as_json: bool, mode: "Mode") -> dict[str, Any]:
+    """Run each day in turn, and return the last result. One that is absent or bad does not stop those after it."""
     from daybreak import progress
     from daybreak.ingest.convert import Converter
     from daybreak.ingest.errors import NoRowsError
@@ -103,7 +116,7 @@ def _replay(config: "Config", first: date, last: date, as_json: bool, mode: "Mod
         for day in (first + timedelta(offset) for offset in range((last - first).days + 1)):
             try:
                 runs.append(run_day(config, cluster, day, mode=mode, converter=converter).model_dump(mode="json"))
-                progress.say(f"{day}: {runs[-1]['status']}")
+                progress.say(f"{day}: {runs[-1]['status']} {shown(runs[-1]['auc_gain'])}".rstrip())
             except NoRowsError as error:
                 progress.say(f"{day} is passed over: {error}")
     if not runs:
@@ -111,9 +124,13 @@ def _replay(config: "Config", first: date, last: date, as_json: bool, mode: "Mod
     if as_json:
         print_json(runs[-1] | {"runs": runs})
     else:
-        rows = ([each["day"], each["status"], (each["metrics"] or {}).get("auc"), each["version"]] for each in runs)
-        print_table(["day", "status", "AUC", "version"], rows)
+        rows = (
+            [each["day"], each["status"], (each["metrics"] or {}).get("auc"), each["auc_gain"], each["version"]]
+            for each in runs
+        )
+        print_table(["day", "status", "AUC", "gain on the champion", "version"], rows)
     fail_on_bad_data(runs)
+    return runs[-1]
 
 
 def fail_on_bad_data(runs: list[dict[str, Any]]) -> None:

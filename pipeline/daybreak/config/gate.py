@@ -36,11 +36,12 @@ class GateConfig(Section):
     )
     max_slice_values: int = Field(default=20, ge=1, le=200, description="How many of each one's commonest values.")
     max_slice_auc_loss: Limit = Field(default=0.01, ge=0, description="The AUC lost in one slice, beyond noise.")
-    group_by: Text | None = Field(default=None, description="An id, such as the user, within which AUC is measured.")
+    group_by: Text | None = Field(default=None, description="An id, such as the user, within which AUC is judged too.")
+    max_group_auc_loss: Limit = Field(default=0.002, ge=0, description="The AUC lost within those ids, beyond noise.")
     collapse_share: Limit = Field(
         default=0.6, gt=0, le=1, description="A champion that loses this share of its AUC above 0.5 has collapsed."
     )
     when_unsure: Literal["hold", "keep"] = Field(
         default="hold", description="Where the gate cannot tell: hold the model for a person, or keep the champion."
     )
-    accept_changes: bool = Field(default=False, description="Promote despite a new label or a new input.")
+    accept_changes: bool = Field(default=False, description="Always promote despite a new label or a new input.")

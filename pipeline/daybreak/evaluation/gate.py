@@ -6,10 +6,11 @@ from statistics import NormalDist
 from typing import Literal
 
 from daybreak.config.gate import GateConfig
-from daybreak.evaluation.metrics import Comparison, Estimate, Evaluation
+from daybreak.evaluation.metrics import INTERVAL_ERRORS, Comparison, Estimate, Evaluation
 from daybreak.record import Record
 
 Decision = Literal["passed", "rejected", "held"]
+FORCE = "`daybreak promote --force`"
 
 
 class GateFinding(Record):
@@ -70,7 +71,7 @@ def judge(
         reason = "The champion has no score for some of these rows, so the two cannot be compared."
         findings.append(GateFinding(test="scores", decision=_unsure(config), reason=reason))
     for change in changes:
-        remedy = "" if config.accept_changes else " When callers are ready, set gate.accept_changes: true."
+        remedy = "" if config.accept_changes else f" When callers are ready, {FORCE} takes this model."
         decision: Decision = "passed" if config.accept_changes else "held"
         findings.append(GateFinding(test="change", decision=decision, reason=change + remedy))
     return Verdict(findings=findings or [GateFinding(test="none", decision="passed", reason="Every limit is off.")])
@@ -105,7 +106,7 @@ def _collapse(found: Evaluation, config: GateConfig, before: Comparison | None) 
         return None
     reason = (
         f"The champion's own AUC fell from {then.value:.4f} to {now.value:.4f} on these rows, which points at the "
-        "data. Look at the day's logs; if they are right, `daybreak promote --force` takes the new model."
+        f"data. Look at the day's logs; if they are right, {FORCE} takes the new model."
     )
     return GateFinding(
         test="collapse", decision=_unsure(config), reason=reason, value=now.value, interval=now.interval, limit=limit
@@ -136,14 +137,16 @@ def floors(found: Evaluation, config: GateConfig) -> Iterator[GateFinding]:
 
 
 def comparison(found: Evaluation, config: GateConfig) -> Iterator[GateFinding]:
-    for metric, title, worse, limit in (
-        ("auc", "AUC", -1, config.max_auc_loss),
-        ("ne", "Normalized entropy", 1, config.max_ne_loss),
+    """Judge the paired differences. AUC within ids is the noisiest, so its whole interval must fail the limit."""
+    for metric, title, worse, errors, limit in (
+        ("auc", "AUC", -1, PROBABLY, config.max_auc_loss),
+        ("ne", "Normalized entropy", 1, PROBABLY, config.max_ne_loss),
+        ("group_auc", f"AUC within each {config.group_by}", -1, INTERVAL_ERRORS, config.max_group_auc_loss),
     ):
         if (change := found.difference(metric)) and limit is not None:
             ours, theirs = getattr(found.candidate, metric), getattr(found.champion, metric)
             facts = f"{title} is {ours:.4f} against the champion's {theirs:.4f}: {_shown(change, '+.4f')}"
-            passed = worse * change.value - PROBABLY * change.error <= limit
+            passed = worse * change.value - errors * change.error <= limit
             yield _finding(f"max_{metric}_loss", passed, facts, change, limit)
 
 

@@ -26,6 +26,11 @@ def bins_of(edges: Edges, values: NDArray[np.float32]) -> Integers:
     return np.asarray(2 * below + (np.append(edges, np.nan)[below] == values))
 
 
+def group_covariance(influences: Floats, groups: Integers) -> float:
+    """Sum the products of the influences of rows that share a group: what their likeness adds to a variance."""
+    return float(np.square(np.bincount(groups, influences)).sum() - np.square(influences).sum())
+
+
 @dataclass(frozen=True)
 class Histogram:
     edges: Edges
@@ -57,6 +62,12 @@ class Histogram:
     def can_rank(self) -> bool:
         return bool(self.totals.all() and not self.counts[2])
 
+    @property
+    def auc(self) -> float:
+        """Scores in one bin count as ties, so it is exact where every score is an edge."""
+        negatives, positives = self.classes
+        return float(positives @ (np.cumsum(negatives) - negatives / 2) / self.totals.prod())
+
     def means(self) -> dict[str, float]:
         if self.counts[2] or not self.totals.any():
             return {}
@@ -75,7 +86,7 @@ class Histogram:
         labels, means, totals, total = scores.labels, self.means(), self.totals, self.totals.sum()
         below = (np.cumsum(self.classes, axis=1) - self.classes / 2) / totals[:, None]
         ranked_rightly = np.stack([1 - below[1], below[0]])
-        by_bin = (ranked_rightly - self.classes[1] @ below[0] / totals[1]) / totals[:, None]
+        by_bin = (ranked_rightly - self.auc) / totals[:, None]
         on_loss = (_losses(scores) - means["logloss"]) / total
         on_entropy = np.log(totals[0] / totals[1]) * (labels - totals[1] / total) / total
         on_ne = (on_loss - means["ne"] * on_entropy) / self._entropy

@@ -21,6 +21,14 @@ class Metrics(Record):
     """The mean AUC within each id of `gate.group_by` that has both classes, by the id's weight."""
 
 
+class Interval(Record):
+    """An estimate as results show it: with the ends of its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
 class Estimate(Record):
     value: float
     error: float
@@ -29,6 +37,10 @@ class Estimate(Record):
     @property
     def interval(self) -> tuple[float, float]:
         return self.value - INTERVAL_ERRORS * self.error, self.value + INTERVAL_ERRORS * self.error
+
+    def as_interval(self) -> Interval:
+        low, high = self.interval
+        return Interval(value=self.value, low=low, high=high)
 
 
 class Comparison(Record):
@@ -56,6 +68,10 @@ class Comparison(Record):
         """The candidate's less the champion's."""
         ours, theirs = self.of_candidate(metric), self.of_champion(metric)
         return _estimate(ours.value - theirs.value, self.difference_errors.get(metric)) if ours and theirs else None
+
+    def gain(self, metric: str = "auc") -> Interval | None:
+        """Give the paired difference as results show it."""
+        return found.as_interval() if (found := self.difference(metric)) else None
 
 
 class Slice(Comparison):

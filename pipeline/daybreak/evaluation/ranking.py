@@ -1,15 +1,16 @@
 """The metrics that need rows in the order of their scores. Tasks sort a part each, so they are exact at any size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from scipy.special import stdtrit
 
 from daybreak.evaluation.histogram import Histogram
-from daybreak.evaluation.metrics import Estimate
-from daybreak.evaluation.segments import GROUP, Floats, Integers, Scores, Segments
+from daybreak.evaluation.metrics import INTERVAL_ERRORS, Estimate
+from daybreak.evaluation.segments import GROUP, Floats, Integers, Scores, Segments, group_numbers
 from daybreak.spark import Cluster
 from daybreak.storage.location import Location
 from daybreak.storage.tables import read_table
@@ -73,9 +74,19 @@ def _rank(ranges: Sequence[_Range], key: int, pieces: Iterable[Floats]) -> tuple
 
 def group_aucs(cluster: Cluster, files: Sequence[Location], segments: Segments, rows: int) -> list[list[Estimate]]:
     """For each segment: the first model's, the last's and their difference; or none, if no id has both classes."""
+    totals = sum_over_groups(cluster, files, rows, partial(_rank_groups, segments))
+    return [[_weighted_mean(*sums) for sums in segment if sums[0]] for segment in totals]
+
+
+def sum_over_groups(
+    cluster: Cluster, files: Sequence[Location], rows: int, measure: Callable[[pa.Table], Floats]
+) -> Floats:
+    """Add up a measure of tables that each hold whole groups. Rows without an id are left out."""
     tasks = -(-rows // ROWS_PER_TASK)
-    parts = cluster.shuffle(partial(_deal_groups, tasks), partial(_rank_groups, segments), files, tasks)
-    return [[_weighted_mean(*sums) for sums in segment if sums[0]] for segment in np.sum(parts, axis=0)]
+    parts = cluster.shuffle(
+        partial(_deal_groups, tasks), lambda _, pieces: measure(pa.concat_tables(pieces)), files, tasks
+    )
+    return np.asarray(np.sum(parts, axis=0))
 
 
 def _deal_groups(tasks: int, file: Location) -> Iterator[tuple[int, pa.Table]]:
@@ -85,11 +96,11 @@ def _deal_groups(tasks: int, file: Location) -> Iterator[tuple[int, pa.Table]]:
     return ((key, table.filter(keys == key)) for key in range(tasks))
 
 
-def _rank_groups(segments: Segments, _: int, pieces: Iterable[pa.Table]) -> Floats:
+def _rank_groups(segments: Segments, rows: pa.Table) -> Floats:
     """[segments, 3, 5]: the sums that `_weighted_mean` takes."""
     sums = []
-    for table in segments.tables(pa.concat_tables(pieces)):
-        groups = np.unique(np.asarray(table[GROUP]), return_inverse=True)[1]
+    for table in segments.tables(rows):
+        groups = group_numbers(table)
         found = [_within_groups(groups, scores) for scores in segments.scores(table)]
         (weights, first), (_weights, last) = found[0], found[-1]
         terms = [
@@ -115,5 +126,9 @@ def _within_groups(groups: Integers, scores: Scores) -> tuple[Floats, Floats]:
 
 
 def _weighted_mean(w: float, wx: float, ww: float, wwx: float, wwxx: float) -> Estimate:
-    mean = wx / w
-    return Estimate(value=mean, error=np.sqrt(max(0, wwxx - 2 * mean * wwx + mean**2 * ww)) / w)
+    """Estimate a mean of groups. Few say little about their own spread, so the error is widened as by Student's t."""
+    mean, groups = wx / w, w * w / ww
+    if groups < 2:
+        return Estimate(value=mean, error=1)
+    variance = max(0, wwxx - 2 * mean * wwx + mean**2 * ww) / w**2 * groups / (groups - 1)
+    return Estimate(value=mean, error=np.sqrt(variance) * stdtrit(groups - 1, 0.975) / INTERVAL_ERRORS)

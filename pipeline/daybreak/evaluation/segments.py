@@ -25,6 +25,13 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 
+def group_numbers(table: pa.Table) -> Integers:
+    """Number the rows' groups from 0. A row without an id is a group of its own."""
+    ids = table[GROUP].combine_chunks().dictionary_encode()
+    numbers = np.asarray(ids.indices.fill_null(-1), np.int64)
+    return np.where(numbers < 0, len(ids.dictionary) + np.arange(len(table)), numbers)
+
+
 def slice_column(name: str) -> str:
     return f"slice:{name}"
 

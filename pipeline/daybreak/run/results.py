@@ -5,7 +5,7 @@ from typing import Literal
 
 from daybreak.checks.findings import CheckFinding
 from daybreak.evaluation.gate import Decision
-from daybreak.evaluation.metrics import Metrics
+from daybreak.evaluation.metrics import Interval, Metrics
 from daybreak.ingest.manifest import EventCounts, RowCounts, ShapingCounts
 from daybreak.record import Record
 from daybreak.registry.pointer import Pointer
@@ -75,6 +75,8 @@ class Validated(StageResult):
     reasons: list[str]
     metrics: Metrics
     champion_metrics: Metrics | None
+    auc_gain: Interval | None
+    group_auc_gain: Interval | None
     scores: list[str]
     training_scores: list[str]
     holdout_scores: list[str]
@@ -95,6 +97,8 @@ class RunResult(StageResult):
     rows: RunRows
     metrics: Metrics | None = None
     champion_metrics: Metrics | None = None
+    auc_gain: Interval | None = None
+    group_auc_gain: Interval | None = None
     coordinates: tuple[CoordinateFit, ...] = ()
     report: str | None = None
 
@@ -118,5 +122,7 @@ def result_of(registry: Registry, outcome: Outcome, pointer: Pointer) -> RunResu
         rows=outcome.rows,
         metrics=outcome.evaluation.candidate,
         champion_metrics=outcome.evaluation.champion,
+        auc_gain=outcome.evaluation.gain(),
+        group_auc_gain=outcome.evaluation.gain("group_auc"),
         report=registry.report(outcome, pointer).uri,
     )

@@ -227,6 +227,8 @@ class _Stages:
             reasons=judgement.verdict.reasons,
             metrics=judgement.evaluation.candidate,
             champion_metrics=judgement.evaluation.champion,
+            auc_gain=judgement.evaluation.gain(),
+            group_auc_gain=judgement.evaluation.gain("group_auc"),
             scores=[(candidate.folder / path).uri for path in judgement.scoring.files],
             training_scores=[(candidate.folder / path).uri for path in judgement.row_scores.training],
             holdout_scores=[(candidate.folder / path).uri for path in judgement.row_scores.holdout],

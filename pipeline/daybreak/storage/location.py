@@ -28,7 +28,9 @@ class Location(ABC):
     uri: str
 
     def __truediv__(self, relative: str) -> Self:
-        return replace(self, uri=f"{self.uri.rstrip('/')}/{relative}")
+        """Join a path. A full address in the same store, which `relative_to` gives for a file elsewhere, stays."""
+        is_full = relative.startswith("s3://" if self.uri.startswith("s3://") else "/")
+        return replace(self, uri=relative if is_full else f"{self.uri.rstrip('/')}/{relative}")
 
     def __str__(self) -> str:
         return self.uri
