@@ -2,10 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from datetime import UTC, date, datetime
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 
 from daybreak import progress
 from daybreak.config.logs import LogsConfig
+from daybreak.errors import PermanentError
 from daybreak.ingest import preflight, reuse
 from daybreak.ingest.errors import NoRowsError
 from daybreak.ingest.events.files import (
@@ -18,7 +21,7 @@ from daybreak.ingest.events.files import (
     short_of_window,
 )
 from daybreak.ingest.events.streams import open_stream
-from daybreak.ingest.file_sample import sample_files
+from daybreak.ingest.file_sample import FileSample, sample_files
 from daybreak.ingest.files import find_files, pattern_for
 from daybreak.ingest.job import count_events, run_plan, writer_for
 from daybreak.ingest.manifest import CleanDay, Conversion, DayManifest
@@ -93,7 +96,8 @@ class Converter:
         pattern = pattern_for(config.source.path, day)
         files = find_files(pattern, config.folder)
         streams = find_event_files(config, day)
-        events = event_inputs(streams, config.folder)
+        before = self._files_before(day)
+        events = [*event_inputs(streams, config.folder), *(reuse.inputs_id([file], config.folder) for file in before)]
         latest = read_manifest(scope / "latest.json", LatestConversion)
         if latest and (finished := read_manifest(scope / latest.conversion / "manifest.json", Conversion)):
             # Logs that have expired since they were converted still count; a mistyped path does not.
@@ -114,19 +118,30 @@ class Converter:
                 f"Check source.path, and that the logs of {day} have arrived; --day chooses another day."
             )
         plan = self._plan(files, day, strict)
+        with suppress(PermanentError):  # unreadable logs fail their own day
+            plan = replace(plan, day_before=self._sample(before) if before else None)
         for stream in streams:
             require_files(stream, day)
         name = fingerprint(
             reuse.inputs_id(files, config.folder), events, reuse.settings_id(config), plan.types, plan.absent
         )
         folder = scope / name
-        conversion = once(folder / "manifest.json", Conversion, lambda: self._run(plan, streams, day, folder))
+        conversion = once(folder / "manifest.json", Conversion, lambda: self._run(plan, streams, events, day, folder))
         (scope / "latest.json").write(LatestConversion(conversion=name, pattern=fingerprint(pattern)).to_bytes())
         return folder, conversion
 
+    def _files_before(self, day: date) -> list[Entry]:
+        """Find the logs of the day before, where `dedupe` needs them."""
+        source = self._config.source
+        is_needed = source.dedupe and source.is_daily
+        return find_files(pattern_for(source.path, day - timedelta(1)), self._config.folder) if is_needed else []
+
+    def _sample(self, files: list[Entry]) -> FileSample:
+        return sample_files(files, self._config.source, self._config.folder, names_in(self._config))
+
     def _plan(self, files: list[Entry], day: date, strict: bool) -> ConversionPlan:
         config = self._config
-        logs = sample_files(files, config.source, config.folder, names_in(config))
+        logs = self._sample(files)
         if not logs.with_content:
             raise NoRowsError(f"{files[0].location} is empty, as are all the files for {day}. Wait for the logs.")
         plan = plan_conversion(config, logs, day, shaping_of(config), lenient=not strict)
@@ -137,7 +152,9 @@ class Converter:
         preflight.require_clarity(plan)
         return plan
 
-    def _run(self, plan: ConversionPlan, found: Sequence[EventFiles], day: date, folder: Location) -> Conversion:
+    def _run(
+        self, plan: ConversionPlan, found: Sequence[EventFiles], events: list[str], day: date, folder: Location
+    ) -> Conversion:
         config, logs, started = self._config, plan.logs, time.monotonic()
         writer = writer_for(plan, folder, assigns_days=not config.source.is_daily and not config.source.is_fixed)
         side_tables = [sha256(file.location) for join in plan.joins for file in join.file_sample.files]
@@ -153,7 +170,7 @@ class Converter:
         with_rows = {tally.source for tally in tallies}
         return Conversion(
             inputs_id=reuse.inputs_id(logs.files, config.folder),
-            event_inputs=tuple(event_inputs(found, config.folder)),
+            event_inputs=tuple(events),
             settings_id=reuse.settings_id(config),
             canonical_id=reuse.canonical_id(config),
             meaning=Meaning.of(config, {}),

@@ -91,7 +91,7 @@ class Conversion(Manifest):
     inputs_id: str
     """A fingerprint of the files' names, sizes and stamps."""
     event_inputs: tuple[str, ...] = ()
-    """The same, for each folder of events."""
+    """The same, for each folder of events, and each file of the day before that `dedupe` has read."""
     settings_id: str
     canonical_id: str | None = None
     """Like `settings_id`, whatever the spacing of the SQL. Format 1 has none."""

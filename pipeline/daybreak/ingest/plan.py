@@ -122,6 +122,8 @@ class ConversionPlan:
     """Columns that the config names and no file has. They read as missing."""
     optional: set[str]
     """Features that a pattern found, which some files may lack."""
+    day_before: FileSample | None = None
+    """Its logs, in which `dedupe` looks for the rows that are delivered again."""
 
     @property
     def needs_sql(self) -> bool:

@@ -16,6 +16,7 @@ from daybreak.ingest.frames import blamed_on, column, is_live, named, parsed, se
 from daybreak.ingest.parsing import ParseTask
 from daybreak.ingest.plan import ConversionPlan, Join
 from daybreak.ingest.shaping import Shaping
+from daybreak.ingest.transform.redelivery import without_redelivered
 from daybreak.ingest.transform.reshaping import deduplicated, exploded, in_file_order
 from daybreak.ingest.writer import Tally, Writer
 from daybreak.rows.metadata import KEEP, LABEL, LINE, REASON, WEIGHT
@@ -33,12 +34,9 @@ def shape_and_write(
     is_shuffled = bool(shaping.dedupe or streams)
     timestamp = shaping.timestamp if is_shuffled and shaping.timestamp not in shaping.made else None
     with reported(), blamed_on(shaping.expressions):
-        rows = parsed(
-            session,
-            plan.parser,
-            tasks_of(cluster, plan.logs),
-            timestamp and resolve(timestamp, plan.parser.types),
-        )
+        timestamp = timestamp and resolve(timestamp, plan.parser.types)
+        rows = parsed(session, plan.parser, tasks_of(cluster, plan.logs), timestamp)
+        rows = without_redelivered(rows, cluster, plan, plan.day_before, timestamp) if plan.day_before else rows
         rows = deduplicated(rows, shaping.dedupe) if shaping.dedupe else rows
         for join in plan.joins:
             side = parsed(session, join.parser, tasks_of(cluster, join.file_sample), guard=_require_whole)
