@@ -57,7 +57,9 @@ def together(rows: Rows, l2: float) -> tuple[np.ndarray, float]:
         coordinate = RandomCoordinate(RandomEffect(entity="id"), *shared, len(order))
         for block in np.array_split(np.arange(len(order)), 1 + len(order) // BLOCK_ROWS):
             ids, weights = FIRST_ROW + rows.entities[block, None], rows.weights[block]
-            coordinate.add(RowBlock(Batch(rows.labels[block], weights, rows.numbers[block], ids, ()), weights, block))
+            coordinate.add(
+                RowBlock(Batch(rows.labels[block, None], weights, rows.numbers[block], ids, ()), weights, block)
+            )
         coordinate.begin(NONE)
         coordinate.fit(rows.offsets)
         logits, found = rows.offsets + coordinate.scores(), coordinate.coefficients()
