@@ -32,6 +32,9 @@ class QuickSettings(ModelSettings):
     kind: Literal["quick"]
     l2: float = 2.0
 
+    def search_space(self):
+        return {"model.l2": (0.5, 2, 8, 10_000)}
+
 
 class QuickKind(ModelKind):
     def fit(self, job):

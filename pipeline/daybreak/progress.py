@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -13,24 +14,36 @@ console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 Advance = Callable[[int, str], None]
 """Takes the units done so far and a note."""
+_IS_SILENCED = ContextVar("is_silenced", default=False)
 
 
 def say(message: str) -> None:
-    console.print(message)
+    if not _IS_SILENCED.get():
+        console.print(message)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Show nothing of the block's progress, as where a bar around it already tells how far the work has come."""
+    token = _IS_SILENCED.set(True)
+    try:
+        yield
+    finally:
+        _IS_SILENCED.reset(token)
 
 
 @contextmanager
 def timed(stage: str) -> Iterator[None]:
     """Show a spinner while the block runs, and afterwards the time that it took."""
     started = time.monotonic()
-    with console.status(stage):
+    with nullcontext() if _IS_SILENCED.get() else console.status(stage):
         yield
     say(f"{stage}: {time.monotonic() - started:.1f} s")
 
 
 @contextmanager
 def bar(title: str, total: int) -> Iterator[Advance]:
-    if not console.is_terminal:
+    if not console.is_terminal or _IS_SILENCED.get():
         yield _lines(title, total)
         return
     note = TextColumn("{task.fields[note]}", markup=False)

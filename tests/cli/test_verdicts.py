@@ -3,20 +3,8 @@
 import shlex
 
 import pytest
-from typer.testing import CliRunner
 
-from daybreak.cli import main
-from daybreak.spark import InlineCluster
 from tests.runs import day
-
-
-@pytest.fixture
-def command(monkeypatch):
-    """Run a command in this process, without Spark."""
-    monkeypatch.setattr("daybreak.spark.Cluster", lambda _: InlineCluster())
-    monkeypatch.setattr(main, "keep_stdout_for_results", lambda: None)
-    monkeypatch.setattr(main.signal, "signal", lambda *_: None)
-    return lambda *arguments: CliRunner().invoke(main.app, [*map(str, arguments)], catch_exceptions=False).stdout
 
 
 def test_every_verdict_shows_the_paired_difference_and_its_interval(project, command):

@@ -12,7 +12,10 @@ from daybreak.cli.main import app
 from daybreak.config.models import ModelSettings
 from daybreak.config.root import Config
 from daybreak.run import results
+from daybreak.run.compare import Compared
+from daybreak.run.explain import Explained
 from daybreak.run.garbage_collection import GcResult
+from daybreak.run.tune import Tuned
 from tests.docs.reference import product_kinds, public_fields
 
 LIST = Path(__file__).with_name("public_names.txt")
@@ -26,6 +29,9 @@ JSON = {
     "validate": results.Validated,
     "run": results.RunResult,
     "gc": GcResult,
+    "compare": Compared,
+    "tune": Tuned,
+    "explain": Explained,
 }
 
 

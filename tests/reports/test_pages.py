@@ -41,6 +41,7 @@ def test_a_rejected_models_page_explains_it_and_keeps_log_values_as_text(project
         "against champion",
         "ROC",
         "Training loss",
+        "What the candidate relies on",
         "Slices",
         "drift",
         "Stage times",

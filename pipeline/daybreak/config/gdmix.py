@@ -1,5 +1,6 @@
 """GDMix's settings."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
@@ -86,6 +87,14 @@ class GdmixSettings(ModelSettings):
 
     def effect_of(self, entity: str) -> RandomEffect:
         return next(effect for effect in self.random if effect.entity == entity)
+
+    def search_space(self) -> dict[str, Sequence[object]]:
+        penalties = (0.5, 1, 2, 4, 8, 16, 32, 64)
+        space = self.network.search_space() if self.network else {"model.fixed.l2": penalties}
+        for at, effect in enumerate(self.random):
+            keys = [*(["l2"] if effect.features else []), *(["intercept_l2"] if effect.intercept else [])]
+            space |= {f"model.random.{at}.{key}": penalties for key in keys}
+        return space | {"model.memory": (0.7, 0.85, 0.95, 1)}
 
     def essentials(self) -> dict[str, object]:
         """Leave out how coordinates are solved, and the features of the linear ones."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -84,11 +85,15 @@ def _apply(override: str, document: dict[str, Any]) -> None:
     if not found:
         raise PermanentError(f"--set takes key=value, such as train.workers=3; got {override!r}.")
     *parents, key = path.split(".", 2 if path.startswith(("spark.conf.", "source.derive.", "source.types.")) else -1)
-    section = document
-    for parent in parents:
-        section[parent] = section.get(parent) or {}
-        section = section[parent]
-        if not isinstance(section, dict):
+    section: Any = document
+    for parent, inner in pairwise([*parents, key]):
+        if isinstance(section, list):
+            section = section[int(parent)]
+        else:
+            section[parent] = section.get(parent) or {}
+            section = section[parent]
+        is_entry = isinstance(section, list) and inner != key and inner in map(str, range(len(section)))
+        if not isinstance(section, dict) and not is_entry:
             raise PermanentError(f"--set {path}: {parent} has no keys of its own. Set its whole value.")
     if path in ("holdout.days", "holdout.fraction"):
         section.pop("days" if key == "fraction" else "fraction", None)

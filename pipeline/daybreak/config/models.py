@@ -1,7 +1,7 @@
 """The `model` section: a class of settings for each kind of model. Defining one makes its kind known to configs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -36,6 +36,10 @@ class ModelSettings(Section):
         """Add the inputs that these settings name."""
         return features
 
+    def search_space(self) -> dict[str, Sequence[object]]:
+        """Give the config's keys that `daybreak tune` searches for such a model, each with its values in order."""
+        return {}
+
     def essentials(self) -> dict[str, object]:
         """Pick the settings that must be the same for a model to continue from another."""
         return self.model_dump()
@@ -67,6 +71,13 @@ class NetworkSettings(ModelSettings):
     @property
     def bottom_widths(self) -> tuple[int, ...]:
         return self.bottom_mlp or (64, self.embedding_dim)
+
+    def search_space(self) -> dict[str, Sequence[object]]:
+        return {
+            **({} if self.bottom_mlp else {"model.embedding_dim": (4, 8, 16, 32)}),
+            "train.learning_rate": (0.001, 0.002, 0.005, 0.01, 0.02),
+            "train.epochs": (1, 2, 4),
+        }
 
     def essentials(self) -> dict[str, object]:
         return super().essentials() | {"bottom_mlp": self.bottom_widths}

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from daybreak.distributed.host_supervisor import ORDERS_FILE, folder_for, sign_in
 from daybreak.distributed.rank_progress import PULSE_MARK, PULSE_SECONDS, Report, Tell
 from daybreak.errors import DaybreakError, PermanentError
-from daybreak.imports import never_collected
+from daybreak.imports import import_tensorflow, never_collected
 
 if TYPE_CHECKING:
     from daybreak.distributed.collectives import Peers
@@ -61,6 +61,7 @@ def main(folder: Path) -> None:
 
 def run_here(task: str, document: object) -> Report:
     """Call a task as the only rank of its job, in this process."""
+    import_tensorflow()
     from daybreak.distributed.collectives import Peers
 
     with tempfile.TemporaryDirectory(prefix="daybreak-rank-") as scratch:

@@ -12,7 +12,7 @@ from daybreak.config.gate import GateConfig
 from daybreak.evaluation.histogram import INFLUENCED, Edges, Histogram, group_covariance, quantiles
 from daybreak.evaluation.metrics import Curves, Estimate, Evaluation, Metrics, Slice
 from daybreak.evaluation.ranking import group_aucs, ranking_metrics, sum_over_groups
-from daybreak.evaluation.segments import Floats, Segments, commonest_values, group_numbers
+from daybreak.evaluation.segments import GROUP, Floats, Segments, commonest_values, group_numbers
 from daybreak.spark import Cluster
 from daybreak.storage.location import Location
 from daybreak.storage.tables import read_table
@@ -88,7 +88,9 @@ def _variances(segments: Segments, histograms: list[Histogram], file: Location) 
 def _covariances(segments: Segments, histograms: list[Histogram], rows: pa.Table) -> Floats:
     """[segments, 3, INFLUENCED]."""
     found = _influences(segments, histograms, rows)
-    return np.array([np.apply_along_axis(group_covariance, 2, each, group_numbers(table)) for table, each in found])
+    return np.array(
+        [np.apply_along_axis(group_covariance, 2, each, group_numbers(part[GROUP])) for part, each in found]
+    )
 
 
 def _influences(segments: Segments, histograms: list[Histogram], rows: pa.Table) -> Iterator[tuple[pa.Table, Floats]]:

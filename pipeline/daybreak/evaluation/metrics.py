@@ -28,6 +28,15 @@ class Interval(Record):
     low: float
     high: float
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    @property
+    def verdict(self) -> str:
+        """For a gain: the words between the two names."""
+        return "better than" if self.low > 0 else "worse than" if self.high < 0 else "not clearly different from"
+
 
 class Estimate(Record):
     value: float

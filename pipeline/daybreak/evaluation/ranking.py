@@ -100,7 +100,7 @@ def _rank_groups(segments: Segments, rows: pa.Table) -> Floats:
     """[segments, 3, 5]: the sums that `_weighted_mean` takes."""
     sums = []
     for table in segments.tables(rows):
-        groups = group_numbers(table)
+        groups = group_numbers(table[GROUP])
         found = [_within_groups(groups, scores) for scores in segments.scores(table)]
         (weights, first), (_weights, last) = found[0], found[-1]
         terms = [

@@ -40,13 +40,13 @@ class StoredModel:
 
     def score(self, row_range: RowRange, rows: pa.Table) -> NDArray[np.float32]:
         """Score the rows of a range. They get NaN where they cannot be had in the model's own form."""
-        scorer = _loaded(self)
+        scorer = loaded(self)
         own = self.own_rows.matching(row_range, rows, list(scorer.columns)) if self.own_rows else rows
         return np.full(len(rows), np.nan, np.float32) if own is None else scorer.score(own)
 
 
 @lru_cache(maxsize=2)
-def _loaded(model: StoredModel) -> Scorer:
+def loaded(model: StoredModel) -> Scorer:
     """Load a model once in each worker. Its folder never changes."""
     return model.kind.load(model.folder)
 
@@ -71,7 +71,7 @@ def scoring_groups(cluster: Cluster, row_ranges: Sequence[RowRange]) -> list[lis
 def _score_group(
     work: Location, models: dict[str, StoredModel], config: GateConfig, folder: Location, group: list[RowRange]
 ) -> Location:
-    names = [column for model in models.values() for column in _loaded(model).columns]
+    names = [column for model in models.values() for column in loaded(model).columns]
     tables = []
     for row_range in group:
         rows = read_range(work, row_range, [*names, *config.slices, *filter(None, [config.group_by])])
@@ -87,9 +87,14 @@ def _score_group(
 def _segment_columns(rows: pa.Table, config: GateConfig) -> dict[str, pa.Array]:
     columns = {slice_column(name): column_as(rows, name, _TEXT) for name in config.slices}
     if config.group_by:
-        ids = column_as(rows, config.group_by, _TEXT)
-        columns[GROUP] = pa.array(hash_text(ids), mask=to_mask(ids.is_null()))
+        columns[GROUP] = group_ids(rows, config.group_by)
     return columns
+
+
+def group_ids(rows: pa.Table, name: str) -> pa.Array:
+    """Hash a column of ids."""
+    ids = column_as(rows, name, _TEXT)
+    return pa.array(hash_text(ids), mask=to_mask(ids.is_null()))
 
 
 def write_row_scores(
@@ -105,7 +110,7 @@ def write_row_scores(
 
 
 def _write(work: Location, model: StoredModel, row_id: str | None, folder: Location, group: list[RowRange]) -> Location:
-    scorer, tables = _loaded(model), []
+    scorer, tables = loaded(model), []
     for row_range in group:
         rows = typed_rows(work, row_range, ({row_id: ColumnType(storage="text")} if row_id else {}) | scorer.columns)
         logits = scorer.coordinates(rows)

@@ -25,11 +25,11 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 
-def group_numbers(table: pa.Table) -> Integers:
+def group_numbers(column: pa.ChunkedArray) -> Integers:
     """Number the rows' groups from 0. A row without an id is a group of its own."""
-    ids = table[GROUP].combine_chunks().dictionary_encode()
+    ids = column.combine_chunks().dictionary_encode()
     numbers = np.asarray(ids.indices.fill_null(-1), np.int64)
-    return np.where(numbers < 0, len(ids.dictionary) + np.arange(len(table)), numbers)
+    return np.where(numbers < 0, len(ids.dictionary) + np.arange(len(column)), numbers)
 
 
 def slice_column(name: str) -> str:

@@ -1,12 +1,6 @@
 """Score clean rows with an exported SavedModel, exactly as a consumer would."""
 
-import logging
-import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from types import ModuleType
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +9,7 @@ from numpy.typing import NDArray
 
 from daybreak.export.signature import COORDINATES, SERVING, SIGNATURE_FILE, Signature, request_for
 from daybreak.features.schema import SCHEMA_FILE, Schema
-from daybreak.imports import never_collected
+from daybreak.imports import import_tensorflow
 from daybreak.rows.clean import column_as
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.lists import is_list, list_lengths
@@ -75,27 +69,3 @@ def _small_enough(clean: pa.Table) -> list[pa.Table]:
     if len(clean) == 1 or len(clean) * longest <= BATCH_ITEMS:
         return [clean]
     return [*_small_enough(clean[: len(clean) // 2]), *_small_enough(clean[len(clean) // 2 :])]
-
-
-@cache
-def import_tensorflow() -> ModuleType:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _stderr_discarded(), never_collected():
-        import tensorflow
-
-    logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of every input whose name has a hyphen
-    module: ModuleType = tensorflow
-    return module
-
-
-@contextmanager
-def _stderr_discarded() -> Iterator[None]:
-    """TensorFlow's start-up notices come from C++, before any setting applies."""
-    saved = os.dup(2)
-    with tempfile.TemporaryFile() as sink:
-        os.dup2(sink.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)

@@ -30,10 +30,10 @@ class Axis:
         )
 
     @classmethod
-    def of_days(cls, days: Iterable[date]) -> "Axis":
+    def of_days(cls, days: Iterable[date], most_ticks: int = 10) -> "Axis":
         """Values along it are ordinals."""
         ordered = sorted(day.toordinal() for day in days)
-        marked = range(ordered[0], ordered[-1] + 1, 1 + (ordered[-1] - ordered[0]) // 10)
+        marked = range(ordered[0], ordered[-1] + 1, 1 + (ordered[-1] - ordered[0]) // most_ticks)
         return cls(ordered[0] - 0.5, ordered[-1] + 0.5, [(at, f"{date.fromordinal(at):%b %d}") for at in marked])
 
     def share(self, value: float) -> float:

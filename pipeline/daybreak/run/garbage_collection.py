@@ -153,6 +153,8 @@ class Workdir:
         for day, entries in files_by_folder(work / BOOKMARKS, DAY_PATTERN).items():
             if day_of_run(day) < min(self.recent, self.champion_day) and day_of_run(day) not in self.running:
                 stale[work / BOOKMARKS / day] = entries
+        replays = files_by_folder(work / "replays", f"{DAY_PATTERN}-*").items()
+        stale |= {work / f"replays/{name}": files for name, files in replays if day_of_run(name) not in self.running}
         for scope, entries in clean.items():
             folder = work / f"clean/{scope}"
             is_kept = scope == "all" or self._is_needed(day_of_run(scope)) or folder in {each.parent for each in named}

@@ -13,6 +13,7 @@ from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
 from daybreak.evaluation.evaluate import evaluate
 from daybreak.evaluation.gate import Verdict, judge
+from daybreak.evaluation.importance import QUICK, Importances, permutation_importance
 from daybreak.evaluation.metrics import Curves, Evaluation
 from daybreak.evaluation.own_rows import OwnRows, make_own_rows, needs_own_rows
 from daybreak.evaluation.scoring import StoredModel, score_holdout, write_row_scores
@@ -34,6 +35,8 @@ from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, once, read_manifest, require_manifest
 
+SUSPECT_AUC_LOSS = 0.1
+
 
 class Scoring(Manifest):
     """The scores of a candidate and a champion on one holdout, and what was measured of them."""
@@ -44,6 +47,8 @@ class Scoring(Manifest):
     """None where the champion has learnt every row."""
     curves: dict[str, Curves]
     seconds: float
+    importances: Importances | None = None
+    """Of the candidate's features, on a sample of the holdout."""
 
 
 class RowScores(Manifest):
@@ -98,7 +103,7 @@ class Validator:
             verdict=verdict,
             evaluation=found,
             rows=RunRows(**dict(today.manifest.rows), trained=candidate.trained_rows, holdout=found.rows),
-            notes=[*self.window.notes, *candidate.run.notes, *notes],
+            notes=[*self.window.notes, *candidate.run.notes, *notes, *self._leak_warnings(scoring, champion)],
             check=self.window.check,
             scoring=scoring,
             row_scores=self._row_scores(),
@@ -135,6 +140,17 @@ class Validator:
             package_version=metadata.version("daybreak"),
         )
 
+    def _leak_warnings(self, scoring: Scoring, champion: Version | None) -> list[str]:
+        """Warn of a new numeric feature that the candidate rests on. Ids are often so strong; honest numbers rarely."""
+        new = {each.name for each in self.candidate.run.settings.features.numeric}
+        new -= champion.meaning.inputs.keys() if champion else set()
+        return [
+            f"Warning: without {each.name} the AUC falls by {each.auc_loss:.2f}. Check that it is known when the model "
+            "is asked, and is not written after the outcome."
+            for each in (scoring.importances.features if scoring.importances else [])
+            if each.name in new and each.low > SUSPECT_AUC_LOSS
+        ]
+
     @property
     def _own_model(self) -> StoredModel:
         return StoredModel(self.candidate.model_folder, kind_of(self.candidate.run.settings.model))
@@ -169,8 +185,12 @@ class Validator:
                 models["champion"] = StoredModel(stored, kind_of(champion.model), own)
             files = score_holdout(resources.cluster, resources.work, holdout, models, gate, scratch)
             evaluation, curves = evaluate(resources.cluster, files, list(models), gate)
+            importances = permutation_importance(
+                resources.cluster, resources.work, holdout, rows, self._own_model, gate.group_by, QUICK
+            )
         paths = [file.relative_to(candidate.folder) for file in files]
-        found = Scoring(files=paths, evaluation=evaluation, curves=curves, seconds=time.monotonic() - started)
+        seconds = time.monotonic() - started
+        found = Scoring(files=paths, evaluation=evaluation, curves=curves, seconds=seconds, importances=importances)
         if problem:  # not kept, so that putting it right is enough
             return found, scratch, [problem]
         return once(folder / "scoring.json", Scoring, lambda: found), folder, notes

@@ -1,0 +1,149 @@
+"""The commands that improve a model and store no version: `compare`, `tune` and `explain`."""
+
+import shlex
+from datetime import date
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from daybreak.cli.options import AsJson, ConfigPath, Overrides, VersionName, day_of, load
+from daybreak.cli.output import print_json, print_lines, print_table, shown
+from daybreak.errors import PermanentError
+
+if TYPE_CHECKING:
+    from daybreak.config.root import Config
+
+First = Annotated[str, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day. It is learnt, not scored.")]
+Last = Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="By default the last complete day.")]
+
+
+def compare(
+    config_path: ConfigPath,
+    first: First,
+    others: Annotated[
+        list[str] | None, typer.Argument(metavar="[OTHER]...", help="Configs to compare it with.")
+    ] = None,
+    last: Last = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="For the page. By default a file in this folder.")
+    ] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replay days for each config and for a logistic regression, scoring each day before learning it."""
+    paths = [config_path, *(others or [])]
+    for path in paths:
+        if [*paths, "regression"].count(path) > 1:
+            raise PermanentError(f"Two results would be named {path}. Give each config once, under a name of its own.")
+    configs = {path: load(path, overrides) for path in paths}
+    config = configs[config_path]
+    days = _days(first, last, config)
+
+    from daybreak.reports.pages import render
+    from daybreak.run import compare
+    from daybreak.spark import Cluster
+    from daybreak.storage.uris import locate
+
+    page = locate(output or f"{config.name}-compare.html")
+    with Cluster(config.spark) as cluster:
+        found = compare.compare(configs, cluster, *days)
+    page.write(render("compare.html", name=config.name, **dict(found)))
+    if as_json:
+        print_json(found.model_dump(mode="json") | {"report": page.uri})
+        return
+    print_lines(f"{found.rows:,} rows of {_span(found.days)}, each scored before it was learnt.", "")
+    base, *rest = found.results
+    rows = [[each.name, each.auc, None if each is base else each.auc_gain, each.logloss] for each in found.results]
+    print_table(["", "AUC", "gain over the first", "logloss"], rows)
+    verdicts = (f"{each.name} is {each.auc_gain.verdict} {base.name}." for each in rest if each.auc_gain)
+    print_lines("", *verdicts, _intervals(found.group_by), *found.notes, f"The curves by day: {page}")
+
+
+def tune(
+    config_path: ConfigPath,
+    first: First,
+    last: Last = None,
+    trials: Annotated[int, typer.Option(min=1, help="How many settings to try, a replay each.")] = 20,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search the settings that matter by replays, confirm the best on later days, and print the keys to set."""
+    config = load(config_path, overrides)
+    days = _days(first, last, config)
+
+    from daybreak.run import tune
+    from daybreak.spark import Cluster
+
+    with Cluster(config.spark) as cluster:
+        found = tune.tune(lambda more: load(config_path, [*(overrides or []), *more]), cluster, *days, trials)
+    if as_json:
+        print_json(found.model_dump(mode="json"))
+        return
+    ranked = sorted(found.trials, key=lambda each: (each.auc_gain is None, -(each.auc_gain or 0)))[:5]
+    print_lines(
+        f"The best of {len(found.trials)} trials, against the config as it is, on {_span(found.search_days)}:", ""
+    )
+    rows = ([*map(str, each.settings.values()), each.auc_gain and f"{each.auc_gain:+.4f}"] for each in ranked)
+    print_table([*found.best.settings, "AUC gain"], rows)
+    print_lines(
+        "",
+        f"On {_span(found.confirmation_days)}, which the search did not use, the first gains {shown(found.auc_gain)}.",
+        _intervals(found.group_by),
+        *found.notes,
+        "",
+    )
+    if found.settings:
+        flags = [text for override in tune.overrides(found.settings) for text in ("--set", override)]
+        lines = (f"  {override.replace('=', ': ', 1)}" for override in tune.overrides(found.settings))
+        print_lines("Set these keys:", *lines, f"On the command line: {shlex.join(flags)}")
+    else:
+        print_lines("Nothing clearly beats the config as it is. Keep its settings.")
+
+
+def explain(
+    config_path: ConfigPath, version: VersionName = None, overrides: Overrides = None, as_json: AsJson = False
+) -> None:
+    """Show the AUC that the champion, or another version, loses on its holdout without each feature."""
+    config = load(config_path, overrides)
+
+    from daybreak.registry.store import Registry
+    from daybreak.run import explain
+    from daybreak.run.resources import Resources
+    from daybreak.spark import Cluster
+
+    registry = Registry(config.registry_location)
+    with Cluster(config.spark) as cluster:
+        resources = Resources(cluster, config.work_location, registry)
+        found = explain.explain(registry.find(version), config.logs, config.gate.group_by, resources)
+    if as_json:
+        print_json(found.model_dump(mode="json"))
+        return
+    print_lines(f"{found.version} has an AUC of {found.auc:.4f} on {found.rows:,} rows that it has not learnt.", "")
+    most = max((each.auc_loss for each in found.features), default=0)
+    rows = (
+        [
+            each.name,
+            {"value": each.auc_loss, "low": each.low, "high": each.high},
+            "#" * max(1, round(24 * each.auc_loss / most)) if each.low > 0 else "",
+        ]
+        for each in found.features
+    )
+    print_table(["feature", "AUC lost when it is shuffled", ""], rows)
+    print_lines("", _intervals(found.group_by))
+
+
+def _days(first: str, last: str | None, config: "Config") -> tuple[date, date]:
+    start, end = day_of(first, config), day_of(last, config)
+    if start > end:
+        raise PermanentError(f"--from, {start}, is after --to, {end}. Give the earlier day first.")
+    return start, end
+
+
+def _span(days: list[date]) -> str:
+    return f"{days[0]} to {days[-1]}" if len(days) > 1 else str(days[0])
+
+
+def _intervals(group_by: str | None) -> str:
+    if group_by:
+        return f"Intervals are 95%, and allow for rows that share a {group_by}."
+    return "Intervals are 95%, and take rows as independent. If users repeat, name their id in gate.group_by."

@@ -1,0 +1,71 @@
+"""Explain a stored version: find its holdout again, and measure what each feature is worth there."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from daybreak import progress
+from daybreak.config.logs import LogsConfig
+from daybreak.errors import PermanentError
+from daybreak.evaluation.grouping import user_column
+from daybreak.evaluation.importance import THOROUGH, Importances, permutation_importance
+from daybreak.evaluation.scoring import StoredModel
+from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.ingest.convert import Converter
+from daybreak.ingest.errors import NoRowsError
+from daybreak.ingest.unlabelled import as_learnt
+from daybreak.models.kinds import kind_of
+from daybreak.registry.versions import Version
+from daybreak.run.leases import running
+from daybreak.run.resources import Resources
+from daybreak.split.lineage import untouched
+from daybreak.split.reading import count_rows
+from daybreak.split.row_ranges import RowRange, row_ranges_of
+from daybreak.storage.manifests import require_manifest
+
+
+class Explained(Importances):
+    """What `explain` found."""
+
+    version: str
+    group_by: str | None
+    """The id whose repeats the intervals allow for."""
+
+
+def explain(version: Version, logs: LogsConfig, group_by: str | None, resources: Resources) -> Explained:
+    """Measure a version's features. Its rows are made as it knew them, whatever the config has become since."""
+    cluster, work = resources.cluster, resources.work
+    model = StoredModel(resources.registry.verified(version, "saved_model", "features"), kind_of(version.model))
+    features = require_manifest(model.folder / "features" / SCHEMA_FILE, Schema).features
+    own = as_learnt(logs, version.source, features, version.day)
+    own = replace(
+        own,
+        source=own.source.model_copy(update={"filter": version.meaning.filter}),
+        label=version.meaning.label,
+        weight=version.meaning.weight,
+    )
+    with running(work, version.day):
+        holdout = _holdout(version, own, resources)
+        files = [work / row_range.path for row_range in holdout]
+        group_by = group_by or user_column([each.name for each in features.categorical], files)
+        with progress.timed(f"shuffle each of {len(features.entries)} features"):
+            rows = count_rows(cluster, work, holdout)
+            found = permutation_importance(cluster, work, holdout, rows, model, group_by, THOROUGH)
+    if found is None:
+        raise PermanentError(
+            f"{version.version} has no AUC on the {rows:,} rows that it has not learnt: they lack a class, or their "
+            "logs have changed since. Name another version with --version."
+        )
+    return Explained(**dict(found), version=version.version, group_by=group_by)
+
+
+def _holdout(version: Version, logs: LogsConfig, resources: Resources) -> list[RowRange]:
+    """Find the rows from the last that a version learnt to the end of its day."""
+    converter, is_fixed = Converter(logs, resources.work, resources.cluster), logs.source.is_fixed
+    days = [converter.convert(version.day, strict=False)]
+    newest_learnt = version.day if is_fixed else max(entry.day for entry in version.lineage)
+    for back in range(1, (version.day - newest_learnt).days + 1):
+        with suppress(NoRowsError):
+            days.append(converter.convert(version.day - timedelta(back), strict=False))
+    rows = [row_range for clean in days for row_range in row_ranges_of(clean, resources.work, is_fixed)]
+    return untouched(rows, version.lineage_under(version.row_ordering, rows))

@@ -1,0 +1,222 @@
+"""Replay days: run each as the daily loop would, and score it with the champion of the day before.
+
+A replay has a workdir and a registry of its own, which end with it. It shares the real workdir's clean rows, and leaves
+only its scores there. They are found again by the config and the logs, so an interrupted comparison goes on.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from datetime import date, timedelta
+from importlib import metadata
+
+from daybreak import progress
+from daybreak.config.gate import GateConfig
+from daybreak.config.root import Config
+from daybreak.distributed.launcher import ranks_in_this_process
+from daybreak.errors import PermanentError
+from daybreak.evaluation.evaluate import evaluate
+from daybreak.evaluation.grouping import user_column
+from daybreak.evaluation.metrics import Evaluation
+from daybreak.evaluation.pairing import DAY, SCORE, pair_scores
+from daybreak.evaluation.scoring import StoredModel, score_holdout
+from daybreak.ingest.convert import Converter
+from daybreak.ingest.errors import NoRowsError
+from daybreak.ingest.manifest import CleanDay
+from daybreak.models.kinds import kind_of
+from daybreak.record import Record, fingerprint
+from daybreak.registry.store import Registry
+from daybreak.registry.versions import Status
+from daybreak.rows.inputs import resolve_features
+from daybreak.run.leases import running
+from daybreak.run.results import RunResult
+from daybreak.run.stages import run_day
+from daybreak.spark import Cluster, InlineCluster
+from daybreak.split.holdout import earlier_days
+from daybreak.split.row_ranges import row_ranges_of
+from daybreak.storage.artifacts import unique_name
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import Manifest, once
+
+SMALL_DAY_ROWS = 500_000
+"""Up to here, starting Spark's jobs and the ranks takes longer than their work, so a replay stays in this process."""
+LEAST_SHARED_ROWS = 0.9
+"""Configs reject different rows, as they parse different columns. Below this share, they read different logs."""
+
+
+class ReplayedDay(Record):
+    day: date
+    scores: list[str] = []  # noqa: RUF012 - pydantic copies it
+    """Files within the workdir. There are none for bad data, or before the first model."""
+    had_champion: bool = False
+    """Until a model has passed the gate, the newest one scores the day."""
+    status: Status | None = None
+    """Of the day's own run. The last day is only checked, as no day is left to judge its model by."""
+    holdout_logloss: float | None = None
+
+
+class Replay(Manifest):
+    days: list[ReplayedDay]
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Replays measured on the rows that they all scored."""
+
+    days: list[date]
+    against_first: list[Evaluation]
+    """For each replay after the first: it as the candidate, and the first as the champion. The slices are the days."""
+    notes: list[str]
+
+
+class Replayer:
+    """Replays one range of days for a config, and for others that read the same logs."""
+
+    def __init__(self, config: Config, cluster: Cluster, first: date, last: date) -> None:
+        if config.source.is_fixed:
+            raise PermanentError(
+                "This data set has no days to replay. Put {day} in source.path, or set source.timestamp. To judge a "
+                "config on a fixed holdout, use `daybreak run --no-promote`."
+            )
+        self._config, self._spark, self._work = config, cluster, config.work_location
+        self._range = [first + timedelta(offset) for offset in range((last - first).days + 1)]
+        self._converters: list[tuple[Config, Converter]] = []
+        self._leases = ExitStack()
+
+    def __enter__(self) -> "Replayer":
+        """Convert the range, and keep `gc` from its days."""
+        found, config = self.convert(self._config), self._config
+        self.days = [clean.day for clean in found]
+        features = resolve_features(config.logs, found[0].conversion.columns)
+        self.group_by = config.gate.group_by or user_column(
+            [each.name for each in features.categorical], found[0].files
+        )
+        self._is_small = max(clean.manifest.rows.kept for clean in found) <= SMALL_DAY_ROWS
+        self._cluster = InlineCluster() if self._is_small else self._spark
+        for day in self.days:
+            self._leases.enter_context(running(self._work, day))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leases.close()
+
+    def convert(self, config: Config) -> list[CleanDay]:
+        """Convert the days of the range that have logs, or find them converted."""
+        days = []
+        for day in self._range:
+            with suppress(NoRowsError):
+                days.append(self._converter(config).convert(day, strict=True))
+        if not days:
+            raise PermanentError(
+                f"There are no logs from {self._range[0]} to {self._range[-1]} at {config.source.path}. "
+                "Check the days, and source.path."
+            )
+        return days
+
+    def require_days(self, fewest: int, why: str) -> None:
+        if len(self.days) < fewest:
+            raise PermanentError(
+                f"Too few days: from {self._range[0]} to {self._range[-1]} there are logs only for "
+                f"{' and '.join(map(str, self.days))}. It takes at least {fewest}: {why}. Widen --from and --to."
+            )
+
+    def replay(self, config: Config, title: str, days: Sequence[date] = ()) -> Replay:
+        """Replay these days, or by default all; or find them replayed."""
+        days, converter = days or self.days, self._converter(config)
+        data = []
+        for day in (*earlier_days(days[0], config.holdout, config.train.window_days), *days):
+            with suppress(PermanentError):
+                data.append((day, converter.convert(day, strict=False).manifest.data_id))
+        learning = (config.features, config.model, config.train.learning_settings(), config.holdout)
+        code = (metadata.version("daybreak"), kind_of(config.model).code_id(config.model, config.local_folder))
+        name = fingerprint(learning, config.check, config.gate, code, data, list(days), self.group_by)
+        folder = self._folder(name)
+        return once(folder / "replay.json", Replay, lambda: self._play(config, title, days, folder))
+
+    def pair(self, replays: Sequence[Replay], among: Sequence[date] = ()) -> Paired:
+        """Measure each replay against the first, on all the days that they scored or on those `among` these."""
+        scores = [{each.day: [self._work / path for path in each.scores] for each in one.days} for one in replays]
+        wanted = among or self.days[1:]
+        days = [day for day in wanted if all(files.get(day) for files in scores)]
+        if not days:
+            raise PermanentError(
+                f"No day from {wanted[0]} to {wanted[-1]} could be scored: they fail their data check, or no model "
+                "could be made before them. `daybreak check` says why a day fails. Choose other days."
+            )
+        left_out = ", ".join(str(day) for day in wanted if day not in days)
+        notes = [f"Not scored, for bad data or for want of an earlier model: {left_out}."] if left_out else []
+        measured = GateConfig(slices=(DAY,), group_by=self.group_by).model_copy(update={"max_slice_values": len(days)})
+        with self._scratch() as folder:
+            files, shared = pair_scores(self._cluster, [{day: each[day] for day in days} for each in scores], folder)
+            if shared < LEAST_SHARED_ROWS:
+                raise PermanentError(
+                    f"The configs have only {shared:.0%} of their rows in common, so they cannot be compared. Give "
+                    "them the same source.path, source.timestamp and timezone."
+                )
+            pairs = ([str(at), "0"] for at in range(1, len(replays)))
+            found = [evaluate(self._cluster, files, pair, measured, clustered=True)[0] for pair in pairs]
+        if shared < 1:
+            notes.append(f"Only the {shared:.2%} of rows that every config keeps are compared.")
+        return Paired(days, found, notes)
+
+    def _play(self, config: Config, title: str, days: Sequence[date], folder: Location) -> Replay:
+        converter, replayed, newest = self._converter(config), [], None
+        is_here = self._is_small and not config.train.hosts and not config.train.hostfile
+        with (
+            self._scratch() as scratch,
+            progress.bar(title, len(days)) as advance,
+            ranks_in_this_process() if is_here else nullcontext(),
+        ):
+            own = config.model_copy(update={"workdir": scratch.uri, "registry": (scratch / "registry").uri})
+            registry = Registry(own.registry_location)
+            for done, day in enumerate(days, 1):
+                champion, until = registry.pointer().champion, "check" if day == days[-1] else "promote"
+                with progress.silenced(), suppress(NoRowsError):
+                    result = run_day(own, self._cluster, day, until, converter=converter)  # type: ignore[arg-type]
+                    ended = result if isinstance(result, RunResult) else None
+                    scores = []
+                    if (version := champion or newest) and not (ended and ended.status == "bad_data"):
+                        model = StoredModel(registry.folder(version), kind_of(config.model))
+                        scores = self._score(model, converter.convert(day, strict=True), folder)
+                    status, metrics = (ended.status, ended.metrics) if ended else (None, None)
+                    newest = (ended.version if ended else None) or newest
+                    replayed.append(
+                        ReplayedDay(
+                            day=day,
+                            scores=scores,
+                            had_champion=champion is not None,
+                            status=status,
+                            holdout_logloss=metrics.logloss if metrics else None,
+                        )
+                    )
+                advance(done, str(day))
+        return Replay(days=replayed)
+
+    def _score(self, model: StoredModel, clean: CleanDay, folder: Location) -> list[str]:
+        rows, columns = row_ranges_of(clean, self._work, is_fixed=False), GateConfig(group_by=self.group_by)
+        files = score_holdout(self._cluster, self._work, rows, {SCORE: model}, columns, folder)
+        return [file.relative_to(self._work) for file in files]
+
+    def _converter(self, config: Config) -> Converter:
+        """Give the converter for a config's logs. Whatever its name, it shares the clean rows of the same files."""
+        for other, converter in self._converters:
+            if other.logs == config.logs:
+                return converter
+        is_same = (config.source.path, config.folder) == (self._config.source.path, self._config.folder)
+        converter = Converter(config.logs, self._work if is_same else config.work_location, self._spark)
+        self._converters.append((config, converter))
+        return converter
+
+    def _folder(self, name: str) -> Location:
+        """Name a folder by a day that is leased, as `gc` goes by that."""
+        return self._work / f"replays/{self.days[-1]}-{name}"
+
+    @contextmanager
+    def _scratch(self) -> Iterator[Location]:
+        folder = self._folder(unique_name())
+        try:
+            yield folder
+        finally:
+            for entry in list(folder.walk()):
+                entry.location.delete()
+            folder.prune()

@@ -1,0 +1,115 @@
+"""Search a model's settings by replays, and confirm the best on later days, which the search has not seen."""
+
+from collections.abc import Callable, Sequence
+from datetime import date
+
+import optuna
+
+from daybreak import progress
+from daybreak.config.differences import as_written
+from daybreak.config.root import Config
+from daybreak.errors import PermanentError
+from daybreak.evaluation.metrics import Interval
+from daybreak.record import Record
+from daybreak.run.replay import Replayer
+from daybreak.spark import Cluster
+
+RANDOM_TRIALS = 6
+"""After these, Optuna proposes settings near the best so far."""
+
+Settings = dict[str, object]
+"""Values by dotted key."""
+
+
+class Trial(Record):
+    settings: Settings
+    auc_gain: float | None
+    """Over the config as it is, on the days of the search. None where the trial failed."""
+    error: str | None = None
+
+
+class Tuned(Record):
+    """What `tune` found."""
+
+    settings: Settings
+    """The keys to set. There are none unless the best trial is clearly ahead on the confirmation days."""
+    auc_gain: Interval | None
+    """The best trial's, on those days."""
+    best: Trial
+    search_days: list[date]
+    confirmation_days: list[date]
+    group_by: str | None
+    trials: list[Trial]
+    notes: list[str]
+
+
+def tune(load: Callable[[Sequence[str]], Config], cluster: Cluster, first: date, last: date, trials: int) -> Tuned:
+    """Search what the config's kind of model says is worth searching. `load` gives the config with overrides.
+
+    The search is seeded and replays are kept, so a repeat proposes the same trials and finds the finished ones done.
+    """
+    config = load([])
+    if not (space := config.model.search_space()):
+        raise PermanentError(f"kind: {config.model.kind} has no settings to search. Try your own with `compare`.")
+    with Replayer(config, cluster, first, last) as replayer:
+        replayer.require_days(3, "one to learn, one to search on and one to confirm on")
+        search, confirmation = part_days(replayer.days)
+        untuned = replayer.replay(config, "as it is")
+        for days in (search[1:], confirmation):
+            replayer.pair([untuned, untuned], days)  # refuses days that cannot be scored, before the search
+
+        def attempt(settings: Settings) -> Trial:
+            try:
+                with progress.silenced():
+                    replay = replayer.replay(load(overrides(settings)), "trial", search)
+                gain = replayer.pair([untuned, replay], search[1:]).against_first[0].gain()
+            except PermanentError as error:
+                return Trial(settings=settings, auc_gain=None, error=str(error))
+            return Trial(settings=settings, auc_gain=gain.value if gain else None)
+
+        done = _search(space, attempt, trials)
+        if (best := max(done, key=_merit)).auc_gain is None:
+            raise PermanentError(f"No trial has an AUC. {best.error or 'The days need rows of both classes.'}")
+        tuned = replayer.replay(load(overrides(best.settings)), "confirm the best")
+        confirmed = replayer.pair([untuned, tuned], confirmation)
+    gain = confirmed.against_first[0].gain()
+    return Tuned(
+        settings=best.settings if gain and gain.low > 0 else {},
+        auc_gain=gain,
+        best=best,
+        search_days=search[1:],
+        confirmation_days=confirmed.days,
+        group_by=replayer.group_by,
+        trials=done,
+        notes=[*confirmed.notes, *dict.fromkeys(f"A trial failed: {each.error}" for each in done if each.error)],
+    )
+
+
+def part_days(days: Sequence[date]) -> tuple[list[date], list[date]]:
+    """Keep the last third of the days, and at least one, from the search."""
+    kept = max(1, len(days) // 3)
+    return list(days[:-kept]), list(days[-kept:])
+
+
+def overrides(settings: Settings) -> list[str]:
+    return [f"{key}={as_written(value)}" for key, value in settings.items()]
+
+
+def _search(space: dict[str, Sequence[object]], attempt: Callable[[Settings], Trial], trials: int) -> list[Trial]:
+    """Try up to so many different settings. A key's values are in order, so Optuna searches their places."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=0)
+    study, done = optuna.create_study(direction="maximize", sampler=sampler), dict[str, Trial]()
+    with progress.bar("tune", trials) as advance:
+        while len(done) < trials and len(study.trials) < 10 * trials:
+            asked = study.ask()
+            settings = {key: values[asked.suggest_int(key, 0, len(values) - 1)] for key, values in space.items()}
+            if (name := repr(settings)) not in done:
+                done[name] = attempt(settings)
+                advance(len(done), f"best AUC gain {max(map(_merit, done.values())):+.4f}")
+            study.tell(asked, _merit(done[name]))
+    return list(done.values())
+
+
+def _merit(trial: Trial) -> float:
+    return -1 if trial.auc_gain is None else trial.auc_gain
