@@ -25,7 +25,7 @@ from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types, resolve_features
 from daybreak.rows.names import fold
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import read_manifest, require_manifest
+from daybreak.storage.manifests import read_if_whole, require_manifest
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Checker:
 
 def recorded_check(work: Location, day: date) -> DayCheck | None:
     """Read the day's latest verdict, or None where it has never been checked."""
-    return read_manifest(_record_location(work, day), DayCheck)
+    return read_if_whole(_record_location(work, day), DayCheck)
 
 
 def _record_location(work: Location, day: date) -> Location:

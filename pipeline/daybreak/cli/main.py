@@ -10,6 +10,7 @@ from daybreak.cli.options import dag_run
 from daybreak.cli.output import keep_stdout_for_results
 from daybreak.errors import DaybreakError
 from daybreak.ingest.errors import ImmatureError
+from daybreak.storage.scratch import own_scratch
 
 app = typer.Typer(
     help="Turn yesterday's raw logs into a validated model.",
@@ -41,11 +42,15 @@ for panel, commands in (
 
 
 @app.callback()
-def _prepare() -> None:
+def _prepare(context: typer.Context) -> None:
     # An exception, unlike the default action, lets Spark and the ranks be stopped on the way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if "--help" not in sys.argv:
         keep_stdout_for_results()
+        if context.invoked_subcommand in {
+            each.__name__ for each in (stages.run, *stages.STAGES, stages.promote, stages.propose)
+        }:
+            context.with_resource(own_scratch())
 
 
 def main() -> None:

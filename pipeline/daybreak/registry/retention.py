@@ -6,17 +6,26 @@ from daybreak.config.operations import GcConfig
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.versions import day_of_run
 
+OVERDUE_VERSIONS = 7
+
 
 def expired_versions(
     parents: Mapping[str, str | None], pointer: Pointer, in_use: Collection[str], config: GcConfig
 ) -> list[str]:
     """`parents` has every version. Days count back from the newest, so a pipeline that has stopped loses nothing."""
     newest = max(map(day_of_run, parents), default=None)
-    champions = [name for name in pointer.succession if name not in pointer.removed][-config.keep_champions - 1 :]
+    removed = pointer.removed
+    champions = [name for name in pointer.succession if name not in removed][-config.keep_champions - 1 :]
     kept = {*champions, *(_parent_of_a_repeat(name, parents) for name in champions), *in_use}
     return sorted(
         name for name in parents.keys() - kept if newest and (newest - day_of_run(name)).days >= config.keep_days
     )
+
+
+def is_overdue(versions: Collection[str], pointer: Pointer, config: GcConfig) -> bool:
+    """Tell whether `gc` has been left undone for about a week of runs."""
+    stored = dict.fromkeys(versions)
+    return len(set(expired_versions(stored, pointer, (), config)) - pointer.removed) > OVERDUE_VERSIONS
 
 
 def _parent_of_a_repeat(champion: str, parents: Mapping[str, str | None]) -> str | None:

@@ -1,22 +1,28 @@
 """The registry: a folder or S3 prefix with immutable versions and one pointer."""
 
 import hashlib
+import os
 import random
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import date
 
+from daybreak import progress
 from daybreak.config.section import suggestion
-from daybreak.errors import PermanentError, TransientError
+from daybreak.errors import DaybreakError, PermanentError, TransientError
 from daybreak.registry.pointer import Event, Pointer
 from daybreak.registry.versions import Outcome, Version
-from daybreak.storage.artifacts import copy_files, damaged_files, sha256
-from daybreak.storage.location import ConflictError, Location
-from daybreak.storage.manifests import once, parse_manifest, read_manifest, require_manifest
+from daybreak.split.ordering import restated
+from daybreak.storage.artifacts import copy_files, damaged_files, require_whole, sha256
+from daybreak.storage.folder import LocalLocation
+from daybreak.storage.location import ConflictError, DamagedError, Location, NoSpaceError
+from daybreak.storage.manifests import once, parse_manifest, read_if_whole, require_manifest
 from daybreak.storage.probe import require_conditional_writes
 
 WRITE_ATTEMPTS, FAILED_WRITES, LONGEST_PAUSE_SECONDS = 30, 3, 2.0
+RESERVE_BYTES = 64 << 10
 
 
 def require_kept(pointer: Pointer, version: str) -> None:
@@ -28,7 +34,8 @@ class Registry:
     def __init__(self, root: Location) -> None:
         self.root = root
         self._pointer, self._marker = root / "champion.json", root / "champion.exists"
-        self._is_probed = False
+        self._is_probed, self._warned_of = False, set[str]()
+        self._last_read: tuple[Pointer, str] | None = None
 
     def pointer(self) -> Pointer:
         return self._tagged_pointer()[0]
@@ -38,6 +45,15 @@ class Registry:
 
     def version(self, name: str) -> Version:
         return require_manifest(self.folder(name) / "version.json", Version)
+
+    def with_lineage(self, version: Version, since: date) -> Version:
+        """Extend a version's lineage back to this day. Each stores only its window's; its parents have the rest."""
+        lineage, oldest = version.lineage, version
+        while (start := oldest.lineage_start) and start > since and oldest.parent:
+            oldest = self.version(oldest.parent)
+            older = [entry for entry in oldest.lineage if entry.day < start]
+            lineage = [*restated(older, oldest.row_ordering, version.row_ordering, [], oldest.day), *lineage]
+        return version.model_copy(update={"lineage": lineage, "lineage_start": oldest.lineage_start})
 
     def find(self, name: str | None) -> Version:
         """The version that a person names, or else the champion."""
@@ -71,13 +87,24 @@ class Registry:
         return self.outcomes_of(self.names(prefix))
 
     def outcomes_of(self, versions: Sequence[str]) -> list[Outcome]:
+        """Read these versions' outcomes. A damaged one is passed over, as it spoils only its own version."""
+
+        def read(version: str) -> Outcome | None:
+            try:
+                return self.outcome(version)
+            except DamagedError as error:
+                if version not in self._warned_of:
+                    self._warned_of.add(version)
+                    progress.say(f"Warning: {version} is passed over. {error}")
+                return None
+
         with ThreadPoolExecutor(8) as pool:
-            return list(pool.map(self.outcome, versions))
+            return list(filter(None, pool.map(read, versions)))
 
     def record(self, outcome: Outcome) -> None:
         """Store a version's latest judgement. A dry run's never replaces a real one."""
         location = self.root / f"outcomes/{outcome.version}.json"
-        before = read_manifest(location, Outcome)
+        before = read_if_whole(location, Outcome)
         if before != outcome and not (outcome.is_dry_run and before and not before.is_dry_run):
             location.write(outcome.to_bytes())
 
@@ -87,9 +114,10 @@ class Registry:
         wanted = damaged_files(folder, version.files)
         copy_files(source, folder, wanted)
         if damaged := damaged_files(folder, {name: version.files[name] for name in wanted}):
+            require_whole(source, {name: version.files[name] for name in damaged})
             raise TransientError(
                 f"{folder / damaged[0]} differs from what was trained, so it is not promoted. Run the day again; if "
-                f"that fails too, the store alters files, or {source / damaged[0]} is damaged."
+                "that fails too, the store alters files."
             )
         once(folder / "version.json", Version, lambda: version)
 
@@ -117,7 +145,27 @@ class Registry:
         return folder
 
     def change(self, decide: Callable[[Pointer], Event | None]) -> Pointer:
-        """Add the event that `decide` gives for the current pointer. If another writer is faster, it is asked again."""
+        """Add the event that `decide` gives for the current pointer. If another writer is faster, it is asked again.
+
+        A folder keeps some space in reserve, so that `gc` and `rollback` can record themselves on a full disk.
+        """
+        if not isinstance(self.root, LocalLocation):
+            return self._change(decide)
+        reserve = self.root / ".reserve"
+        try:
+            pointer = self._change(decide)
+        except NoSpaceError:
+            reserve.delete()
+            pointer = self._change(decide)
+        with suppress(DaybreakError, OSError):
+            needed = self.root.path.joinpath(self._pointer.name).stat().st_size + RESERVE_BYTES
+            if not reserve.exists() or reserve.path.stat().st_size < needed:
+                reserve.write(
+                    os.urandom(needed + RESERVE_BYTES)
+                )  # zeros would take no space where files are compressed
+        return pointer
+
+    def _change(self, decide: Callable[[Pointer], Event | None]) -> Pointer:
         attempted, failures = set[str](), 0
         for attempt in range(WRITE_ATTEMPTS):
             pointer, tag = self._tagged_pointer()
@@ -130,6 +178,8 @@ class Registry:
             attempted.add(event.id)
             try:
                 self._pointer.write_if(pointer.after(event).to_bytes(), tag)
+            except NoSpaceError:
+                raise
             except TransientError as error:
                 failures += not isinstance(error, ConflictError)
                 if failures == FAILED_WRITES:
@@ -155,4 +205,6 @@ class Registry:
             raise PermanentError(
                 f"{self._pointer} has been lost. Restore it; or, to start with no champion, delete {self._marker}."
             ) from None
-        return parse_manifest(data, Pointer, self._pointer), tag
+        if not self._last_read or self._last_read[1] != tag:
+            self._last_read = parse_manifest(data, Pointer, self._pointer), tag
+        return self._last_read

@@ -13,9 +13,9 @@ from daybreak.evaluation.metrics import Evaluation
 from daybreak.ingest.manifest import RowCounts
 from daybreak.record import STORED, Record
 from daybreak.rows.meaning import Meaning
-from daybreak.split.lineage import Learnt
+from daybreak.split.lineage import Learnt, extended
 from daybreak.split.ordering import Ordering, restated
-from daybreak.split.row_ranges import RowRange
+from daybreak.split.row_ranges import FIXED, RowRange
 from daybreak.storage.manifests import Manifest
 from daybreak.tasks.metrics import CoordinateFit
 
@@ -59,6 +59,8 @@ class Version(Manifest):
     ordering: Ordering | None = None
     """That of the lineage. In format 1 it follows from the config."""
     lineage: list[Learnt]
+    lineage_start: date | None = None
+    """Where set, what it has learnt of the days before this is left to its parent's record."""
     logs: list[LogFile]
     """Those that this run trained on."""
     evaluation: Evaluation
@@ -77,8 +79,12 @@ class Version(Manifest):
         return self.ordering or Ordering.of(self.source, self._setting("timezone") or "UTC", self.meaning)
 
     def lineage_under(self, ordering: Ordering, row_ranges: Sequence[RowRange]) -> list[Learnt]:
-        """Say what it has learnt of these rows, which may be dealt into days and ordered as its own were not."""
-        return restated(self.lineage, self.row_ordering, ordering, row_ranges, self.created.date())
+        """Say what it has learnt of these rows, which may be dealt into days and ordered as its own were not.
+
+        Days before `lineage_start` count as learnt whole. `Registry.with_lineage` finds out whether they were.
+        """
+        older = [each for each in row_ranges if FIXED < each.day < (self.lineage_start or FIXED)]
+        return restated(extended(self.lineage, older), self.row_ordering, ordering, row_ranges, self.created.date())
 
     def _setting(self, key: str) -> Any:
         return expand_variables(self.config.get(key), when_unset=lambda name: name)

@@ -3,15 +3,13 @@
 Each command leaves a bookmark: the conversion, the window and the run that it got as far as. The next one follows it.
 """
 
-from contextlib import suppress
 from datetime import date
 
-from daybreak.errors import PermanentError
 from daybreak.ingest.manifest import DayReference
 from daybreak.run.results import Stage
 from daybreak.run.window import Window
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import Manifest, read_manifest
+from daybreak.storage.manifests import Manifest
 
 BOOKMARKS = "bookmarks"
 
@@ -32,10 +30,3 @@ class Bookmark(Manifest):
 
 def bookmark_location(work: Location, day: date, key: str) -> Location:
     return work / f"{BOOKMARKS}/{day}/{key}.json"
-
-
-def read_bookmark(location: Location) -> Bookmark | None:
-    """Read a bookmark. A damaged one is as good as none, as the stages then look at the logs again."""
-    with suppress(PermanentError):
-        return read_manifest(location, Bookmark)
-    return None

@@ -12,6 +12,7 @@ from daybreak.record import fingerprint
 from daybreak.registry.store import Registry
 from daybreak.run.planning import Run
 from daybreak.run.resources import Resources
+from daybreak.storage.artifacts import require_whole
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import once, read_manifest
 from daybreak.tasks.task import BinaryTask
@@ -79,6 +80,8 @@ def train_run(
     folder, settings = resources.folder_of(run.name), run.settings
     location = folder / "training.json"
     if training := read_manifest(location, Training):
+        records = {name: digest for name, digest in training.files.items() if name.endswith(".json")}
+        require_whole(folder / training.folder, records)  # the large files are checked when they are stored
         return Candidate(run, folder, encoding, training)
     shards, watched = plan_reading(encoding, settings.model, settings.train)
     parent = _parent_folder(run, resources.registry, "checkpoint")

@@ -1,8 +1,11 @@
 """Garbage collection: remove old models' files from the registry, and finished work from the workdir."""
 
+import shutil
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
@@ -15,13 +18,19 @@ from daybreak.registry.retention import expired_versions
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import DAY_PATTERN, Version, day_of_run
 from daybreak.run.bookmark import BOOKMARKS
-from daybreak.run.leases import read_leases
+from daybreak.run.leases import collecting, read_leases
 from daybreak.run.planning import PLAN_FILE, Plan
+from daybreak.run.repair import delete_folder
 from daybreak.split.holdout import earlier_days
+from daybreak.storage.artifacts import delete_files
+from daybreak.storage.folder import LocalLocation
 from daybreak.storage.location import Entry, Location
-from daybreak.storage.manifests import read_manifest
+from daybreak.storage.manifests import read_if_whole
+from daybreak.storage.scratch import abandoned_scratch
 
 THREADS = 8
+UNFINISHED_SECONDS = 3600
+"""A half-written file that has not grown for so long has lost its writer."""
 
 
 class Removal(Record):
@@ -39,34 +48,56 @@ class GcResult(Record):
 
 
 def collect_garbage(config: Config, dry_run: bool) -> GcResult:
-    """Safe to kill, to repeat, and to run beside runs and people's decisions."""
-    # Listed before the leases are read, so that a run which starts after that has no file in the list.
-    clean = clean_files(config.work_location)
-    registry, leases, now = Registry(config.registry_location), read_leases(config.work_location), datetime.now(UTC)
-    pointer, running = registry.pointer(), {lease.day for lease in leases.values() if lease.expires > now}
-    registry.champion(pointer)
-    stored = files_by_folder(registry.root / "versions", f"{DAY_PATTERN}-*")
-    work = Workdir.read(config, registry.names(), pointer.champion, running)
-    in_use = work.parents_in_use | {name for name in stored if day_of_run(name) in running}
-    versions = [name for name in _retire(config, registry, list(stored), in_use, dry_run) if name in stored]
-    doomed = {registry.folder(name): _model_files(stored[name]) for name in versions} | work.stale_folders(clean)
-    doomed = {folder: entries for folder, entries in doomed.items() if entries}
-    if not dry_run:
-        for folder, entries in doomed.items():
-            _delete(folder, entries)
-        _delete_all(file for file, lease in leases.items() if lease.expires <= now)
-    removed = [
-        Removal(uri=folder.uri, files=len(entries), bytes=sum(entry.size for entry in entries))
-        for folder, entries in doomed.items()
-    ]
-    versions = [name for name in versions if registry.folder(name) in doomed]
-    return GcResult(dry_run=dry_run, versions=versions, removed=removed, bytes=sum(each.bytes for each in removed))
+    """Remove what the config does not keep. It is safe to kill, to repeat, and to run beside runs and decisions.
+
+    What needs no write goes first, so that a full disk has room again by the time that the pointer is written.
+    """
+    registry, remove = Registry(config.registry_location), _listed if dry_run else _removed
+    with nullcontext() if dry_run else collecting(config.work_location):
+        removed = _clear_leftovers([config.work_location, registry.root], dry_run)
+        # Listed before the leases are read, so that a run which starts after that has no file in the list.
+        clean = clean_files(config.work_location)
+        leases, now, pointer = read_leases(config.work_location), datetime.now(UTC), registry.pointer()
+        running = {lease.day for lease in leases.values() if lease.expires > now}
+        registry.champion(pointer)
+        stored = files_by_folder(registry.root / "versions", f"{DAY_PATTERN}-*")
+        work = Workdir.read(config, registry.names(), pointer.champion, running)
+        removed += [remove(folder, entries) for folder, entries in work.stale_folders(clean).items() if entries]
+        delete_files(file for file, lease in leases.items() if lease.expires <= now and not dry_run)
+        in_use = work.parents_in_use | {name for name in stored if day_of_run(name) in running}
+        retired = _retire(config, registry, sorted(stored.keys() - pointer.removed), in_use, dry_run)
+        models = {name: files for name in retired if (files := _model_files(stored.get(name, [])))}
+        removed += [remove(registry.folder(name), entries) for name, entries in models.items()]
+    return GcResult(dry_run=dry_run, versions=list(models), removed=removed, bytes=sum(each.bytes for each in removed))
+
+
+def _listed(folder: Location, entries: list[Entry]) -> Removal:
+    return Removal(uri=folder.uri, files=len(entries), bytes=sum(entry.size for entry in entries))
+
+
+def _removed(folder: Location, entries: list[Entry]) -> Removal:
+    delete_folder(folder, [entry.location for entry in entries])
+    return _listed(folder, entries)
+
+
+def _clear_leftovers(stores: Iterable[Location], dry_run: bool) -> list[Removal]:
+    """Remove what killed runs have left on this machine: their temporary folders, and half-written files."""
+    unfinished = (file for store in stores if isinstance(store, LocalLocation) for file in store.unfinished())
+    removed = []
+    for path in (*abandoned_scratch(), *unfinished):
+        with suppress(FileNotFoundError):  # its writer has just finished
+            if path.is_dir() or time.time() - path.stat().st_mtime > UNFINISHED_SECONDS:
+                sizes = [file.lstat().st_size for file in (path, *path.rglob("*")) if not file.is_dir()]
+                removed.append(Removal(uri=str(path), files=len(sizes), bytes=sum(sizes)))
+                if not dry_run:
+                    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+    return removed
 
 
 def _retire(config: Config, registry: Registry, names: list[str], in_use: set[str], dry_run: bool) -> list[str]:
     """The pointer disowns versions before their files go, so that no rollback or force can race with the deletion."""
     with ThreadPoolExecutor(THREADS) as pool:
-        found = pool.map(lambda name: read_manifest(registry.folder(name) / "version.json", Version), names)
+        found = pool.map(lambda name: read_if_whole(registry.folder(name) / "version.json", Version), names)
         parents = {name: version.parent if version else None for name, version in zip(names, found, strict=True)}
 
     def expired(pointer: Pointer) -> set[str]:
@@ -81,23 +112,6 @@ def _retire(config: Config, registry: Registry, names: list[str], in_use: set[st
 
 def _model_files(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.location.name != "version.json"]
-
-
-def _delete(folder: Location, entries: list[Entry]) -> None:
-    """Manifests go before what they list, and a run's plan after all that was made by it."""
-    files = [entry.location for entry in entries]
-    plans = [file for file in files if file == folder / PLAN_FILE]
-    manifests = [file for file in files if file.name.endswith(".json") and file not in plans]
-    for manifest in sorted(manifests, key=lambda file: file.uri.count("/")):
-        manifest.delete()
-    _delete_all(file for file in files if not file.name.endswith(".json"))
-    _delete_all(plans)
-    folder.prune()
-
-
-def _delete_all(files: Iterable[Location]) -> None:
-    with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(lambda file: file.delete(), files))
 
 
 def files_by_folder(parent: Location, pattern: str) -> dict[str, list[Entry]]:
@@ -130,7 +144,7 @@ class Workdir:
         newest = max(map(day_of_run, versions), default=date.min)
         recent = date.fromordinal(max(1, newest.toordinal() - config.gc.keep_days + 1))
         kept = {
-            name: read_manifest(folder / name / PLAN_FILE, Plan)
+            name: read_if_whole(folder / name / PLAN_FILE, Plan)
             for name in runs
             if (day := day_of_run(name)) >= recent
             or day in running
@@ -160,7 +174,7 @@ class Workdir:
             is_kept = scope == "all" or self._is_needed(day_of_run(scope)) or folder in {each.parent for each in named}
             if not is_kept:
                 stale[folder] = entries
-            elif not self.running and (latest := read_manifest(folder / "latest.json", LatestConversion)):
+            elif not self.running and (latest := read_if_whole(folder / "latest.json", LatestConversion)):
                 current = {*named, folder / latest.conversion}
                 conversions = {folder / name: files for name, files in _by_folder(folder, entries).items()}
                 stale |= {each: files for each, files in conversions.items() if each not in current}

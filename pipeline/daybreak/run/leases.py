@@ -1,17 +1,27 @@
-"""While a stage runs, a small file in the workdir says so, and `gc` leaves its work alone."""
+"""While a stage runs, a small file in the workdir says so, and `gc` leaves its work alone. So does a second `gc`."""
 
+import os
+import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, date, datetime, timedelta
 
-from daybreak.errors import DaybreakError
+import psutil
+
+from daybreak import progress
+from daybreak.errors import DaybreakError, TransientError
 from daybreak.storage.artifacts import unique_name
-from daybreak.storage.location import Location
-from daybreak.storage.manifests import Manifest, read_manifest
+from daybreak.storage.folder import LocalLocation
+from daybreak.storage.location import ConflictError, DamagedError, Location
+from daybreak.storage.manifests import Manifest, parse_manifest, read_if_whole
+from daybreak.storage.scratch import held
 
 LEASES = "running"
 LEASE_TIME = timedelta(days=3)
 """After this long, a lease is taken to be that of a killed process."""
+LOCK_TIME, LOCK_WAIT_SECONDS = timedelta(hours=6), 600
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class Lease(Manifest):
@@ -31,5 +41,57 @@ def running(work: Location, day: date) -> Iterator[None]:
 
 
 def read_leases(work: Location) -> dict[Location, Lease]:
+    """Read every lease. A damaged one is what a crash leaves, so it has expired."""
     files = (entry.location for entry in (work / LEASES).glob("*.json"))
-    return {file: lease for file in files if (lease := read_manifest(file, Lease))}
+    return {file: read_if_whole(file, Lease) or Lease(day=date.min, expires=_LONG_AGO) for file in files}
+
+
+class CollectorLock(Manifest):
+    """Says which process is collecting garbage in an object store, which has no locks of its own."""
+
+    host: str
+    process: int
+    expires: datetime
+
+    def is_live(self) -> bool:
+        has_died = self.host == socket.gethostname() and not psutil.pid_exists(self.process)
+        return not has_died and self.expires > datetime.now(UTC)
+
+
+@contextmanager
+def collecting(work: Location) -> Iterator[None]:
+    """Be the workdir's only `gc`, after waiting for any other to end."""
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    with ExitStack() as stack:
+        while True:
+            with suppress(BlockingIOError, ConflictError):
+                if not isinstance(work, LocalLocation):
+                    stack.enter_context(_locked(work / "gc.lock"))
+                elif work.path.is_dir():
+                    stack.enter_context(held(work.path))
+                break
+            if time.monotonic() > deadline:
+                raise TransientError(f"Another `daybreak gc` is still at work in {work}. Try again when it has ended.")
+            time.sleep(0.5)
+        yield
+
+
+@contextmanager
+def _locked(file: Location) -> Iterator[None]:
+    tag = None
+    with suppress(FileNotFoundError, DamagedError):
+        data, tag = file.read_tagged()
+        if parse_manifest(data, CollectorLock, file).is_live():
+            raise BlockingIOError
+    ours = CollectorLock(host=socket.gethostname(), process=os.getpid(), expires=datetime.now(UTC) + LOCK_TIME)
+    try:
+        file.write_if(ours.to_bytes(), tag)
+    except ConflictError:
+        if read_if_whole(file, CollectorLock) != ours:  # the write may have landed, and its reply been lost
+            raise
+    except TransientError as error:
+        progress.say(f"Going on without a lock, in case the store is full: {error}")
+    try:
+        yield
+    finally:
+        file.delete()

@@ -16,7 +16,7 @@ from daybreak.registry.store import Registry
 from daybreak.registry.versions import LogFile, Version
 from daybreak.rows.meaning import Meaning
 from daybreak.run.resources import Resources
-from daybreak.split.holdout import Boundary, Split, first_holdout_day, split_rows
+from daybreak.split.holdout import Boundary, Split, earlier_days, first_holdout_day, split_rows
 from daybreak.split.lineage import untouched
 from daybreak.split.ordering import Ordering
 from daybreak.split.reading import count_rows, newest_fraction, with_enough_positives
@@ -53,6 +53,11 @@ class RunRequest(Record):
     def day(self) -> date:
         return self.days[-1].day
 
+    @property
+    def first_day(self) -> date:
+        """Give the oldest day of its window, whether or not that has logs."""
+        return earlier_days(self.day, self.settings.holdout, self.settings.train.window_days)[0]
+
 
 class Plan(Manifest):
     """What is decided for a request. Format 1 stores no more than this."""
@@ -68,6 +73,9 @@ class Plan(Manifest):
 
 class Run(Plan, RunRequest):
     """A run's days, settings, parent and split."""
+
+    lineage_start: date | None = None
+    """Where set, the split's lineage leaves out what the parent had learnt before this day."""
 
     def holdout(self, champion: Version | None) -> list[RowRange]:
         """Find the newest rows that neither the candidate nor this champion has learnt."""
@@ -103,10 +111,15 @@ def plan_run(
     parent = None if why_fresh or not ancestor else ancestor.version
     split = split_rows(rows, boundary, parent.lineage_under(request.settings.ordering, rows) if parent else [])
     learnt = {row_range.source for row_range in split.training}
+    # Were each version to repeat all that its parents have learnt, records would grow with the square of time.
+    start = request.first_day if parent else date.min
+    lineage = [entry for entry in split.lineage if entry.day >= start]
+    is_whole = lineage == split.lineage and not (parent and parent.lineage_start)
     return Run(
         **dict(request),
         parent=parent.version if parent else None,
-        split=split,
+        split=split.model_copy(update={"lineage": lineage}),
+        lineage_start=None if is_whole else start,
         logs=[
             LogFile(day=clean.day, uri=source.uri, digest=source.digest)
             for clean in days
@@ -128,7 +141,7 @@ def make_run(request: RunRequest, days: Sequence[CleanDay], champion: Version | 
         if not (moved := with_enough_positives(cluster, work, usable, boundary, settings.holdout)):
             notes.append(f"The rows that the champion has not learnt have fewer than {wanted:,} positives.")
         boundary = moved or boundary
-    run = plan_run(request, days, rows, boundary, _ancestor(resources.registry, champion, request.day))
+    run = plan_run(request, days, rows, boundary, _ancestor(resources.registry, champion, request))
     counts = {
         "training_rows": count_rows(cluster, work, run.split.training),
         "holdout_rows": count_rows(cluster, work, run.holdout(champion)),
@@ -172,11 +185,12 @@ def _why_fresh(settings: RunSettings, ancestor: Ancestor | None) -> str | None:
     return None
 
 
-def _ancestor(registry: Registry, champion: Version | None, day: date) -> Ancestor | None:
-    found = next((version for version in ancestry(registry, champion) if version.day < day), None)
+def _ancestor(registry: Registry, champion: Version | None, request: RunRequest) -> Ancestor | None:
+    found = next((version for version in ancestry(registry, champion) if version.day < request.day), None)
     if found is None:
         return None
-    return Ancestor(found, read_manifest(registry.folder(found.version) / "features" / SCHEMA_FILE, Schema))
+    schema = read_manifest(registry.folder(found.version) / "features" / SCHEMA_FILE, Schema)
+    return Ancestor(registry.with_lineage(found, request.first_day), schema)
 
 
 def _boundary(resources: Resources, rows: Sequence[RowRange], day: date, holdout: HoldoutConfig) -> Boundary:

@@ -81,6 +81,7 @@ def _version(validator: Validator, judgement: Judgement) -> Version:
         meaning=settings.meaning,
         ordering=settings.ordering,
         lineage=run.split.lineage,
+        lineage_start=run.lineage_start,
         logs=run.logs,
         evaluation=judgement.evaluation,
         files=candidate.training.files,

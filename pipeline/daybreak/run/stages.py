@@ -20,12 +20,13 @@ from daybreak.registry.versions import Outcome, RunRows, Status, Version
 from daybreak.rows.inputs import column_types, missing_column, resolve_features
 from daybreak.rows.meaning import Meaning
 from daybreak.rows.names import resolve
-from daybreak.run.bookmark import Bookmark, bookmark_location, read_bookmark
+from daybreak.run.bookmark import Bookmark, bookmark_location
 from daybreak.run.candidate import encode_run, train_run
 from daybreak.run.leases import running
 from daybreak.run.pages import store_failed_check
 from daybreak.run.planning import PLAN_FILE, Run, RunRequest, RunSettings, make_run, run_name, stored_run
 from daybreak.run.promotion import settle
+from daybreak.run.repair import with_repairs
 from daybreak.run.resources import Resources
 from daybreak.run.results import (
     Checked,
@@ -44,8 +45,8 @@ from daybreak.run.validation import Validator
 from daybreak.run.window import Window, check_window
 from daybreak.spark import Cluster
 from daybreak.split.holdout import earlier_days
-from daybreak.split.ordering import Ordering
-from daybreak.storage.manifests import once, require_manifest
+from daybreak.split.ordering import LARGEST_SHIFT, Ordering
+from daybreak.storage.manifests import once, read_manifest, require_manifest
 from daybreak.training.job import plan_reading
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -73,12 +74,13 @@ def run_day(
     learning = (config.features, config.model, config.train.learning_settings(), config.holdout, config.check)
     key = fingerprint(config.source, config.label, config.weight, config.timezone, learning, dag_run)
     location = bookmark_location(resources.work, day, key)
-    with running(resources.work, day):
-        left = read_bookmark(location)
+
+    def attempt(is_repaired: bool) -> StageResult:
+        left = read_manifest(location, Bookmark)
         has_ended = bool(left and left.run and not dag_run and resources.registry.names(left.run))
         follows = left and (until != "convert" if dag_run else goes_on and left.is_followed_by(until, has_ended))
-        converter = converter or Converter(config.logs, resources.work, cluster)
-        stages = _Stages(config, resources, converter, day, until, mode, left if follows else None)
+        converting = converter if converter and not is_repaired else Converter(config.logs, resources.work, cluster)
+        stages = _Stages(config, resources, converting, day, until, mode, left if follows else None)
         for stage in STAGES:
             result: StageResult = getattr(stages, stage)()
             if result.stage in (until, "promote"):
@@ -88,6 +90,9 @@ def run_day(
         elif stages.bookmark != left and not (left and has_ended and stages.bookmark.is_start_of(left)):
             location.write(stages.bookmark.to_bytes())
         return result
+
+    with running(resources.work, day):
+        return with_repairs(resources.work, day, attempt)
 
 
 class _Stages:
@@ -165,7 +170,7 @@ class _Stages:
         run, self._outcome = stored_run(request, resources), self._final_outcome(request.name)
         if self._outcome and (self._until == "promote" or run is None):
             return self._result(self._outcome)
-        champion = self._registry.champion(self._pointer)
+        champion = self._version(self._pointer.champion)
         if not self._outcome and (reason := self._why_stopped(champion, run.parent if run else None)):
             return self._ended("skipped", reason)
         self._run = run = run or self._plan(request, champion)
@@ -215,7 +220,7 @@ class _Stages:
         self._pointer = self._registry.pointer()
         self._outcome = self._final_outcome(self._run.name)
         against = self._outcome.champion if self._outcome else self._pointer.champion
-        judgement = self._validator.validate(self._registry.version(against) if against else None, self._pointer)
+        judgement = self._validator.validate(self._version(against), self._pointer)
         if judgement is None:
             return self._overtaken(_NOTHING_TO_JUDGE)
         candidate = self._validator.candidate
@@ -241,7 +246,7 @@ class _Stages:
             self._pointer = pointer = self._registry.pointer()
             if outcome := self._final_outcome(self._run.name):
                 return self._result(outcome)
-            champion = self._registry.champion(pointer)
+            champion = self._version(pointer.champion)
             if reason := self._why_stopped(champion, self._run.parent):
                 return self._overtaken(reason)
             require_kept(pointer, self._validator.candidate.version)
@@ -259,6 +264,11 @@ class _Stages:
             progress.say(note)
         has_work = run.training_rows and run.holdout_rows
         return once(self._resources.folder_of(run.name) / PLAN_FILE, Run, lambda: run) if has_work else run
+
+    def _version(self, name: str | None) -> Version | None:
+        """Read a version, with what it has learnt of this run's days. A fixed data set may hold any day's rows."""
+        since = date.min if self._config.source.is_fixed else self._window.days[0].day - LARGEST_SHIFT
+        return self._registry.with_lineage(self._registry.version(name), since) if name else None
 
     def _final_outcome(self, name: str) -> Outcome | None:
         outcomes = self._registry.outcomes(name)

@@ -80,7 +80,9 @@ def earlier_gains(registry: Registry, pointer: Pointer, champion: str | None) ->
     line = pointer.succession
     line = line[: line.index(champion) + 1][-DECLINE_PROMOTIONS - 1 :] if champion in line else []
     forced, gains = {event.version for event in pointer.history if event.action == "force"}, list[Estimate]()
-    for (before, name), outcome in zip(pairwise(line), registry.outcomes_of(line[1:]), strict=True):
-        gain = outcome.evaluation.difference("auc")
-        gains = [*gains, gain] if gain and outcome.champion == before and name not in forced else []
+    outcomes = {outcome.version: outcome for outcome in registry.outcomes_of(line[1:])}
+    for before, name in pairwise(line):
+        outcome = outcomes.get(name)
+        gain = outcome.evaluation.difference("auc") if outcome and outcome.champion == before else None
+        gains = [*gains, gain] if gain and name not in forced else []
     return gains

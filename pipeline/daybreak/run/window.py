@@ -11,6 +11,7 @@ from daybreak.ingest.errors import NoRowsError
 from daybreak.ingest.manifest import CleanDay, DayReference
 from daybreak.record import Record
 from daybreak.registry.pointer import Event, Pointer
+from daybreak.storage.location import DamagedError
 
 
 class Window(Record):
@@ -36,6 +37,8 @@ def check_window(
                 continue
             excluded.discard(day)
             check = checker.check(clean, excluded, pointer.accepted_days)
+        except DamagedError:
+            raise
         except PermanentError as error:
             if type(error) is NoRowsError:
                 absent.append(day)

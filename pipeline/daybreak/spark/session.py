@@ -67,6 +67,9 @@ def _launched(properties: dict[str, str]) -> Iterator[None]:
         if "spark.log.level" not in properties:
             options = properties.get("spark.driver.extraJavaOptions", "")
             properties["spark.driver.extraJavaOptions"] = f'"-Dlog4j2.configurationFile={log_settings}" {options}'
+        # Java ignores TMPDIR, and Spark's own folders start from here.
+        options = properties.get("spark.driver.extraJavaOptions", "")
+        properties["spark.driver.extraJavaOptions"] = f'"-Djava.io.tmpdir={Path(folder).parent}" {options}'
         file.write_text("".join(f"{key} {json.dumps(value)[1:-1]}\n" for key, value in properties.items()))
         arguments = shlex.join(["--properties-file", str(file), "--load-spark-defaults"])
         os.environ["PYSPARK_SUBMIT_ARGS"] = f"{arguments} {before or 'pyspark-shell'}"

@@ -10,6 +10,7 @@ from functools import cache
 from zipimport import zipimporter
 
 from daybreak.errors import DaybreakError, PermanentError, TransientError
+from daybreak.storage.location import DamagedError
 
 
 def after_task() -> None:
@@ -44,7 +45,8 @@ def carried() -> Iterator[None]:
     try:
         yield
     except DaybreakError as error:
-        payload = json.dumps([isinstance(error, PermanentError), str(error)]).encode().hex()
+        damaged = error.uri if isinstance(error, DamagedError) else None
+        payload = json.dumps([isinstance(error, PermanentError), str(error), damaged]).encode().hex()
         raise RuntimeError(f"daybreak-error:{payload}") from error
     finally:
         after_task()
@@ -57,7 +59,9 @@ def reported() -> Iterator[None]:
         yield
     except Exception as error:
         if found := _CARRIED.search(str(error)):
-            permanent, message = json.loads(bytes.fromhex(found[1]))
+            permanent, message, damaged = json.loads(bytes.fromhex(found[1]))
+            if damaged:
+                raise DamagedError(message, damaged) from None
             raise (PermanentError if permanent else TransientError)(message) from None
         if type(error).__module__.startswith(("py4j", "pyspark")):
             cause = "\n".join(line for line in str(error).splitlines() if not line.startswith("\t"))

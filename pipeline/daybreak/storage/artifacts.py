@@ -3,10 +3,11 @@
 import hashlib
 import shutil
 import uuid
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from daybreak.storage.location import Location
+from daybreak.storage.location import DamagedError, Location
 
 THREADS = 8
 CHUNK_BYTES = 1 << 24
@@ -42,6 +43,11 @@ def damaged_files(folder: Location, expected: Checksums) -> list[str]:
     return [name for name, found in _digests(folder, list(expected)).items() if found != expected[name]]
 
 
+def require_whole(folder: Location, expected: Checksums) -> None:
+    for name in damaged_files(folder, expected):
+        raise DamagedError(f"{folder / name} is missing, or differs from what was written.", (folder / name).uri)
+
+
 def copy_file(source: Location, target: Location) -> None:
     with source.open() as reader, target.create() as writer:
         shutil.copyfileobj(reader, writer, CHUNK_BYTES)
@@ -54,6 +60,11 @@ def copy_files(source: Location, target: Location, names: list[str]) -> None:
 
 def copy_folder(source: Location, target: Location) -> None:
     copy_files(source, target, [entry.location.relative_to(source) for entry in source.walk()])
+
+
+def delete_files(files: Iterable[Location]) -> None:
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(lambda file: file.delete(), files))
 
 
 def _digests(folder: Location, names: list[str]) -> dict[str, str | None]:

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from daybreak.errors import PermanentError, TransientError
-from daybreak.storage.location import ConflictError, Entry, Location
+from daybreak.storage.location import ConflictError, Entry, Location, NoSpaceError
 
 LOCK_TIMEOUT_SECONDS = 60
 
@@ -73,6 +73,10 @@ class LocalLocation(Location):
             with suppress(FileNotFoundError):  # an unfinished file may just have been renamed
                 yield from LocalLocation(str(path)).walk() if path.is_dir() else [_entry(path)]
 
+    def unfinished(self) -> Iterator[Path]:
+        """Find the files below this folder that are being written, or whose writer was killed."""
+        return self.path.rglob(".*.partial")
+
     def delete(self) -> None:
         with self._explained():
             self.path.unlink(missing_ok=True)
@@ -104,9 +108,7 @@ class LocalLocation(Location):
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            raise TransientError(
-                f"There is no space left for {self}. Free that disk; `daybreak gc` may help."
-            ) from error
+            raise NoSpaceError(f"There is no space left for {self}. Free that disk; `daybreak gc` may help.") from error
 
 
 def _entry(path: Path) -> Entry:

@@ -7,11 +7,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-from daybreak.errors import TransientError
+from daybreak.errors import PermanentError, TransientError
 
 
 class ConflictError(TransientError):
     """A conditional write found the object changed. The change may be our own write, if its reply was lost."""
+
+
+class NoSpaceError(TransientError):
+    """The disk is full."""
+
+
+class DamagedError(PermanentError):
+    """A file that Daybreak wrote is missing or unreadable. A run that meets one in the workdir makes it again."""
+
+    def __init__(self, message: str, uri: str = "") -> None:
+        super().__init__(message)
+        self.uri = uri
 
 
 class Entry(NamedTuple):

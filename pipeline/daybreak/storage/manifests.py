@@ -9,7 +9,7 @@ from pydantic.config import ExtraValues
 
 from daybreak.errors import PermanentError
 from daybreak.record import STORED, Record
-from daybreak.storage.location import ConflictError, Location
+from daybreak.storage.location import ConflictError, DamagedError, Location
 
 
 class Manifest(Record):
@@ -39,7 +39,7 @@ def parse_manifest(data: bytes, kind: type[M], location: Location, defaults: Map
         return kind.model_validate({**defaults, **document}, extra=unknown_keys, context=STORED)
     except (ValueError, KeyError, TypeError) as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else repr(error)
-        raise PermanentError(f"{location} is damaged ({cause}). Restore it from a copy.") from error
+        raise DamagedError(f"{location} is damaged ({cause}). Restore it from a copy.", location.uri) from error
 
 
 def read_manifest(location: Location, kind: type[M], defaults: Mapping[str, object] = {}) -> M | None:
@@ -50,9 +50,17 @@ def read_manifest(location: Location, kind: type[M], defaults: Mapping[str, obje
         return None
 
 
+def read_if_whole(location: Location, kind: type[M]) -> M | None:
+    """Read a manifest that the caller can do without. A damaged one is as good as none; a newer one is an error."""
+    try:
+        return read_manifest(location, kind)
+    except DamagedError:
+        return None
+
+
 def require_manifest(location: Location, kind: type[M]) -> M:
     if (manifest := read_manifest(location, kind)) is None:
-        raise PermanentError(f"{location} is missing. Restore it from a copy.")
+        raise DamagedError(f"{location} is missing. Restore it from a copy.", location.uri)
     return manifest
 
 

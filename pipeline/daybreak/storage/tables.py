@@ -7,8 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daybreak.errors import PermanentError
-from daybreak.storage.location import Location
+from daybreak.storage.location import DamagedError, Location
 
 
 def write_table(location: Location, table: pa.Table, **options: Any) -> None:
@@ -26,10 +25,8 @@ def open_table(location: Location, text_as_dictionaries: bool = False) -> Iterat
                 table = pq.ParquetFile(file, metadata=table.metadata, read_dictionary=text_columns(table.schema_arrow))
             yield table
     except (FileNotFoundError, pa.ArrowInvalid) as error:
-        raise PermanentError(
-            f"{location} is missing or damaged ({error}). In the workdir, delete the folder that holds its manifest "
-            "and it is made again; in the registry, restore it from a copy."
-        ) from error
+        message = f"{location} is missing or damaged ({error}). In the registry, restore it from a copy."
+        raise DamagedError(message, location.uri) from error
 
 
 def text_columns(schema: pa.Schema) -> list[str]:
