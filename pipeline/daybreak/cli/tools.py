@@ -46,12 +46,15 @@ def doctor(
 def init(
     file: Annotated[str, typer.Argument(help="A log file: a path or an s3:// address.")],
     label: Annotated[str | None, typer.Option(help="The label's column; its number, without a header.")] = None,
+    join: Annotated[
+        list[str] | None, typer.Option(metavar="TABLE", help="A side table, such as one of users. Its key is found.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a commented config, inferred from a log file."""
     from daybreak.cli.init.draft import draft_config
 
-    text = draft_config(file, label)
+    text = draft_config(file, label, join or [])
     print_json({"config": text}) if as_json else print_lines(text.rstrip("\n"))
 
 

@@ -31,13 +31,14 @@ def as_csv(rows, header=True, **options):
 class Draft:
     """The text, saved far from the log and loaded."""
 
-    def __init__(self, folder, uri, label=None):
-        self.text = draft_config(str(uri), label)
+    def __init__(self, folder, uri, label=None, joins=()):
+        self.text = draft_config(str(uri), label, [*map(str, joins)])
         self.config = load_config(put(folder / "elsewhere/daybreak.yaml", self.text))
         command = re.search(r"^# +daybreak run daybreak.yaml(?: --day (\S+))?$", self.text, re.MULTILINE)
         self.day = date.fromisoformat(command[1]) if command[1] else None
         features = self.config.features
         self.kinds = {entry.name: kind for kind in type(features).model_fields for entry in getattr(features, kind)}
+        self.suspects = dict(re.findall(r"^ +# - (\S+)  # (.*)$", self.text, re.MULTILINE))
         self.left_out = " ".join(self.text.partition("# Left out:")[2].replace("\n#", "").split())
 
     def convert(self, cluster=None):

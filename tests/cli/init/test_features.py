@@ -5,9 +5,10 @@ import json
 import pyarrow as pa
 import pytest
 
+from daybreak.config.load import load_config
 from daybreak.errors import PermanentError
 from tests.cli.init.drafting import as_csv, draft, rows_with
-from tests.ingest.converting import column, json_lines, parquet, tfrecord
+from tests.ingest.converting import column, json_lines, parquet, put, tfrecord
 
 WORDS = ["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"]
 KINDS = {
@@ -16,8 +17,10 @@ KINDS = {
     "age": ("numeric", lambda r, n, _: r.choice([*range(18, 80), "N/A"])),
     "num_items": ("numeric", lambda r, n, _: r.randrange(300)),
     "is_mobile": ("numeric", lambda r, n, _: r.choice(["true", "false"])),
+    "f5": ("numeric", lambda r, n, _: min(9, int(r.expovariate(1)))),
     "userId": ("categorical", lambda r, n, _: n * 7),
     "f7": ("categorical", lambda r, n, _: r.randrange(200)),
+    "f6": ("categorical", lambda r, n, _: r.choices(range(5), [20, 70, 1, 8, 1])[0]),
     "f8": ("categorical", lambda r, n, _: f"{r.randrange(30):03}"),
     "city": ("categorical", lambda r, n, _: r.choice(["Paris, Texas", "New York, New York", "Paris, France"])),
     "genres": ("multi_hot", lambda r, n, _: "|".join(r.sample(WORDS, r.randrange(3)))),
@@ -56,6 +59,35 @@ def test_a_useless_or_leaking_column_is_left_out_with_its_reason(tmp_path, name)
 
     assert list(drafted.kinds) == ["site"]
     assert f"{name}: {why}" in drafted.left_out
+
+
+SUSPECTS = {
+    "f1": ("where it is not 0, 9", lambda r, n, click: int(r.random() < (0.7 if click else 0.005))),
+    "f2": ("alone it reaches an AUC of 0.9", lambda r, n, click: r.gauss(2.3 * click, 1)),
+    "isShared": ("its name", lambda r, n, _: int(r.random() < 0.01)),
+    "watch_seconds": ("its name", lambda r, n, _: r.random()),
+}
+
+
+def test_what_looks_like_an_outcome_waits_in_a_comment_and_can_be_taken_back(tmp_path):
+    drafted = draft(tmp_path, rows_with(**{name: make for name, (_, make) in SUSPECTS.items()}))
+    restored = drafted.text.replace("# numeric:", "numeric:").replace("# - f2", "- f2")
+
+    assert list(drafted.kinds) == ["site"]
+    assert {name: why[: len(SUSPECTS[name][0])] for name, why in drafted.suspects.items()} == {
+        name: why for name, (why, _) in SUSPECTS.items()
+    }
+    assert "cannot know:\n# - Whether each feature is known when the model is asked" in drafted.text
+    assert [each.name for each in load_config(put(tmp_path / "restored.yaml", restored)).features.numeric] == ["f2"]
+
+
+def test_reactions_of_the_past_are_features(tmp_path):
+    names = ["like_count", "avg_watch_seconds", "clicked_before", "play_time_7d"]
+
+    assert list(draft(tmp_path, rows_with(**dict.fromkeys(names, lambda r, n, _: r.random()))).kinds) == [
+        *names,
+        "site",
+    ]
 
 
 def test_a_strong_feature_and_a_rare_id_are_not_taken_for_leaks(tmp_path):

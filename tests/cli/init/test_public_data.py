@@ -1,5 +1,6 @@
 """The drafted config converts real files as it is."""
 
+import gzip
 from datetime import date
 
 import pytest
@@ -23,6 +24,23 @@ def test_open_bandit_gets_its_days_and_loses_its_index(tmp_path, public_data):
     assert (drafted.kinds["item_id"], drafted.kinds["propensity_score"]) == ("categorical", "numeric")
     assert "unnamed_1: a row id" in drafted.left_out
     assert sum(day.rows.kept for day in drafted.convert().conversion.days.values()) == 10_000
+
+
+@pytest.mark.parametrize("day", ["2022-04-25", "2022-05-05"])
+def test_kuairand_loses_its_ten_other_outcomes_and_gets_its_side_tables(tmp_path, public_data, day):
+    folder = public_data / "kuairand"
+    drafted = Draft(
+        tmp_path, folder / f"logs/{day}/log.csv.gz", joins=[folder / "users.csv.gz", folder / "videos.csv.gz"]
+    )
+    with gzip.open(folder / f"logs/{day}/log.csv.gz", "rt") as file:
+        logged = file.readline().strip().split(",")
+
+    assert {name: kind for name, kind in drafted.kinds.items() if name in logged} == {
+        "duration_ms": "numeric",
+        **dict.fromkeys(["user_id", "video_id", "hourmin", "tab"], "categorical"),
+    }
+    assert [join.keys for join in drafted.config.source.joins] == [{"user_id": "user_id"}, {"video_id": "video_id"}]
+    assert (drafted.kinds["author_id"], drafted.kinds["tag"]) == ("categorical", "multi_hot")
 
 
 def test_gdmix_gets_its_bag_and_weight(tmp_path, public_data):

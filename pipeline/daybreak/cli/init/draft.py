@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import get_args
 
 import yaml
@@ -14,21 +14,23 @@ from daybreak.cli.init.sample import LogSample, decimal_mark, take_sample
 from daybreak.errors import PermanentError
 
 
-def draft_config(uri: str, label: str | None = None) -> str:
-    """Commented YAML for the log at `uri`: a file, or a folder or glob, of which the first file is read."""
+def draft_config(uri: str, label: str | None = None, joins: Sequence[str] = ()) -> str:
+    """Write commented YAML for the log at `uri`, and its side tables. Of a folder or glob, the first file is read."""
     path = find_path(uri)
     sample = take_sample(path.files[0], label)
-    decimal, is_proven = decimal_mark(sample)
-    findings = examine(sample, decimal, label, sample.is_whole and len(path.files) == 1)
-    if not any(choice.kind for choice in findings.choices):
+    findings = examine(sample, label, sample.is_whole and len(path.files) == 1, joins)
+    if not any(choice.kind and not choice.is_suspect for choice in findings.choices):
         reasons = "".join(f"\n  {choice.name!r:.60}: {choice.why}" for choice in findings.choices[:30])
         raise PermanentError(f"{path.files[0]} has no column that makes a feature. Give a log with more.{reasons}")
     path = with_day(path, findings.clock)
+    fixed = "" if findings.clock else "one fixed data set; for daily runs, put {day} in the path or set timestamp"
+    source = [*_reader(path, sample, findings.names, fixed), *_timestamp(path, findings), *_joins(path, findings)]
     sections = [
         _heading(path, sample, findings),
-        ["source:", *_reader(path, sample, findings), *_decimal(decimal, is_proven), *_timestamp(path, findings)],
+        ["source:", *source],
         _targets(findings),
         _features(findings.choices),
+        _unknowns(findings),
         _left_out(findings.choices),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
@@ -47,12 +49,8 @@ def _heading(path: SourcePath, sample: LogSample, findings: Findings) -> list[st
     ]
 
 
-def _reader(path: SourcePath, sample: LogSample, findings: Findings) -> list[str]:
-    layout = sample.layout
-    if path.day:
-        why = f"{path.day} became {{day}}"
-    else:
-        why = "" if findings.clock else "one fixed data set; for daily runs, put {day} in the path or set timestamp"
+def _reader(path: SourcePath, sample: LogSample, names: Iterable[str], without_day: str = "") -> list[str]:
+    layout, why = sample.layout, f"{path.day} became {{day}}" if path.day else without_day
     kind = layout.format if layout.format != "delimited" else "tsv" if layout.separator == "\t" else "csv"
     lines = [entry(f"  path: {scalar(path.pattern)}", why), f"  format: {kind}"]
     if kind == "csv" and layout.separator != ",":
@@ -60,7 +58,20 @@ def _reader(path: SourcePath, sample: LogSample, findings: Findings) -> list[str
     if layout.format == "delimited" and not layout.quote:
         lines.append(entry("  quote: none", "its quotes are part of the values"))
     if not sample.has_header:
-        lines += ["  # The file has no header, so these names are made up.", *flow_list("  columns", findings.names)]
+        lines += ["  # The file has no header, so these names are made up.", *flow_list("  columns", names)]
+    return lines + _decimal(*decimal_mark(sample))
+
+
+def _joins(log: SourcePath, findings: Findings) -> list[str]:
+    lines = ["  joins:"] if findings.tables else []
+    for table in findings.tables:
+        path = with_day(table.path, None)
+        first, *rest = _reader(path if path.day == log.day else table.path, table.sample, table.sample.layout.columns)
+        key = scalar(table.key) if table.key == table.log_key else f"{{{scalar(table.log_key)}: {scalar(table.key)}}}"
+        where = "it" if table.sample.is_whole else f"its first {len(table.sample.rows):,} rows"
+        rest.append(entry(f"  key: {key}", f"{table.matched_share:.0%} of the log's rows have a match in {where}"))
+        rest += [f"  prefix: {scalar(table.prefix)}"] if table.prefix else []
+        lines += [f"    - {first.lstrip()}", *(f"    {line}" for line in rest)]
     return lines
 
 
@@ -91,9 +102,31 @@ def _targets(findings: Findings) -> list[str]:
 def _features(choices: list[Choice]) -> list[str]:
     lines = ["features:"]
     for kind in get_args(Kind):
-        entries = [entry(f"    - {_feature(choice)}", choice.why) for choice in choices if choice.kind == kind]
-        lines += [f"  {kind}:", *entries] if entries else []
+        own = [choice for choice in choices if choice.kind == kind]
+        taken = [entry(f"    - {_feature(choice)}", choice.why) for choice in own if not choice.is_suspect]
+        suspects = [entry(f"    # - {_feature(choice)}", choice.why) for choice in own if choice.is_suspect]
+        lines += [f"  {kind}:" if taken else f"  # {kind}:", *taken] if own else []
+        lines += [f"    # {_SUSPECTS}", *suspects] if suspects else []
     return lines
+
+
+def _unknowns(findings: Findings) -> list[str]:
+    """Say what a log cannot tell."""
+    doubts = [
+        "Whether each feature is known when the model is asked. One that is written later, such as the time watched, "
+        "scores well on logs and fails when served. Some may remain above: check each, and run `daybreak explain`.",
+        "Whether the side tables were made before these rows. A total that includes them gives the label away."
+        if findings.tables
+        else "What you know of users and items elsewhere. `daybreak init FILE --join TABLE` adds a side table.",
+        "Whether an integer is an amount (numeric) or a code (categorical).",
+        *(["The zone in which your days begin. It is UTC, unless you set timezone."] if findings.clock else []),
+    ]
+    return ["# What this draft cannot know:", *(line for doubt in doubts for line in _bullet(doubt))]
+
+
+def _bullet(text: str) -> list[str]:
+    first, *rest = comment(f"- {text}")
+    return [first, *(line.replace("#", "#  ", 1) for line in rest)]
 
 
 def _feature(choice: Choice) -> str:
@@ -106,11 +139,12 @@ def _left_out(choices: list[Choice]) -> list[str]:
     for choice in choices:
         if not choice.kind and choice.why:
             names_by_reason.setdefault(choice.why, []).append(choice.name)
-    lines = [line for why, names in names_by_reason.items() for line in comment(f"- {', '.join(names)}: {why}.")]
+    lines = [line for why, names in names_by_reason.items() for line in _bullet(f"{', '.join(names)}: {why}.")]
     return ["# Left out:", *lines] if lines else []
 
 
 _WIDTH = 116
+_SUSPECTS = "These look like outcomes. Take one back only if it is known before the row is shown:"
 _KEYWORDS = {"true", "false", "null", "yes", "no", "on", "off", "y", "n"}
 
 

@@ -17,10 +17,12 @@ Kind = Literal["numeric", "categorical", "multi_hot"]
 
 ENOUGH_ROWS = 20
 """With fewer, any column may happen to be constant or to have no repeats."""
+MOST_CODES = 32
 _ENTITIES = {"user", "item", "ad", "product", "movie", "customer", "member", "device", "campaign", "advertiser"}
 _ENTITIES |= {"site", "app", "publisher", "creative", "store", "seller", "author", "video", "article", "visitor"}
 _ID_WORDS = {"id", "uid", "uuid", "guid", "key", "code", "zip", "zipcode", "postcode", "sku", "hash", "tract", "area"}
 _CATEGORY_WORDS = {"type", "category", "kind", "class", "group", "segment", "hour", "weekday", "month", "position"}
+_CATEGORY_WORDS |= {"tab", "slot", "channel", "status", "mode", "platform", "scene", "source", "gender", "os"}
 _MEASURES = {"count", "num", "n", "total", "price", "amount", "age", "score", "rate", "cost", "seconds", "days"}
 _ROW_NAME = re.compile(r"((row|request|impression|event|log|record)_?)?(id|uuid|guid)|index|row|unnamed_?0?")
 
@@ -32,6 +34,8 @@ class Choice:
     """None leaves the column out."""
     why: str
     options: dict[str, str] = field(default_factory=dict)
+    is_suspect: bool = False
+    """It looks like an outcome, so the draft has it in a comment."""
 
 
 def choose_kind(column: SampledColumn, others: Mapping[str, SampledColumn]) -> Choice:
@@ -77,9 +81,11 @@ def _number(column: SampledColumn) -> Choice:
         return Choice(name, "numeric", f"from {values.min():.4g} to {values.max():.4g}")
     last_word = set(column.words[-1:])
     if last_word & (_ID_WORDS | _ENTITIES | _CATEGORY_WORDS) and not {*column.words[:1]} & _MEASURES:
-        return Choice(name, "categorical", f"integers, named like ids; {column.distinct:,} different values")
+        return Choice(name, "categorical", f"integers, named like ids or codes; {column.distinct:,} different values")
     if not column.is_called(_MEASURES) and (_has_long_digits(column) or _is_numbering(values, column.distinct)):
         return Choice(name, "categorical", f"integers that look like ids; {column.distinct:,} different values")
+    if not column.is_called(_MEASURES) and _is_code(values):
+        return Choice(name, "categorical", f"integers that look like codes; {column.distinct:,} different values")
     return Choice(name, "numeric", f"integers from {values.min():.0f} to {values.max():.0f}")
 
 
@@ -91,6 +97,17 @@ def _is_numbering(values: np.ndarray, distinct: int) -> bool:
     """Ids use most numbers of their range. Counts crowd at its low end and thin out into a long tail."""
     low, span = values.min(), np.ptp(values) + 1
     return bool(low >= 0 and distinct > 100 and distinct > span / 2 and np.median(values) - low > span / 10)
+
+
+def _is_code(values: np.ndarray) -> bool:
+    """Tell a few codes from a small count, which rises to one peak and then thins out into a tail of rare values."""
+    counts = np.unique(values, return_counts=True)[1]
+    if len(counts) > min(MOST_CODES, len(values) / 10):
+        return False
+    peak = counts.argmax()
+    slopes = (counts[peak:], counts[peak::-1])
+    rises_again = any((np.diff(np.sqrt(slope)) > 2).any() for slope in slopes)  # the root of a count varies by 1/2
+    return rises_again or bool(counts[-1] > counts[peak] / 50)
 
 
 def _is_free_text(column: SampledColumn) -> bool:

@@ -1,14 +1,16 @@
 """All that the sample tells about a log: the use of each column, or why it has none."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from daybreak.cli.init.clocks import Clock, event_clock, find_clock
 from daybreak.cli.init.feature_kinds import Choice, choose_kind
-from daybreak.cli.init.labels import Label, choose_label, find_leak
+from daybreak.cli.init.labels import Label, choose_label
+from daybreak.cli.init.outcomes import Suspicion, suspect
 from daybreak.cli.init.sample import LogSample, SampledColumn
+from daybreak.cli.init.side_tables import SideTable, columns_of, find_join
 from daybreak.errors import PermanentError
 from daybreak.rows.names import BAG_INDICES, resolve
-from daybreak.rows.values import Spelling
 
 
 @dataclass(frozen=True)
@@ -18,15 +20,12 @@ class Findings:
     clock: Clock | None
     weight: str | None
     choices: list[Choice]
+    tables: list[SideTable]
 
 
-def examine(sample: LogSample, decimal: str, asked: str | None, is_whole: bool) -> Findings:
-    """`is_whole`: the sample holds every row of the log."""
-    layout = sample.layout
-    columns = [
-        SampledColumn(name, raw, layout.columns[name], Spelling(decimal=decimal))
-        for name, raw in sample.columns.items()
-    ]
+def examine(sample: LogSample, asked: str | None, is_whole: bool, joins: Sequence[str]) -> Findings:
+    """Decide on the use of each column, in the log and in the side tables. `is_whole`: the sample has every row."""
+    layout, columns = sample.layout, columns_of(sample)
     if not columns:
         raise PermanentError(f"{layout.location} has no columns. Give a log file that has some.")
     if sample.has_header:
@@ -34,22 +33,43 @@ def examine(sample: LogSample, decimal: str, asked: str | None, is_whole: bool) 
     else:
         columns, label = _with_named_label(columns, asked, layout.location)
     others = {column.name: column for column in columns if column is not label.column}
-    leaks = {name: why for name, column in others.items() if (why := find_leak(column, label.positives))}
     clocks = {name: clock for name, column in others.items() if (clock := find_clock(column, sample.has_header))}
     clock, weight = event_clock(list(clocks.values()), is_whole), _weight(others)
-    choices = []
-    for name, column in others.items():
-        if name == weight or (clock and column is clock.column):
-            continue
-        choice = choose_kind(column, others)
-        if name in layout.repeated:
-            choice = Choice(name, None, "the header has this name twice")
-        elif name in leaks and choice.why:
-            choice = Choice(name, None, leaks[name])
-        elif name in clocks:
-            choice = Choice(name, None, _why_not(clocks[name]))
-        choices.append(choice)
-    return Findings([column.name for column in columns], label, clock, weight, choices)
+    choices = [
+        Choice(name, None, "the header has this name twice")
+        if name in layout.repeated
+        else _choose(column, others, clocks.get(name), suspect(column, label.positives, by_name=True))
+        for name, column in others.items()
+        if name != weight and not (clock and column is clock.column)
+    ]
+    tables, known = [], list(columns)
+    for uri in joins:
+        tables.append(table := find_join(uri, known))
+        beside = {column.name: column for column in table.columns}
+        for column in table.columns:
+            known.append(table.joined(column))
+            suspicion = suspect(known[-1], label.positives, by_name=False)  # a table's row is not one impression
+            choices.append(_choose(column, beside, find_clock(column, has_names=True), suspicion))
+    choices = [_as_id(choice) if choice.name in {table.log_key for table in tables} else choice for choice in choices]
+    return Findings([column.name for column in columns], label, clock, weight, choices, tables)
+
+
+def _choose(
+    column: SampledColumn, others: Mapping[str, SampledColumn], clock: Clock | None, suspicion: Suspicion | None
+) -> Choice:
+    choice = choose_kind(column, others)
+    if suspicion and suspicion.is_certain and choice.why:
+        return Choice(column.name, None, suspicion.why)
+    if clock:
+        return Choice(column.name, None, _why_not(clock))
+    if suspicion and choice.kind:
+        return replace(choice, why=suspicion.why, is_suspect=True)
+    return choice
+
+
+def _as_id(choice: Choice) -> Choice:
+    is_taken_for_a_number = choice.kind == "numeric" and not choice.is_suspect
+    return Choice(choice.name, "categorical", "the key of a side table") if is_taken_for_a_number else choice
 
 
 def _with_named_label(

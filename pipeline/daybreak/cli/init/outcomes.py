@@ -1,0 +1,82 @@
+"""Find the columns that are written after the outcome. As features they score well on logs, and fail when served."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtrc
+
+from daybreak.cli.init.sample import SampledColumn
+from daybreak.rows.metadata import Mask
+
+LEAKING_AUC, SUSPECT_AUC = 0.98, 0.9
+NEARLY_ALWAYS, SUSPECT_ODDS_RATIO = 0.9, 10
+_BY_CHANCE = 1e-5
+
+_REACTIONS = {"click", "clicked", "like", "liked", "dislike", "disliked", "hate", "follow", "followed", "comment"}
+_REACTIONS |= {"commented", "forward", "forwarded", "share", "shared", "favorite", "favourite", "saved", "subscribe"}
+_REACTIONS |= {"purchase", "purchased", "buy", "bought", "ordered", "cart", "conversion", "converted", "attributed"}
+_REACTIONS |= {"install", "installed", "revenue", "spend", "spent", "paid", "tip", "reward", "rating", "engagement"}
+_REACTIONS |= {"dwell", "stay", "watch", "watched", "play", "played", "view", "viewed", "read", "scroll", "enter"}
+_REACTIONS |= {"finish", "finished", "completed", "completion", "skip", "skipped", "bounce", "bounced", "label"}
+_OF_THE_PAST = {"prior", "past", "last", "prev", "previous", "before", "ever", "recent", "lifetime", "history", "hist"}
+_OF_THE_PAST |= {"avg", "average", "mean", "total", "num", "count", "cnt", "days", "d", "since"}
+_OF_A_THING = {"id", "type", "position", "size"}
+
+
+class Suspicion(NamedTuple):
+    why: str
+    is_certain: bool = False
+
+
+def suspect(column: SampledColumn, positives: Mask, by_name: bool) -> Suspicion | None:
+    """Say why a column looks like an outcome, if it does. A rare one, such as a report of abuse, shows only by name."""
+    if found := _by_values(column, positives):
+        return found
+    is_measured = column.numbers is not None or column.fitting("boolean") is not None
+    if by_name and is_measured and column.is_called(_REACTIONS) and not column.is_called(_OF_THE_PAST | _OF_A_THING):
+        return Suspicion("its name is that of a reaction")
+    return None
+
+
+def _by_values(column: SampledColumn, positives: Mask) -> Suspicion | None:
+    rows, hits = len(positives), int(positives.sum())
+    if math.comb(rows, min(hits, rows - hits, 50)) < 1 / _BY_CHANCE:  # so few rows can be told apart by luck
+        return None
+    scores = [_rate_in_other_half(column.codes, positives)]
+    if column.numbers is not None:
+        scores += [np.nan_to_num(sign * column.numbers, nan=gap) for sign in (1, -1) for gap in (-np.inf, np.inf)]
+    if (auc := max(_auc(score, positives) for score in scores)) >= LEAKING_AUC:
+        return Suspicion(f"gives the label away: alone it reaches an AUC of {auc:.3f}", is_certain=True)
+    unusual = column.codes != np.bincount(column.codes[~positives]).argmax()
+    count, with_label = int(unusual.sum()), int(positives[unusual].sum())
+    if count and bdtrc(with_label - 1, count, hits / rows) < _BY_CHANCE:
+        if with_label == count:
+            why = f"gives the label away: the same on every negative row, it differs on {count:,} others"
+            return Suspicion(why, is_certain=True)
+        odds_ratio = with_label / (count - with_label) * (rows - count - hits + with_label) / max(1, hits - with_label)
+        if with_label >= NEARLY_ALWAYS * count and odds_ratio >= SUSPECT_ODDS_RATIO:
+            usual = column.text[int(unusual.argmin())].as_py() or "empty"
+            return Suspicion(f"where it is not {usual:.30}, {with_label / count:.1%} of rows are positive")
+    if column.numbers is not None and auc >= SUSPECT_AUC and min(hits, rows - hits) >= 20:
+        return Suspicion(f"alone it reaches an AUC of {auc:.3f}")
+    return None
+
+
+def _rate_in_other_half(codes: NDArray[np.int64], positives: Mask) -> NDArray[np.float64]:
+    """No row sees its own label, or every rare id would look like a leak."""
+    half = np.empty(len(codes), np.int64)
+    half[np.argsort(positives, kind="stable")] = np.arange(len(codes)) % 2
+    cells = 2 * codes + half
+    size = 2 * int(codes.max()) + 2
+    hits, rows = np.bincount(cells, positives, size), np.bincount(cells, minlength=size)
+    return np.asarray((hits[cells ^ 1] + positives.mean()) / (rows[cells ^ 1] + 1))
+
+
+def _auc(scores: NDArray[np.float64], positives: Mask) -> float:
+    negatives = np.sort(scores[~positives])
+    below = np.searchsorted(negatives, scores[positives], "left") + np.searchsorted(
+        negatives, scores[positives], "right"
+    )
+    return float(below.mean() / 2 / len(negatives))
