@@ -103,6 +103,9 @@ def test_rows_are_paired_where_one_config_rejects_some_and_others_come_twice(tmp
     assert "Only the 99.95% of rows" in found["notes"][0]
     assert not (project.folder / "models").exists()
 
+    next(project.folder.glob("work/test/replays/*/*.parquet")).write_bytes(b"")
+    assert json.loads(command("compare", project.path, other, *days(1, 2), "--json")) == found
+
 
 @pytest.mark.parametrize(
     ("arguments", "keys", "words"),

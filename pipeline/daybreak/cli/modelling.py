@@ -1,8 +1,9 @@
 """The commands that improve a model and store no version: `compare`, `tune` and `explain`."""
 
 import shlex
+from collections.abc import Callable, Sequence
 from datetime import date
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -12,7 +13,9 @@ from daybreak.errors import PermanentError
 
 if TYPE_CHECKING:
     from daybreak.config.root import Config
+    from daybreak.spark import Cluster
 
+T = TypeVar("T")
 First = Annotated[str, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day. It is learnt, not scored.")]
 Last = Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="By default the last complete day.")]
 
@@ -41,12 +44,10 @@ def compare(
 
     from daybreak.reports.pages import render
     from daybreak.run import compare
-    from daybreak.spark import Cluster
     from daybreak.storage.uris import locate
 
     page = locate(output or f"{config.name}-compare.html")
-    with Cluster(config.spark) as cluster:
-        found = compare.compare(configs, cluster, *days)
+    found = _on_spark(config, days[1], lambda cluster: compare.compare(configs, cluster, *days))
     page.write(render("compare.html", name=config.name, **dict(found)))
     if as_json:
         print_json(found.model_dump(mode="json") | {"report": page.uri})
@@ -72,10 +73,11 @@ def tune(
     days = _days(first, last, config)
 
     from daybreak.run import tune
-    from daybreak.spark import Cluster
 
-    with Cluster(config.spark) as cluster:
-        found = tune.tune(lambda more: load(config_path, [*(overrides or []), *more]), cluster, *days, trials)
+    def load_with(more: Sequence[str]) -> "Config":
+        return load(config_path, [*(overrides or []), *more])
+
+    found = _on_spark(config, days[1], lambda cluster: tune.tune(load_with, cluster, *days, trials))
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
@@ -109,12 +111,15 @@ def explain(
     from daybreak.registry.store import Registry
     from daybreak.run import explain
     from daybreak.run.resources import Resources
-    from daybreak.spark import Cluster
 
     registry = Registry(config.registry_location)
-    with Cluster(config.spark) as cluster:
+    chosen = registry.find(version)
+
+    def explained(cluster: "Cluster") -> explain.Explained:
         resources = Resources(cluster, config.work_location, registry)
-        found = explain.explain(registry.find(version), config.logs, config.gate.group_by, resources)
+        return explain.explain(chosen, config.logs, config.gate.group_by, resources)
+
+    found = _on_spark(config, chosen.day, explained)
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
@@ -130,6 +135,15 @@ def explain(
     )
     print_table(["feature", "AUC lost when it is shuffled", ""], rows)
     print_lines("", _intervals(found.group_by))
+
+
+def _on_spark(config: "Config", day: date, work: Callable[["Cluster"], T]) -> T:
+    """Do the work, and again if it meets a damaged file in the workdir. Spark starts only if it is needed."""
+    from daybreak.run.repair import with_repairs
+    from daybreak.spark import Cluster
+
+    with Cluster(config.spark) as cluster:
+        return with_repairs(config.work_location, day, lambda _: work(cluster))
 
 
 def _days(first: str, last: str | None, config: "Config") -> tuple[date, date]:

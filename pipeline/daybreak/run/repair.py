@@ -31,7 +31,7 @@ def with_repairs(work: Location, day: date, attempt: Callable[[bool], T]) -> T:
 
 def _discard(work: Location, day: date, file: Location) -> None:
     parts = file.relative_to(work).split("/")
-    if parts[0] == "runs":
+    if parts[0] in ("runs", "replays"):
         delete_folder(work / "/".join(parts[:2]))
     elif parts[0] == "clean" and not file.name.endswith(".json"):
         # The rows get new names when they are converted again, so the day's plans must go too.

@@ -29,6 +29,7 @@ from daybreak.registry.store import Registry
 from daybreak.registry.versions import Status
 from daybreak.rows.inputs import resolve_features
 from daybreak.run.leases import running
+from daybreak.run.repair import delete_folder
 from daybreak.run.results import RunResult
 from daybreak.run.stages import run_day
 from daybreak.spark import Cluster, InlineCluster
@@ -217,6 +218,4 @@ class Replayer:
         try:
             yield folder
         finally:
-            for entry in list(folder.walk()):
-                entry.location.delete()
-            folder.prune()
+            delete_folder(folder)

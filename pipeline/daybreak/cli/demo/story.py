@@ -13,6 +13,7 @@ from pyarrow import csv
 from daybreak import progress
 from daybreak.cli.demo import server
 from daybreak.cli.demo.logs import LoggedDay, best_auc, generate_days, with_labels_shuffled
+from daybreak.cli.output import shown
 from daybreak.config.load import load_config
 from daybreak.config.root import Config
 from daybreak.distributed.horovod_build import ensure_horovod
@@ -109,7 +110,8 @@ def _run(config: Config, cluster: Cluster, folder: Path, logged: LoggedDay, is_b
     write_day(folder, logged)
     result = run_day(config, cluster, logged.day)
     assert isinstance(result, RunResult)
-    progress.say(f"{result.status}: {result.reasons[0]}")
+    gain = f", AUC gain {shown(result.auc_gain)}" if result.auc_gain else ""
+    progress.say(f"{result.status}{gain}: {result.reasons[0]}")
     auc, champion_auc = (each.auc if each else None for each in (result.metrics, result.champion_metrics))
     best = best_auc(logged, result.rows.holdout)
     return DemoDay(str(logged.day), state, result.rows.trained, auc, best, champion_auc, result.status)
