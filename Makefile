@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BENCHMARKS ?= day month readers training memory quality entities transform events gate
 BIN := .venv/bin
+TEST_JOBS ?= 2
+PYTEST := $(BIN)/pytest --numprocesses $(TEST_JOBS) --dist loadfile
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: setup demo up lint test test-quick test-full cluster-test drill bench docs requirements
@@ -21,13 +23,13 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 test: setup lint
-	$(BIN)/pytest -m "not full"
+	$(PYTEST) -m "not full"
 
 test-quick: .venv/installed
-	$(BIN)/pytest -m "not slow and not full"
+	$(PYTEST) -m "not slow and not full"
 
 test-full: setup lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 cluster-test: setup
 	$(BIN)/pytest -rsP tests/cluster

@@ -6,7 +6,7 @@ import pytest
 
 from daybreak.registry import decisions
 from daybreak.registry.decisions import approve
-from tests.runs import Project, day
+from tests.runs import QUICK, Project, day
 from tests.support import daybreak_json
 
 pytestmark = pytest.mark.slow
@@ -14,10 +14,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def template(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("project"), days=3)
+    project = Project(tmp_path_factory.mktemp("project"), days=3, model=QUICK)
     project.run(1)
     project.run(2, mode="dry_run")
-    return project, daybreak_json("propose", project.path, "--day", day(2))
+    return project, daybreak_json("propose", project.path, "--day", day(2), quick=True)
 
 
 @pytest.fixture
@@ -36,7 +36,10 @@ def test_a_proposed_model_that_passes_is_held(template):
 def test_an_approval_promotes_once(held):
     project, version, champion = held
 
-    results = [daybreak_json("approve", project.path, "--version", version, "--champion", champion) for _ in range(2)]
+    results = [
+        daybreak_json("approve", project.path, "--version", version, "--champion", champion, quick=True)
+        for _ in range(2)
+    ]
 
     assert [(each["status"], each["champion"]) for each in results] == [("promoted", version)] * 2
     assert [event.version for event in project.registry.pointer().history] == [champion, version]
@@ -44,9 +47,9 @@ def test_an_approval_promotes_once(held):
 
 def test_an_old_request_promotes_nothing_once_the_day_is_retrained(held):
     project, version, champion = held
-    project.run(2, "train.seed=1", mode="dry_run")
+    project.run(2, "train.seed=1", mode="propose")
 
-    result = daybreak_json("approve", project.path, "--version", version, "--champion", champion)
+    result = daybreak_json("approve", project.path, "--version", version, "--champion", champion, quick=True)
 
     assert (result["status"], result["champion"]) == ("skipped", champion)
     assert "has since been retrained" in result["reasons"][0]

@@ -44,6 +44,7 @@ def test_the_dag_takes_a_raw_file_to_a_promoted_model_in_s3(airflow, bucket, tmp
     assert Registry(bucket / "ads").pointer().champion == result["version"]
 
 
+@pytest.mark.full
 def test_under_spark_submit_a_bad_day_fails_at_check_without_a_retry(airflow, bucket, tmp_path):
     config = write_logs(tmp_path, bucket / "ads", unreadable=500)
 

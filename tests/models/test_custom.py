@@ -46,6 +46,7 @@ def test_deepfm_goes_from_day_to_day_and_starts_fresh_when_its_code_or_features_
         project.run(3, "model.build=deep.fm:build")
 
 
+@pytest.mark.full
 def test_deepfm_killed_on_two_ranks_and_resumed_equals_an_unbroken_job_on_one(tmp_path, plant):
     data, other, settings = (
         examples(locate(tmp_path)),

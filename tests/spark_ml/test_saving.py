@@ -40,6 +40,7 @@ def test_a_pipeline_is_saved_fitted_and_saved_again(frame, tmp_path):
     assert outputs(again, frame) == outputs(fitted, frame)
 
 
+@pytest.mark.full
 def test_cross_validation_picks_the_better_setting(frame, tmp_path):
     stage = estimator(tmp_path, optimizer="sgd")
     grid = ParamGridBuilder().addGrid(stage.batch_size, [2000, 8]).build()

@@ -31,7 +31,9 @@ def first(tmp_path_factory):
     return data, job
 
 
-@pytest.mark.parametrize(("workers", "intercept"), [(1, True), (1, False), (3, True)])
+@pytest.mark.parametrize(
+    ("workers", "intercept"), [(1, True), (1, False), pytest.param(3, True, marks=pytest.mark.full)]
+)
 def test_the_fixed_effect_has_the_coefficients_of_scikit_learn(work, workers, intercept):
     """With no memory, each rank streams its rows."""
     rows, fixed = (
@@ -158,7 +160,8 @@ def test_a_job_killed_on_two_ranks_and_resumed_on_three_equals_an_unbroken_one_o
         assert flat(resumed, key) == pytest.approx(flat(unbroken, key), abs=1e-5)
 
 
-@pytest.mark.parametrize("fixed", [{"offset": "prior"}, pytest.param({"kind": "dlrm"}, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("fixed", [{"offset": "prior"}, {"kind": "dlrm"}])
 def test_ranks_with_no_rows_and_no_entities_take_part(work, fixed):
     rows = {name: values[:2] for name, values in columns().items()} | {"__label": np.int8([0, 1])}
     alone, together = (
