@@ -69,7 +69,7 @@ def test_compare_predicts_the_daily_loop_and_leaves_its_state_alone(project, com
     assert theirs["auc_gain"]["low"] < theirs["auc_gain"]["value"] < theirs["auc_gain"]["high"] < -0.03
     assert abs(regression["auc_gain"]["value"]) < 0.005
     after = project.snapshot()
-    assert all(after[path] == stamp for path, stamp in before.items() if path.name != "latest.json")
+    assert all(after[path] == stamp for path, stamp in before.items())
     assert {path.relative_to(project.folder).parts[:3] for path in after.keys() - before.keys()} == {
         ("work", "test", "replays")
     }
@@ -102,6 +102,7 @@ def test_rows_are_paired_where_one_config_rejects_some_and_others_come_twice(tmp
     assert abs(found["results"][1]["auc_gain"]["low"]) < 0.001
     assert "Only the 99.95% of rows" in found["notes"][0]
     assert not (project.folder / "models").exists()
+    assert project.run(2, until="convert").rows.rejected == 0
 
     next(project.folder.glob("work/test/replays/*/*.parquet")).write_bytes(b"")
     assert json.loads(command("compare", project.path, other, *days(1, 2), "--json")) == found

@@ -6,7 +6,7 @@ from statistics import NormalDist
 from typing import Literal
 
 from daybreak.config.gate import GateConfig
-from daybreak.evaluation.metrics import INTERVAL_ERRORS, Comparison, Estimate, Evaluation
+from daybreak.evaluation.metrics import Comparison, Estimate, Evaluation
 from daybreak.record import Record
 
 Decision = Literal["passed", "rejected", "held"]
@@ -117,6 +117,8 @@ CLEARLY = 2.5
 """In standard errors: for the floors, a decline and a collapse."""
 PROBABLY = 1.28
 """For the comparison: a candidate that is just as good as a limit asks passes it nine times in ten."""
+VERY_PROBABLY = 1.645
+"""For AUC within ids, whose noise dwarfs the limit: a candidate as good as the champion passes 19 times in 20."""
 SLICE_FALSE_ALARMS = 0.02
 """The chance that noise fails any slice. It is divided among them (Bonferroni)."""
 
@@ -137,11 +139,11 @@ def floors(found: Evaluation, config: GateConfig) -> Iterator[GateFinding]:
 
 
 def comparison(found: Evaluation, config: GateConfig) -> Iterator[GateFinding]:
-    """Judge the paired differences. AUC within ids is the noisiest, so its whole interval must fail the limit."""
+    """Judge the candidate's paired differences from the champion."""
     for metric, title, worse, errors, limit in (
         ("auc", "AUC", -1, PROBABLY, config.max_auc_loss),
         ("ne", "Normalized entropy", 1, PROBABLY, config.max_ne_loss),
-        ("group_auc", f"AUC within each {config.group_by}", -1, INTERVAL_ERRORS, config.max_group_auc_loss),
+        ("group_auc", f"AUC within each {config.group_by}", -1, VERY_PROBABLY, config.max_group_auc_loss),
     ):
         if (change := found.difference(metric)) and limit is not None:
             ours, theirs = getattr(found.candidate, metric), getattr(found.champion, metric)

@@ -47,9 +47,15 @@ class LatestConversion(Manifest):
 
 
 class Converter:
-    """Converts days on demand. Files that hold many days are looked at once."""
+    """Converts days on demand. Files that hold many days are looked at once.
 
-    def __init__(self, config: LogsConfig, work: Location, cluster: Cluster, now: datetime | None = None) -> None:
+    A guest's conversion never displaces the one that runs use, so an experiment cannot change their rows.
+    """
+
+    def __init__(
+        self, config: LogsConfig, work: Location, cluster: Cluster, now: datetime | None = None, is_guest: bool = False
+    ) -> None:
+        self._is_guest = is_guest
         self._config, self._work, self._cluster, self._now = config, work, cluster, now or datetime.now(UTC)
         self._done: dict[tuple[str, bool], tuple[Location, Conversion]] = {}
 
@@ -127,7 +133,8 @@ class Converter:
         )
         folder = scope / name
         conversion = once(folder / "manifest.json", Conversion, lambda: self._run(plan, streams, events, day, folder))
-        (scope / "latest.json").write(LatestConversion(conversion=name, pattern=fingerprint(pattern)).to_bytes())
+        if not (self._is_guest and latest):
+            (scope / "latest.json").write(LatestConversion(conversion=name, pattern=fingerprint(pattern)).to_bytes())
         return folder, conversion
 
     def _files_before(self, day: date) -> list[Entry]:

@@ -61,7 +61,7 @@ def explain(version: Version, logs: LogsConfig, group_by: str | None, resources:
 
 def _holdout(version: Version, logs: LogsConfig, resources: Resources) -> list[RowRange]:
     """Find the rows from the last that a version learnt to the end of its day."""
-    converter, is_fixed = Converter(logs, resources.work, resources.cluster), logs.source.is_fixed
+    converter, is_fixed = Converter(logs, resources.work, resources.cluster, is_guest=True), logs.source.is_fixed
     days = [converter.convert(version.day, strict=False)]
     newest_learnt = version.day if is_fixed else max(entry.day for entry in version.lineage)
     for back in range(1, (version.day - newest_learnt).days + 1):

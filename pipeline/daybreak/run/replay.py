@@ -204,7 +204,7 @@ class Replayer:
             if other.logs == config.logs:
                 return converter
         is_same = (config.source.path, config.folder) == (self._config.source.path, self._config.folder)
-        converter = Converter(config.logs, self._work if is_same else config.work_location, self._spark)
+        converter = Converter(config.logs, self._work if is_same else config.work_location, self._spark, is_guest=True)
         self._converters.append((config, converter))
         return converter
 
