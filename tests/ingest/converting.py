@@ -1,10 +1,13 @@
 """Convert a few rows, and read back what was stored."""
 
+import io
 import json
 import struct
 from datetime import date
 
+import fastavro
 import pyarrow as pa
+import pyarrow.orc
 import pyarrow.parquet as pq
 
 from daybreak.rows.metadata import LINE, RESERVED
@@ -50,7 +53,7 @@ def convert(folder, content=None, *, cluster=None, day=DAY, strict=True, source=
 
 
 def stored(clean):
-    """The clean rows with their bookkeeping, in the order of their files."""
+    """The clean rows with their row metadata, in the order of their files."""
     return [
         row
         for source in clean.manifest.sources
@@ -81,6 +84,21 @@ def parquet(table, **options):
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, **options)
     return sink.getvalue().to_pybytes()
+
+
+def orc(rows, **options):
+    sink = io.BytesIO()
+    pyarrow.orc.write_table(rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows), sink, **options)
+    return sink.getvalue()
+
+
+def avro(rows, types=None, **options):
+    """Fields that `types` leaves out take the type of their first value."""
+    usual = {str: "string", float: "double", int: "long"}
+    fields = [{"name": name, "type": (types or {}).get(name) or usual[type(value)]} for name, value in rows[0].items()]
+    sink = io.BytesIO()
+    fastavro.writer(sink, {"type": "record", "name": "Row", "fields": fields}, rows, sync_marker=b"s" * 16, **options)
+    return sink.getvalue()
 
 
 def json_lines(rows):

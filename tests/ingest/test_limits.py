@@ -8,8 +8,21 @@ import pytest
 
 from daybreak.errors import PermanentError
 from daybreak.ingest.readers import json_lines as json_format
-from daybreak.rows.limits import MAX_COLUMNS, MAX_LIST_ITEMS, MAX_RECORD_BYTES
-from tests.ingest.converting import CSV, ROWS, column, convert, json_lines, kept, parquet, put, reasons, tfrecord
+from daybreak.rows.limits import MAX_COLUMNS, MAX_LIST_ITEMS, MAX_PACKED_BLOCK_BYTES, MAX_RECORD_BYTES
+from tests.ingest.converting import (
+    CSV,
+    ROWS,
+    avro,
+    column,
+    convert,
+    json_lines,
+    kept,
+    orc,
+    parquet,
+    put,
+    reasons,
+    tfrecord,
+)
 
 
 @pytest.mark.parametrize(("before", "line"), [("", 1), (CSV + "cy,1,1\n" * 20, 24)], ids=["first", "later"])
@@ -30,12 +43,25 @@ def test_a_line_just_within_the_limit_is_read(tmp_path):
     assert column(convert(tmp_path, f'{CSV}"{user}",1,1\n'), "user") == ["ann", "bob", user]
 
 
-def test_an_oversized_record_is_refused_by_number(tmp_path):
-    with pytest.raises(PermanentError, match="record 3: it is longer than the limit"):
-        convert(tmp_path, tfrecord([*ROWS, {"user": "x" * MAX_RECORD_BYTES}]))
+@pytest.mark.parametrize("write", [tfrecord, orc, avro])
+def test_an_oversized_record_is_refused_by_number(tmp_path, write):
+    with pytest.raises(PermanentError, match=r"record 3(: it)? is longer than the limit"):
+        convert(tmp_path, write([*ROWS, ROWS[0] | {"user": "x" * (MAX_RECORD_BYTES + 1)}]))
 
 
-@pytest.mark.parametrize("write", [lambda rows: ",".join(rows[0]) + "\n", json_lines, tfrecord])
+def test_a_block_that_unpacks_beyond_the_limit_is_refused(tmp_path):
+    put(tmp_path / "log.snappy", b"\0\0\0\x09\0\0\0\x05\xff\xff\xff\xff\x07")
+    put(
+        tmp_path / "log.avro",
+        avro([{"user": "x" * (MAX_PACKED_BLOCK_BYTES + 1), "price": 1, "click": 1}], codec="zstandard"),
+    )
+
+    for path in ("log.snappy", "log.avro"):
+        with pytest.raises(PermanentError, match="larger than the limit of 64 MB"):
+            convert(tmp_path, source={"path": path})
+
+
+@pytest.mark.parametrize("write", [lambda rows: ",".join(rows[0]) + "\n", json_lines, tfrecord, avro])
 def test_too_many_columns_are_refused(tmp_path, write):
     with pytest.raises(PermanentError, match="over 10,000 columns"):
         convert(tmp_path, write([ROWS[0] | {f"c{number}": 1 for number in range(MAX_COLUMNS)}]))
@@ -51,13 +77,19 @@ def test_sparse_json_is_read_in_smaller_blocks(tmp_path, monkeypatch):
     assert list(reasons(clean)) == [31]
 
 
-def test_parquet_nested_too_deeply_is_refused(tmp_path):
+def test_an_avro_record_that_contains_itself_is_refused(tmp_path):
+    with pytest.raises(PermanentError, match="nested more than 32"):
+        convert(tmp_path, avro([ROWS[0] | {"next": None}], {"next": ["null", "Row"]}))
+
+
+@pytest.mark.parametrize("write", [parquet, orc])
+def test_a_file_nested_too_deeply_is_refused(tmp_path, write):
     value = 1
     for _ in range(33):
         value = {"a": value}
 
     with pytest.raises(PermanentError, match="nested more than 32"):
-        convert(tmp_path, parquet(pa.Table.from_pylist([ROWS[0] | {"deep": value}])))
+        convert(tmp_path, write(pa.Table.from_pylist([ROWS[0] | {"deep": value}])))
 
 
 @pytest.mark.parametrize("spell", [list, "|".join])

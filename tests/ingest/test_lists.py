@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from daybreak.errors import PermanentError
-from tests.ingest.converting import NoCluster, column, convert, json_lines, parquet, reasons, tfrecord
+from tests.ingest.converting import NoCluster, avro, column, convert, json_lines, orc, parquet, put, reasons, tfrecord
 
 TAGS = {"multi_hot": ["tags"]}
 SPLIT = {"multi_hot": [{"name": "tags", "separator": ","}]}
@@ -42,6 +42,50 @@ def test_a_separator_also_splits_text_among_rows_that_have_lists(tmp_path, write
     content = write([{"tags": "a,b", "click": 1}, {"tags": ["c", "d"], "click": 1}])
 
     assert column(convert(tmp_path, content, features=SPLIT), "tags") == [["a", "b"], ["c", "d"]]
+
+
+@pytest.mark.parametrize("separator", [None, ",", "|"])
+def test_a_lists_punctuation_is_no_part_of_its_ids_whatever_separator_is_stated(tmp_path, separator):
+    texts = ["[a, b c]", "{a,b c}", '{a,"b c"}', "{'a', 'b c'}", "a\x02b c", "{}", '{"x,\\"y}",NULL}', "[it's]"]
+    features = {"multi_hot": [{"name": "tags", "separator": separator}]}
+
+    clean = convert(tmp_path, log(*texts), features=features, source={"quote": "none"})
+
+    assert column(clean, "tags") == [["a", "b c"]] * 5 + [[], ['x,"y}', None], ["it's"]]
+
+
+MAPS = [{"art": 0.5, "cars": 2.0}, {}, None]
+MAP_TABLE = pa.table({"tags": pa.array(MAPS, pa.map_(pa.string(), pa.float64())), "click": [1] * 3})
+MAP_ROWS = [{"tags": pairs, "click": 1} for pairs in MAPS]
+MAP_FILES = {
+    "parquet": parquet(MAP_TABLE),
+    "orc": orc(MAP_TABLE),
+    "avro": avro(MAP_ROWS, {"tags": ["null", {"type": "map", "values": "double"}]}),
+    "jsonl": json_lines(MAP_ROWS),
+    "json in a field": log('{"art": 0.5, "cars": 2}', "{}", ""),
+    "hive": log("art\x030.5\x02cars\x032", "{}", "\\N"),
+    "athena": log("{art=0.5, cars=2.0}", "{}", ""),
+}
+
+
+@pytest.mark.parametrize("kind", MAP_FILES)
+def test_a_map_of_numbers_is_a_weighted_bag(tmp_path, kind):
+    clean = convert(tmp_path, MAP_FILES[kind], features=TAGS)
+
+    assert column(clean, "tags") == [["art", "cars"], [], None]
+    assert column(clean, "tags.weights") == [[0.5, 2], [], None]
+
+
+@pytest.mark.slow
+def test_a_map_is_a_bag_and_a_map_in_sql_at_once(tmp_path, cluster):
+    for name, content in MAP_FILES.items():
+        put(tmp_path / "logs" / name, content)
+    source = {"path": "logs", "derive": {"art": "tags['art'] * 3"}}
+
+    clean = convert(tmp_path, source=source, features=TAGS, cluster=cluster)
+
+    assert column(clean, "art") == [1.5, None, None] * len(MAP_FILES)
+    assert column(clean, "tags") == [["art", "cars"], [], None] * len(MAP_FILES)
 
 
 def test_joined_text_without_a_separator_is_refused(tmp_path):

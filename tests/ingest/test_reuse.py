@@ -2,12 +2,14 @@
 
 import gzip
 import os
+import shutil
 from datetime import date
 
 import pytest
 
 from daybreak.errors import PermanentError
 from daybreak.ingest.errors import NoRowsError
+from daybreak.storage.folder import LocalLocation
 from daybreak.storage.uris import locate
 from tests.ingest.converting import CSV, ROWS, NoCluster, column, convert, kept, put
 
@@ -78,6 +80,35 @@ def test_appending_a_day_to_a_file_leaves_earlier_days_the_same_data(tmp_path):
 
     assert again.manifest.data_id == first.manifest.data_id
     assert list(again.conversion.days) == ["2026-03-01", "2026-03-02"]
+
+
+def test_a_new_file_is_the_only_one_that_is_read_where_the_path_has_no_day(tmp_path, monkeypatch):
+    def add(day):
+        put(
+            tmp_path / f"logs/{9 - day}.csv", f"ts,user,price,click\n2026-03-0{day},u{day},1,1\n2026-03-01,v{day},x,1\n"
+        )
+
+    source, opened = {"path": "logs", "timestamp": "ts"}, set()
+    for day in range(1, 7):
+        add(day)
+    first = convert(tmp_path, source=source)
+    (first.folder / first.conversion.days["2026-03-02"].sources[0].parts[0].path).delete()
+    add(7)
+    monkeypatch.setattr(LocalLocation, "open", lambda file: opened.add(file.name) or file.path.open("rb"))
+
+    again = convert(tmp_path, source=source)
+
+    # The three that come first are sampled, and a part of 7.csv was lost.
+    assert {name for name in opened if name.endswith(".csv")} == {"2.csv", "3.csv", "4.csv", "7.csv"}
+    afresh = convert(tmp_path, source=source, workdir="afresh")
+    assert [day.data_id for day in again.conversion.days.values()] == [
+        day.data_id for day in afresh.conversion.days.values()
+    ]
+    shutil.rmtree(first.folder.uri)
+    assert [column(convert(tmp_path, source=source, day=date(2026, 3, day)), "user") for day in (2, 3)] == [
+        ["u2"],
+        ["u3"],
+    ]
 
 
 def test_expired_logs_still_count_but_a_mistyped_path_does_not(tmp_path):

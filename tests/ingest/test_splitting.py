@@ -13,8 +13,9 @@ from daybreak.config.source import ReaderConfig
 from daybreak.ingest import file_sample
 from daybreak.ingest.readers import delimited
 from daybreak.ingest.readers.formats import inspect_file, read_raw, split_file
+from daybreak.ingest.readers.layout import FileStart, Layout
 from daybreak.storage.uris import locate
-from tests.ingest.converting import column, convert, json_lines, parquet, put, reasons, tfrecord
+from tests.ingest.converting import avro, column, convert, json_lines, orc, parquet, put, reasons, tfrecord
 
 ROWS = [{"user": f'line one\n"{number}",1,1\nend', "price": float(number), "click": 1} for number in range(300)]
 
@@ -40,9 +41,11 @@ def small_spans(monkeypatch):
         ("\ufeffTitle\n" + as_csv(ROWS), range(3, 903, 3)),
         (json_lines(ROWS), range(1, 301)),
         (parquet(pa.Table.from_pylist(ROWS), row_group_size=40), range(1, 301)),
+        (orc(ROWS, batch_size=40, stripe_size=1024), range(1, 301)),
+        (avro(ROWS, sync_interval=500), range(1, 301)),
         (tfrecord(ROWS), range(1, 301)),
     ],
-    ids=["csv", "jsonl", "parquet", "tfrecord"],
+    ids=["csv", "jsonl", "parquet", "orc", "avro", "tfrecord"],
 )
 def test_a_split_file_gives_each_row_once_with_its_line(tmp_path, content, lines):
     clean = convert(tmp_path, content)
@@ -66,7 +69,8 @@ def test_spark_splits_a_file_in_s3_and_quoted_newlines_survive(tmp_path, bucket,
 
 def read_in_pieces(path, span_bytes, block_bytes):
     file = locate(path)
-    layout = inspect_file(file, ReaderConfig(path="log", separator=","), file.parent, ["a", "b"])
+    start = FileStart(ReaderConfig(path="log", separator=",", escape="doubled"), file.parent, ["a", "b"])
+    layout = inspect_file(Layout(file, "empty"), start)
     blocks = [block for span in split_file(layout, span_bytes) for block in read_raw(layout, span, block_bytes)]
     return [(row["a"], row["b"], row["__line"], row["__reason"]) for block in blocks for row in block.to_pylist()]
 

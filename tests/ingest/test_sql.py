@@ -24,6 +24,19 @@ def test_rows_are_derived_then_filtered_then_labelled(tmp_path, cluster):
     assert "label is missing" in reasons(clean)[6]
 
 
+def test_a_row_on_which_sql_fails_is_rejected_and_a_null_is_no_failure(tmp_path, cluster):
+    log = "user,price,shown,click\n7,6,2,1\n8,6,0,1\nann,6,3,0\n9,6,,0\n"
+    source = {"derive": {"rate": "price / shown -- per view"}, "filter": "cast(user as int) between 0 and 9"}
+
+    clean = convert(tmp_path, log, cluster=cluster, source=source)
+
+    assert column(clean, "rate") == [3, None]
+    assert reasons(clean) == {
+        3: 'source.derive.rate fails on {"price":6.0,"shown":0.0}',
+        4: 'source.filter fails on {"user":"ann"}',
+    }
+
+
 def test_sql_compares_numbers_as_numbers_and_keeps_ids_exact(tmp_path, cluster):
     log = "user,price,shown,seen,code,click\n9007199254740993,1,10,9,007,1\n18446744073709551615,2,9,10,7,0\n"
     derive = {"more": "shown > seen", "tagged": "concat(code, '-', user)"}
@@ -49,7 +62,8 @@ def test_sql_reads_nested_fields_lists_and_local_times(tmp_path, cluster):
     ("source", "message"),
     [
         ({"derive": {"x": "no_such_function(price)"}}, r"source\.derive\.x.*no_such_function"),
-        ({"derive": {"x": "cast(user as int)"}}, r"source\.derive\.x.*'ann'"),
+        ({"derive": {"x": "cast(user as int)"}}, r'No row passes.*source\.derive\.x fails on {"user":"ann"}'),
+        ({"filter": "if(price < 2, true, raise_error('too dear'))"}, "source.filter.*too dear"),
         ({"filter": "price + 1"}, "source.filter must be true or false"),
     ],
 )

@@ -1,7 +1,7 @@
-"""JSON Lines, Parquet and TFRecord, whose values have types and structure."""
+"""JSON, Parquet, ORC, Avro and TFRecord, whose values have types and structure."""
 
 import uuid
-from datetime import date, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pytest
 
 from daybreak.errors import PermanentError
 from daybreak.storage.tfrecords import frame
-from tests.ingest.converting import ROWS, column, convert, json_lines, kept, parquet, reasons, tfrecord
+from tests.ingest.converting import ROWS, avro, column, convert, json_lines, kept, orc, parquet, reasons, tfrecord
 
 WRITERS = [json_lines, lambda rows: parquet(pa.Table.from_pylist(rows)), tfrecord]
 
@@ -66,6 +66,35 @@ def test_parquet_columns_of_any_type_can_lie_unused(tmp_path):
 
     assert all(row[name] is not None for name in others.keys() - {"nothing"})
     assert (row["day"], row["coded"], row["wide"]) == ("2026-03-01", "a", str(10**30))
+
+
+def test_avros_types_give_their_values(tmp_path):
+    moment, user = datetime(2026, 3, 1, 9, tzinfo=UTC), uuid.UUID(int=2**127)
+    place = {"type": "record", "name": "Place", "fields": [{"name": "city", "type": ["null", "string"]}]}
+    fields = {
+        "user": ({"type": "string", "logicalType": "uuid"}, user, str(user)),
+        "price": ({"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}, Decimal("1.50"), 1.5),
+        "click": ("boolean", True, 1),
+        "ts": ({"type": "long", "logicalType": "timestamp-millis"}, moment, moment),
+        "kind": ({"type": "enum", "name": "Kind", "symbols": ["VIEW"]}, "VIEW", "VIEW"),
+        "either": (["null", "long", "string"], 2**62, str(2**62)),
+        "tags": ({"type": "array", "items": "long"}, [7], ["7"]),
+        "home": (["null", place], {"city": "Oslo"}, "Oslo"),
+        "work": (["null", "Place"], None, None),
+        "visits": ({"type": "array", "items": "Place"}, [{"city": "Rome"}], '[{"city": "Rome"}]'),
+    }
+    types, row = ({name: field[at] for name, field in fields.items()} for at in (0, 1))
+
+    (read,) = kept(convert(tmp_path, avro([row], types)))
+
+    assert list(read.values()) == [field[2] for field in fields.values()]
+    assert {"home.city", "work.city"} <= read.keys()
+
+
+def test_orc_columns_that_hive_left_unnamed_take_the_configs_names(tmp_path):
+    content = orc(pa.Table.from_pylist(ROWS).rename_columns(["_col0", "_col1", "_col2"]))
+
+    assert kept(convert(tmp_path, content, source={"columns": list(ROWS[0])})) == ROWS
 
 
 def test_a_decimal_mark_does_not_apply_to_parquets_own_numbers(tmp_path):

@@ -9,17 +9,20 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from daybreak.config.section import OneOrMore, Section, Text, known_zone
 
-Format = Literal["csv", "tsv", "jsonl", "parquet", "tfrecord"]
+Format = Literal["csv", "tsv", "jsonl", "libsvm", "parquet", "orc", "avro", "tfrecord"]
 Kind = Literal["text", "integer", "number", "boolean", "timestamp", "list"]
 PLACEHOLDER = re.compile(r"\{(day|hour)(?::([^{}]*))?\}")
 
 
 class ReaderConfig(Section):
-    path: Text = Field(description="A file, folder or glob, local or s3://. May hold {day}, {day:%Y%m%d} and {hour}.")
+    path: Text = Field(description="A file, folder, table or glob, local or s3://. May hold {day} and {hour}.")
     format: Format | None = Field(default=None, description="Found from each file's content if not given.")
     columns: tuple[Text, ...] | None = Field(default=None, description="The column names of files without a header.")
-    separator: Text | None = Field(default=None, description="Between fields. Found among , tab ; | if not given.")
+    separator: Text | None = Field(default=None, description="Between fields. Found among , tab ; | Ctrl-A.")
     quote: Literal['"', "'", "none"] = Field(default='"', description="The character around quoted fields.")
+    escape: Literal["doubled", "backslash"] | None = Field(
+        default=None, description="How a quote inside a quoted field is written. Found if not given."
+    )
     encoding: str | None = Field(default=None, description="UTF-8, UTF-16 and Latin-1 are found if not given.")
     decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark. Found if not given.")
     null_values: tuple[str, ...] | None = Field(

@@ -18,11 +18,11 @@ from daybreak.config.source import SourceConfig
 from daybreak.errors import PermanentError
 from daybreak.features.schema import Schema
 from daybreak.hashing import mix
-from daybreak.ingest.file_sample import sample_files
-from daybreak.ingest.files import find_files, pattern_for
+from daybreak.ingest.file_sample import sample_logs
+from daybreak.ingest.files import pattern_for
 from daybreak.ingest.job import run_plan, writer_for
 from daybreak.ingest.manifest import CleanDay, Conversion
-from daybreak.ingest.shaping import names_in
+from daybreak.ingest.tables.find import find_data
 from daybreak.ingest.unlabelled import as_learnt, plan_inputs
 from daybreak.rows.clean import read_clean
 from daybreak.rows.meaning import Meaning
@@ -83,9 +83,9 @@ def make_own_rows(
     by_digest = defaultdict[str, list[ShapedFile]](list)
     for clean in days:
         config, pattern = as_learnt(today, own, schema.features, clean.day), pattern_for(today.source.path, clean.day)
-        if not (files := find_files(pattern, config.folder)):
+        if not (files := find_data(pattern, config.folder)):
             raise PermanentError(f"No file matches {pattern} any more.")
-        plan = plan_inputs(config, sample_files(files, config.source, config.folder, names_in(config)), clean.day)
+        plan = plan_inputs(config, sample_logs(files, config), clean.day)
         by_name = defaultdict(list)  # logs may have moved since they were converted
         for tally in run_plan(cluster, plan, writer_for(plan, folder, assigns_days=False)):
             if tally.part:

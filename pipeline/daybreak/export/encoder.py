@@ -9,7 +9,7 @@ import tensorflow as tf
 from daybreak.embeddings.inputs import bag_of
 from daybreak.features.schema import FIRST_ROW, MISSING_ROW, UNSEEN_ROW, Input, Schema
 from daybreak.features.transforms import LARGEST, MAX_DEVIATIONS
-from daybreak.features.vocabulary import read_admitted
+from daybreak.features.vocabulary import read_lookup
 from daybreak.hashing import GOLDEN, MIX_LAST_SHIFT, MIX_STEPS
 from daybreak.loading.batch import Bag
 from daybreak.storage.location import Location
@@ -103,7 +103,7 @@ def _scaled(each: Input, values: tf.Tensor) -> tf.Tensor:
 
 def _lookup(vocabulary: Location) -> tf.lookup.experimental.DenseHashTable:
     """It is saved with the variables. A static table would sit in the graph, which holds only 2 GB."""
-    admitted = read_admitted(vocabulary)
+    admitted = read_lookup(vocabulary)
     buckets = 1 << (len(admitted) * 4 // 3 + 1).bit_length()
     table = tf.lookup.experimental.DenseHashTable(tf.string, tf.int64, UNSEEN_ROW, *_RESERVED_KEYS, max(4, buckets))
     table.insert(tf.constant(np.asarray(admitted["value"]), tf.string), np.asarray(admitted["row"], dtype=np.int64))

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 
 from daybreak.export.signature import COORDINATES, SERVING, SIGNATURE_FILE, Signature, request_for
 from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.features.vocabulary import read_admitted
 from daybreak.imports import import_tensorflow
 from daybreak.rows.clean import column_as
 from daybreak.rows.column_types import ColumnType
+from daybreak.rows.ids import former_spellings, respelled
 from daybreak.rows.lists import is_list, list_lengths
+from daybreak.rows.metadata import with_column
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.tasks.task import SCORE
@@ -40,7 +43,13 @@ class SavedModelScorer:
 
     def __init__(self, folder: Location) -> None:
         self._tf = import_tensorflow()
-        self.columns = require_manifest(folder / "features" / SCHEMA_FILE, Schema).columns
+        schema = require_manifest(folder / "features" / SCHEMA_FILE, Schema)
+        self.columns = schema.columns
+        self._former = {  # a SavedModel of format 1 knows its ids only as it read them
+            each.name: former_spellings(read_admitted(folder / "features" / each.vocabulary)["value"])
+            for each in schema.inputs
+            if each.vocabulary
+        }
         self._signature = require_manifest(folder / "saved_model" / SIGNATURE_FILE, Signature)
         with (folder / "saved_model").as_local_folder() as path:
             self._model = self._tf.saved_model.load(str(path))
@@ -55,6 +64,8 @@ class SavedModelScorer:
 
     def _outputs(self, signature: str, output: str, rows: pa.Table) -> Iterator[NDArray[np.float32]]:
         clean = pa.table({name: column_as(rows, name, kind) for name, kind in self.columns.items()})
+        for name, former in self._former.items():
+            clean = with_column(clean, name, respelled(clean[name], former))
         for start in range(0, len(clean), BATCH_ROWS):
             for batch in _small_enough(clean[start : start + BATCH_ROWS]):
                 request = request_for(self._signature.inputs, batch)

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.features.schema import FIRST_ROW, MISSING_ROW, UNSEEN_ROW, Input, Schema
-from daybreak.features.vocabulary import entries_and_places, read_admitted
+from daybreak.features.vocabulary import entries_and_places, read_lookup
 from daybreak.hashing import hash_text
 from daybreak.rows.lists import count_by_row, from_lengths, list_lengths
 from daybreak.rows.metadata import to_mask
@@ -64,7 +64,7 @@ def _rows(each: Input, folder: Location, values: pa.Array | pa.ChunkedArray) -> 
     if each.hash_buckets:
         rows = FIRST_ROW + ((hash_text(entries) >> np.uint64(1)) % np.uint64(each.hash_buckets)).astype(np.int32)
     else:
-        admitted = read_admitted(folder / str(each.vocabulary))
+        admitted = read_lookup(folder / str(each.vocabulary))
         rows = np.asarray(admitted["row"].take(pc.index_in(entries, admitted["value"])).fill_null(UNSEEN_ROW))
     return np.append(rows, MISSING_ROW).astype(np.int32)[places]
 

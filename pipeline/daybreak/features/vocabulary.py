@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from daybreak.config.features import CategoricalFeature
 from daybreak.features.schema import FIRST_ROW
+from daybreak.rows.ids import former_spellings, respelled
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table, read_table
 
@@ -43,6 +44,8 @@ def add_counts(counts: Iterable[pa.Table]) -> pa.Table:
 
 def extend_vocabulary(inherited: pa.Table, counts: pa.Table, feature: CategoricalFeature, today: date) -> pa.Table:
     """Values that have a row keep it until they are too old. The most frequent of the others take the free rows."""
+    former = former_spellings(inherited.filter(pc.field("row").is_valid())["value"])
+    counts = counts.set_column(0, "value", respelled(counts["value"], former))
     known = _merged([inherited.select(COUNTS.names), counts]) if len(inherited) else counts
     known = known.filter(pc.field("last_day") >= today.toordinal() - feature.max_age_days)
     holders, waiting = known.filter(pc.field("row").is_valid()), known.filter(pc.field("row").is_null())
@@ -63,6 +66,15 @@ def extend_vocabulary(inherited: pa.Table, counts: pa.Table, feature: Categorica
 def read_admitted(location: Location) -> pa.Table:
     """The values that have a row."""
     return read_table(location, ["value", "row", "is_new"]).filter(pc.field("row").is_valid())
+
+
+def read_lookup(location: Location) -> pa.Table:
+    """Read the `row` of each `value` that has one, under its spelling in clean rows as well as the one that is held."""
+    admitted = read_admitted(location).select(["value", "row"])
+    if not len(former := former_spellings(admitted["value"])):
+        return admitted
+    rows = admitted["row"].take(pc.index_in(former["held"], admitted["value"]))
+    return pa.concat_tables([admitted, pa.table([former["value"], rows], schema=admitted.schema)])
 
 
 def new_values(location: Location, most_rows: int) -> Iterator[pa.RecordBatch]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 
 from daybreak import progress
 from daybreak.config.logs import LogsConfig
@@ -21,15 +22,18 @@ from daybreak.ingest.events.files import (
     short_of_window,
 )
 from daybreak.ingest.events.streams import open_stream
-from daybreak.ingest.file_sample import FileSample, sample_files
-from daybreak.ingest.files import find_files, pattern_for
+from daybreak.ingest.file_sample import sample_logs
+from daybreak.ingest.files import pattern_for
+from daybreak.ingest.incremental import EarlierConversion, plan_id_of, record_files
 from daybreak.ingest.job import count_events, run_plan, writer_for
 from daybreak.ingest.manifest import CleanDay, Conversion, DayManifest
 from daybreak.ingest.plan import ConversionPlan, plan_conversion
-from daybreak.ingest.shaping import names_in, shaping_of
+from daybreak.ingest.shaping import shaping_of
 from daybreak.ingest.summary import summarise, with_samples, with_streams
+from daybreak.ingest.tables.find import find_data
 from daybreak.record import fingerprint
 from daybreak.rows.meaning import Meaning
+from daybreak.rows.metadata import SQL_FAILURE
 from daybreak.spark import Cluster
 from daybreak.storage.artifacts import sha256
 from daybreak.storage.location import Entry, Location
@@ -100,11 +104,11 @@ class Converter:
     def _conversion(self, scope: Location, day: date, strict: bool) -> tuple[Location, Conversion]:
         config = self._config
         pattern = pattern_for(config.source.path, day)
-        files = find_files(pattern, config.folder)
+        files = find_data(pattern, config.folder)
         streams = find_event_files(config, day)
         before = self._files_before(day)
         events = [*event_inputs(streams, config.folder), *(reuse.inputs_id([file], config.folder) for file in before)]
-        latest = read_manifest(scope / "latest.json", LatestConversion)
+        latest, earlier = read_manifest(scope / "latest.json", LatestConversion), None
         if latest and (finished := read_manifest(scope / latest.conversion / "manifest.json", Conversion)):
             # Logs that have expired since they were converted still count; a mistyped path does not.
             if files:
@@ -118,21 +122,24 @@ class Converter:
                 stands = True
             if stands:
                 return scope / latest.conversion, finished
+            earlier = EarlierConversion.open(scope / latest.conversion, finished, reuse.reading_id(config))
         if not files:
             raise NoRowsError(
                 f"No file matches {pattern}{'' if '://' in pattern or pattern[0] == '/' else f' in {config.folder}'}. "
                 f"Check source.path, and that the logs of {day} have arrived; --day chooses another day."
             )
-        plan = self._plan(files, day, strict)
+        plan = self._plan(files, earlier, day, strict)
         with suppress(PermanentError):  # unreadable logs fail their own day
-            plan = replace(plan, day_before=self._sample(before) if before else None)
+            plan = replace(plan, day_before=sample_logs(before, config) if before else None)
         for stream in streams:
             require_files(stream, day)
         name = fingerprint(
             reuse.inputs_id(files, config.folder), events, reuse.settings_id(config), plan.types, plan.absent
         )
         folder = scope / name
-        conversion = once(folder / "manifest.json", Conversion, lambda: self._run(plan, streams, events, day, folder))
+        conversion = once(
+            folder / "manifest.json", Conversion, partial(self._run, plan, streams, events, earlier, day, folder)
+        )
         if not (self._is_guest and latest):
             (scope / "latest.json").write(LatestConversion(conversion=name, pattern=fingerprint(pattern)).to_bytes())
         return folder, conversion
@@ -141,14 +148,11 @@ class Converter:
         """Find the logs of the day before, where `dedupe` needs them."""
         source = self._config.source
         is_needed = source.dedupe and source.is_daily
-        return find_files(pattern_for(source.path, day - timedelta(1)), self._config.folder) if is_needed else []
+        return find_data(pattern_for(source.path, day - timedelta(1)), self._config.folder) if is_needed else []
 
-    def _sample(self, files: list[Entry]) -> FileSample:
-        return sample_files(files, self._config.source, self._config.folder, names_in(self._config))
-
-    def _plan(self, files: list[Entry], day: date, strict: bool) -> ConversionPlan:
+    def _plan(self, files: list[Entry], earlier: EarlierConversion | None, day: date, strict: bool) -> ConversionPlan:
         config = self._config
-        logs = self._sample(files)
+        logs = sample_logs(files, config, earlier.layouts(files) if earlier else {})
         if not logs.with_content:
             raise NoRowsError(f"{files[0].location} is empty, as are all the files for {day}. Wait for the logs.")
         plan = plan_conversion(config, logs, day, shaping_of(config), lenient=not strict)
@@ -160,17 +164,31 @@ class Converter:
         return plan
 
     def _run(
-        self, plan: ConversionPlan, found: Sequence[EventFiles], events: list[str], day: date, folder: Location
+        self,
+        plan: ConversionPlan,
+        found: Sequence[EventFiles],
+        events: list[str],
+        earlier: EarlierConversion | None,
+        day: date,
+        folder: Location,
     ) -> Conversion:
         config, logs, started = self._config, plan.logs, time.monotonic()
         writer = writer_for(plan, folder, assigns_days=not config.source.is_daily and not config.source.is_fixed)
         side_tables = [sha256(file.location) for join in plan.joins for file in join.file_sample.files]
         streams = [open_stream(config, self._cluster, files, logs) for files in found]
+        context = fingerprint(reuse.settings_id(config), side_tables)
+        plan_id = plan_id_of(plan, fingerprint(context, writer.assigns_days))
         with progress.timed(f"convert {folder.parent.name}"):
             counts_by_stream = [count_events(self._cluster, stream, config.timezone, self._now) for stream in streams]
-            tallies = run_plan(self._cluster, plan, writer, list(zip(streams, counts_by_stream, strict=True)))
-            days = summarise(tallies, writer.source_uris, fingerprint(reuse.settings_id(config), side_tables))
-            days = with_samples(self._cluster, folder, with_streams(days, tallies, counts_by_stream, config, day))
+            tallies = earlier.carry_rows(self._cluster, logs, plan_id, folder) if earlier and plan_id else []
+            counted, done = list(zip(streams, counts_by_stream, strict=True)), {tally.source for tally in tallies}
+            tallies += run_plan(self._cluster, plan, writer, counted, done)
+            days = with_streams(summarise(tallies, logs.layouts, context), tallies, counts_by_stream, config, day)
+            require_working_sql(days)
+            days = earlier.carry_samples(days, plan_id, folder) if earlier and plan_id else days
+            days = with_samples(self._cluster, folder, days)
+        if plan_id:
+            record_files(folder, logs, tallies, reuse.reading_id(config), plan_id)
         report_unmatched(plan, days)
         if own := days.get(day.isoformat() if writer.assigns_days else ""):
             report_shaping(own)
@@ -184,12 +202,23 @@ class Converter:
             columns=[name for name in plan.columns if name not in plan.absent],
             types=plan.types,
             absent=plan.absent,
-            is_exhaustive=all(layout.format not in ("jsonl", "tfrecord") for layout in logs.layouts),
+            is_exhaustive=all(layout.lists_all_columns for layout in logs.layouts),
             empty_files=[uri for index, uri in enumerate(writer.source_uris) if index not in with_rows],
             joined=tuple(name for join in plan.joins for name in join.added),
             seconds=time.monotonic() - started,
             local_numbers=reuse.local_numbers(plan),
             days=days,
+        )
+
+
+def require_working_sql(days: dict[str, DayManifest]) -> None:
+    """Blame the SQL, and not the rows, where it leaves none."""
+    examples = [
+        example for day in days.values() for example in day.rejected_examples if f" {SQL_FAILURE} {{" in example
+    ]
+    if examples and not any(day.rows.kept or day.rows.filtered for day in days.values()):
+        raise PermanentError(
+            f"No row passes the config's SQL. {examples[0]}. Correct the SQL; for a column's type, see source.types."
         )
 
 

@@ -4,24 +4,27 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
+from pyspark.sql.classic.column import Column as JvmColumn
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from daybreak.errors import PermanentError
 from daybreak.ingest.parsing import Parser, ParseTask
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.expressions import Expression, quoted
-from daybreak.rows.metadata import DROPPED, REASON, RESERVED, TEXT, TIME
+from daybreak.rows.metadata import DROPPED, REASON, RESERVED, SQL_FAILURE, TEXT, TIME
 from daybreak.rows.names import resolve
 from daybreak.rows.values import convert_column
 from daybreak.spark import Cluster, carried
 
 Guard = Callable[[ParseTask, pa.Table], None]
 _BYTES_PER_PARTITION = 16 << 20
+_TRIED = "__tried"
 _DATA_ERROR = re.compile(r"\[[A-Z_.]+\] [^\n]*?(?= SQLSTATE: (?:22|P0))")
 """SQLSTATE class 22 is a value's fault, and P0 is raise_error()."""
 
@@ -72,25 +75,49 @@ def dropping(rows: DataFrame, condition: Column, why: int) -> DataFrame:
     return rows.withColumn(DROPPED, sql.when(is_live(rows) & condition, why).otherwise(before))
 
 
-def rejecting(rows: DataFrame, condition: Column, reason: str) -> DataFrame:
+def rejecting(rows: DataFrame, condition: Column, reason: str | Column, shown: Column | None = None) -> DataFrame:
+    """Reject the live rows for which the condition holds. Their text is `shown`, or else all their columns."""
     bad = is_live(rows) & condition
-    text = sql.to_json(sql.struct(*(column(name) for name in rows.columns if name not in RESERVED)))
+    text = _as_json([name for name in rows.columns if name not in RESERVED]) if shown is None else shown
     return rows.withColumns(
         {TEXT: sql.when(bad, text).otherwise(column(TEXT)), REASON: sql.when(bad, reason).otherwise(column(REASON))}
     )
 
 
 def with_sql(rows: DataFrame, name: str, expression: Expression, where: Column) -> DataFrame:
+    """Add a column by the user's SQL, and reject the rows on which it fails. `raise_error` still fails the day."""
+    text = expression.to_sql(rows.columns)
     try:
-        rows = rows.withColumn(name, sql.when(where, sql.expr(expression.to_sql(rows.columns))))
+        if re.search(r"(?i)\b(raise_error|assert_true)\b", text):
+            return rows.withColumn(name, sql.when(where, sql.expr(text)))
+        tried = rows.withColumn(
+            _TRIED, sql.when(where, _or_null(rows.sparkSession, f"named_struct('value', ({text}\n))"))
+        )
     except PySparkException as error:
         cause = str(error).split(" SQLSTATE")[0]
         raise PermanentError(f"{expression.key}: Spark refuses {expression.text!r}. {cause}") from None
-    return rows
+    read = _as_json(
+        sorted({found for each in expression.references(rows.columns) if (found := resolve(each.name, rows.columns))})
+    )
+    reason = sql.concat(sql.lit(f"{expression.key} {SQL_FAILURE} "), sql.substring(read, 1, 200))
+    tried = rejecting(tried, where & column(_TRIED).isNull(), reason, read)
+    return tried.withColumn(name, column(_TRIED)["value"]).drop(_TRIED)
+
+
+def _or_null(session: SparkSession, text: str) -> Column:
+    """Make SQL give null where it fails, by the expression behind Spark's `try_` functions. SQL has no name for it."""
+    spark: Any = session.sparkContext._jvm
+    parsed_sql = session._jsparkSession.sessionState().sqlParser().parseExpression(text)
+    tried = spark.org.apache.spark.sql.catalyst.expressions.TryEval(parsed_sql)
+    return JvmColumn(spark.org.apache.spark.sql.classic.ExpressionUtils.column(tried))
+
+
+def _as_json(names: Sequence[str]) -> Column:
+    return sql.to_json(sql.struct(*map(column, names))) if names else sql.lit("{}")
 
 
 def with_filter(rows: DataFrame, name: str, expression: Expression | None) -> DataFrame:
-    """Adds a column that is true for the live rows that pass."""
+    """Add a column that is true for the live rows that pass."""
     if expression is None:
         return rows.withColumn(name, is_live(rows))
     rows = with_sql(rows, name, expression, is_live(rows))

@@ -1,6 +1,6 @@
-"""Run a recipe over its files."""
+"""Run a conversion plan over its files."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -26,14 +26,20 @@ def count_events(cluster: Cluster, stream: Stream, zone: str, now: datetime) -> 
 
 
 def run_plan(
-    cluster: Cluster, plan: ConversionPlan, writer: Writer, streams: Sequence[tuple[Stream, StreamCounts]] = ()
+    cluster: Cluster,
+    plan: ConversionPlan,
+    writer: Writer,
+    streams: Sequence[tuple[Stream, StreamCounts]] = (),
+    done: Collection[int] = (),
 ) -> list[Tally]:
+    """Convert the plan's files, but for those whose places are in `done`."""
+    if not (tasks := tasks_of(cluster, plan.logs, done)):
+        return []
     if plan.needs_sql:
         from daybreak.ingest.transform.sql import shape_and_write  # imports PySpark
 
-        return shape_and_write(cluster, plan, streams, writer)
-    tallies = cluster.map(partial(convert_span, plan.parser, writer), tasks_of(cluster, plan.logs))
-    return [tally for of_span in tallies for tally in of_span]
+        return shape_and_write(cluster, plan, tasks, streams, writer)
+    return [tally for of_span in cluster.map(partial(convert_span, plan.parser, writer), tasks) for tally in of_span]
 
 
 def convert_span(parser: Parser, writer: Writer, task: ParseTask) -> list[Tally]:

@@ -68,6 +68,8 @@ class Source(Record):
     digest: str
     """A hash of the file's rows of this day. Unlike one of its bytes, it survives the appending of later days."""
     parts: list[Part]
+    dialect: dict[str, str | int] = Field(default={})
+    """How the file was read: its format, encoding, separator and so on. Format 1 has none."""
 
 
 class DayManifest(Record):

@@ -11,12 +11,15 @@ import pyarrow.compute as pc
 from daybreak.ingest.readers.formats import read_raw
 from daybreak.ingest.readers.layout import Layout, Span
 from daybreak.rows.column_types import ColumnType
+from daybreak.rows.ids import as_integers_if_all_are, without_zero_fractions
 from daybreak.rows.metadata import KEY, LINE, REASON, SOURCE, TEXT, data_columns, reject, to_mask, with_column
-from daybreak.rows.names import respell
+from daybreak.rows.names import MAP_WEIGHTS, respell
 from daybreak.rows.numerals import find_decimal_mark
 from daybreak.rows.values import ARROW_TYPES, EXPECTED, Spelling, convert_column
 
-BOOKKEEPING = pa.schema({SOURCE: pa.int64(), LINE: pa.int64(), KEY: pa.int64(), REASON: pa.string(), TEXT: pa.string()})
+ROW_METADATA = pa.schema(
+    {SOURCE: pa.int64(), LINE: pa.int64(), KEY: pa.int64(), REASON: pa.string(), TEXT: pa.string()}
+)
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,14 @@ class Parser:
     finds_decimal: bool
     used: frozenset[str] = frozenset()
     """The columns that the config reads."""
+    ids: frozenset[str] = frozenset()
+    """Features in which 7.0 is 7, unless they have other values than whole numbers."""
+    keys: frozenset[str] = frozenset()
+    """Columns in which it always is, as they must match those of other files."""
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([*((name, ARROW_TYPES[kind.storage]) for name, kind in self.types.items()), *BOOKKEEPING])
+        return pa.schema([*((name, ARROW_TYPES[kind.storage]) for name, kind in self.types.items()), *ROW_METADATA])
 
     def blocks(self, task: ParseTask) -> Iterator[pa.Table]:
         parser = self
@@ -47,14 +54,23 @@ class Parser:
             named = self.named(raw)
             parser = parser.with_decimal_of(named, task.layout)
             typed = with_types(self._without_objects(named, task.layout), parser.types, parser.spelling)
+            typed = self._with_ids_respelled(typed)
             yield with_column(typed, SOURCE, pa.array(np.full(len(typed), task.source))).select(self.schema.names)
 
     def named(self, raw: pa.Table) -> pa.Table:
-        """With the config's spelling of names, and empty columns for those that the block lacks."""
+        """Spell names as the config does, and fill the columns that the block lacks: a map's weights, or nothing."""
         header = data_columns(raw)
         named = raw.rename_columns(dict(zip(header, respell(header, self.types), strict=True)))
-        absent = dict.fromkeys(self.types, pa.nulls(len(named), pa.string()))
-        return pa.table(absent | dict(zip(named.column_names, named.columns, strict=True)))
+        present, empty = dict(zip(named.column_names, named.columns, strict=True)), pa.nulls(len(named), pa.string())
+        return pa.table({name: present.get(name.removesuffix(MAP_WEIGHTS), empty) for name in self.types} | present)
+
+    def _with_ids_respelled(self, block: pa.Table) -> pa.Table:
+        for name in self.ids | self.keys:
+            if name in self.types and self.types[name].storage in ("text", "list"):
+                is_key = name in self.keys and self.types[name].storage == "text"
+                respell_ids = without_zero_fractions if is_key else as_integers_if_all_are
+                block = with_column(block, name, respell_ids(block[name].combine_chunks()))
+        return block
 
     def with_decimal_of(self, block: pa.Table, layout: Layout) -> "Parser":
         if not self.finds_decimal:

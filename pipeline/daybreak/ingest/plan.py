@@ -1,5 +1,6 @@
 """The conversion plan, made from a config and a sample of its files: how each column is parsed and rows are shaped."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -12,16 +13,16 @@ from daybreak.config.logs import LogsConfig
 from daybreak.config.source import JoinConfig
 from daybreak.errors import PermanentError
 from daybreak.ingest.file_sample import FileSample, sample_files
-from daybreak.ingest.files import find_files, pattern_for
+from daybreak.ingest.files import pattern_for
 from daybreak.ingest.parsing import Parser
 from daybreak.ingest.readers.delimited import UNNAMED
-from daybreak.ingest.shaping import Shaping, names_in
+from daybreak.ingest.shaping import Shaping, maps_in, names_in, shaping_of, sql_names_in
+from daybreak.ingest.tables.find import find_data
 from daybreak.rows.column_types import ColumnType
-from daybreak.rows.expressions import Use
+from daybreak.rows.expressions import Use, references_in
 from daybreak.rows.inputs import column_types, missing_column, resolve_features
 from daybreak.rows.names import fold, resolve
 from daybreak.rows.values import OTHER_NULLS, Spelling
-from daybreak.storage.location import Location
 
 _EXACT_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
 _BEYOND_FLOAT = r"^-?\d{16,}$"
@@ -55,13 +56,14 @@ def _share(values: pa.Array, pattern: str) -> float:
     return int(pc.match_substring_regex(values, pattern).true_count) / max(len(values), 1)
 
 
-def sample_side_table(join: JoinConfig, base: Location, day: date, named: Sequence[str]) -> FileSample:
-    """`named` holds the names that the config uses."""
-    pattern = pattern_for(join.path, day)
-    if not (files := find_files(pattern, base)):
+def sample_side_table(join: JoinConfig, config: LogsConfig, day: date) -> FileSample:
+    pattern, base = pattern_for(join.path, day), config.folder
+    if not (files := find_data(pattern, base)):
         raise PermanentError(f"No side table matches {pattern} in {base}. Correct the path under source.joins.")
-    unprefixed = [name.removeprefix(join.prefix) for name in named]
-    side = sample_files(files, join, base, [*join.keys.values(), *join.types, *unprefixed])
+    names, in_sql, maps = (
+        [name.removeprefix(join.prefix) for name in used(config)] for used in (names_in, sql_names_in, maps_in)
+    )
+    side = sample_files(files, join, base, [*join.keys.values(), *join.types, *names], in_sql, maps)
     if not side.with_content:
         raise PermanentError(f"The side table {files[0].location} is empty. Replace it with a whole file.")
     for key in join.keys.values():
@@ -79,10 +81,10 @@ def joined_names(
         name = join.prefix + column
         if column in join.keys.values() or column.startswith(UNNAMED):
             continue
-        if fold(name) in taken:
-            clashes[fold(name)] = join.path
-        else:
+        if fold(name) not in taken:
             added[resolve(name, named) or name] = column
+        elif column not in side.partitions:
+            clashes[fold(name)] = join.path
     return added
 
 
@@ -154,7 +156,16 @@ def plan_conversion(
 ) -> ConversionPlan:
     """`features` replaces the config's, for scoring with a stored model."""
     named = names_in(config)
-    sides = [(join, sample_side_table(join, config.folder, day, named)) for join in config.source.joins]
+    sides = [(join, sample_side_table(join, config, day)) for join in config.source.joins]
+    # A folder's name yields to a column that a side table or an event stream adds.
+    others = [
+        join.prefix + name
+        for join, side in sides
+        for name in side.columns.keys() - {*join.keys.values(), *side.partitions}
+    ]
+    logs = logs.without(
+        [name for name in logs.partitions if resolve(name, [*others, *(each.name for each in shaping.events)])]
+    )
     columns = list(logs.columns)
     added, clashes = [], dict[str, str]()
     for join, side in sides:
@@ -173,9 +184,14 @@ def plan_conversion(
     refuse_clashes(needed, clashes)
     absent = list(dict.fromkeys(name for name in needed if not resolve(name, columns)))
     early = {name: kind for name, kind in roles.items() if name not in made} | lists | dict.fromkeys(log_keys, TEXT)
+    early |= _map_types(logs, {name: name for name in logs.columns}, early, in_sql)
+    for (_, side), names in zip(sides, added, strict=True):
+        early |= _map_types(side, names, early, in_sql)
+    parser = _parser(config, logs, {name: name for name in (*logs.columns, *absent)}, early, in_sql)
+    keys = {*log_keys, *(resolve(name, columns) or name for name in shaping.dedupe)}
     return ConversionPlan(
         logs=logs,
-        parser=_parser(config, logs, {name: name for name in (*logs.columns, *absent)}, early, in_sql),
+        parser=replace(parser, keys=frozenset(keys)),
         joins=[_join(config, *side, names, early, in_sql) for side, names in zip(sides, added, strict=True)],
         shaping=shaping,
         features=features,
@@ -199,6 +215,19 @@ def _list_types(
     return types
 
 
+def _map_types(
+    file_sample: FileSample, columns: dict[str, str], roles: dict[str, ColumnType], in_sql: dict[str, set[Use]]
+) -> dict[str, ColumnType]:
+    """Type the maps that SQL looks into. `columns` has the files' name for each clean column."""
+    types = {}
+    for name, column in columns.items():
+        if "map" in in_sql.get(name, ()) and file_sample.columns[column] == "text":
+            is_unseen = name not in roles and not len(file_sample.sample_text(column).drop_null())
+            if storage := file_sample.map_storage(column) or ("map" if is_unseen else None):
+                types[name] = ColumnType(storage=storage)
+    return types
+
+
 def _join(
     config: LogsConfig,
     join: JoinConfig,
@@ -208,7 +237,8 @@ def _join(
     in_sql: dict[str, set[Use]],
 ) -> Join:
     parser = _parser(config, side, {column: name for name, column in added.items()}, roles, in_sql)
-    keyed = replace(parser, types=parser.types | dict.fromkeys(join.keys.values(), TEXT))
+    keys = dict.fromkeys(join.keys.values(), TEXT)
+    keyed = replace(parser, types=parser.types | keys, keys=frozenset(keys))
     return Join(side, keyed, join.keys, added)
 
 
@@ -239,4 +269,10 @@ def _parser(
             types[column] = ColumnType(storage=storage)
     spelling = Spelling(config.timezone, config.source.timestamp_format, reader.decimal or ".", reader.null_values)
     used = frozenset(column for column, name in names.items() if name in roles)
-    return Parser(types, spelling, finds_decimal=reader.decimal is None, used=used)
+    # SQL that names a value such as '7.0' expects the column as it was written.
+    literal = [each for each in shaping_of(config).expressions if re.search(r"\d\.0+['\"]", each.text)]
+    as_written = [*reader.types, *(found.name for each in literal for found in references_in(each.text))]
+    ids = frozenset(
+        column for column in used if not resolve(column, as_written) and not resolve(names[column], as_written)
+    )
+    return Parser(types, spelling, finds_decimal=reader.decimal is None, used=used, ids=ids)

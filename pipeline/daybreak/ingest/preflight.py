@@ -14,6 +14,7 @@ from daybreak.ingest.plan import TEXT, ConversionPlan, is_mostly_numbers
 from daybreak.ingest.writer import Finisher
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types, missing_column
+from daybreak.rows.literals import HIVE_ITEMS, IS_LITERAL
 from daybreak.rows.metadata import LINE, REASON
 from daybreak.rows.names import fold, resolve
 from daybreak.rows.times import digit_time_format
@@ -30,9 +31,8 @@ def require_columns(plan: ConversionPlan, in_every_file: bool) -> None:
             raise missing_column(file_sample.files[0].location, name, "types", file_sample.columns)
     named = [name for name in logs.columns if fold(name) in users and name not in plan.optional]
     for layout in logs.with_content if in_every_file else ():
-        present = {fold(column) for column in layout.columns}
-        for name in named if layout.format in ("delimited", "parquet") else ():
-            if fold(name) not in present:
+        for name in named if layout.lists_all_columns else ():
+            if not layout.has(name):
                 raise missing_column(layout.location, name, users[fold(name)], layout.columns)
 
 
@@ -156,7 +156,10 @@ def _require_separators(plan: ConversionPlan) -> None:
             remedies.setdefault(name, f"split({name}, '[|]') in the SQL")
     for name, remedy in remedies.items():
         text = plan.sample_text(name)
-        joined = text.filter(pc.match_substring_regex(text, r"^[^\[].*[|;, ]"))
+        plain = text.filter(pc.invert(pc.match_substring_regex(text, IS_LITERAL)))
+        joined = plain.filter(pc.match_substring_regex(plain, r"^..*[|;, ]"))
+        if pc.match_substring(text, HIVE_ITEMS).true_count:  # the others are lists of one
+            continue
         if len(joined):
             raise PermanentError(
                 f"{name} is text such as {joined[0].as_py()!r:.60}, not a list. Say what separates its items: {remedy}."

@@ -8,6 +8,7 @@ from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
 from daybreak.ingest.manifest import Conversion
 from daybreak.ingest.plan import TEXT, ConversionPlan
+from daybreak.ingest.shaping import maps_in, names_in
 from daybreak.record import fingerprint
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.expressions import canonical_sql
@@ -25,6 +26,11 @@ def settings_id(config: LogsConfig) -> str:
     """Fingerprint the settings that shape clean rows. Features are left out, because clean rows serve any model."""
     source = config.source.model_dump(mode="json", exclude={"path"}, exclude_defaults=True)
     return fingerprint(source, list(config.source.derive), config.label, config.weight, config.timezone)
+
+
+def reading_id(config: LogsConfig) -> str:
+    """Fingerprint the settings that decide a file's layout."""
+    return fingerprint(settings_id(config), names_in(config), maps_in(config))
 
 
 def canonical_id(config: LogsConfig) -> str:

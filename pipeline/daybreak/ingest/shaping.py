@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from daybreak.config.logs import LogsConfig
 from daybreak.config.source import EventConfig, ExplodeConfig
-from daybreak.rows.expressions import Expression, Use
+from daybreak.rows.expressions import Expression, Reference, Use, references_in
 from daybreak.rows.inputs import column_types
 from daybreak.rows.names import resolve
 
@@ -70,9 +70,23 @@ def shaping_of(config: LogsConfig) -> Shaping:
 
 
 def names_in(config: LogsConfig) -> list[str]:
-    """The names that clean columns take, where a file spells them otherwise."""
+    """List the names that clean columns take, where a file spells them otherwise."""
     source, features = config.source, config.features
     names = [*column_types(features), config.label, config.weight, source.timestamp, *source.types, *source.derive]
     names += [key for table in (*source.joins, *source.events) for key in table.keys]
     names += [*source.dedupe, *source.explode, *(listed.column for listed in source.explode.values())]
     return [name for name in names if name]
+
+
+def sql_names_in(config: LogsConfig) -> list[str]:
+    return [reference.name for reference in _references(config)]
+
+
+def maps_in(config: LogsConfig) -> list[str]:
+    """List the columns that the config uses as it would a map: as a bag of ids, or by key in SQL."""
+    in_sql = [reference.name for reference in _references(config) if reference.use == "map"]
+    return list(dict.fromkeys([*(bag.name for bag in config.features.multi_hot), *in_sql]))
+
+
+def _references(config: LogsConfig) -> list[Reference]:
+    return [found for expression in shaping_of(config).expressions for found in references_in(expression.text)]

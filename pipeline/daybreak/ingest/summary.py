@@ -13,6 +13,7 @@ from daybreak.config.logs import LogsConfig, day_span
 from daybreak.hashing import Hashes, mix, to_unit
 from daybreak.ingest.events.counts import StreamCounts
 from daybreak.ingest.manifest import DayManifest, RowCounts, ShapingCounts, Source
+from daybreak.ingest.readers.layout import Layout
 from daybreak.ingest.writer import EXAMPLES_KEPT, Tally
 from daybreak.record import fingerprint
 from daybreak.rows.metadata import COPY_BITS, KEY, LINE, keys_of
@@ -24,10 +25,10 @@ from daybreak.storage.tables import read_table, write_table
 K = TypeVar("K")
 
 
-def summarise(tallies: Sequence[Tally], uris: Sequence[str], context: str) -> dict[str, DayManifest]:
-    """`context` fingerprints all that the clean rows depend on besides the logs."""
+def summarise(tallies: Sequence[Tally], layouts: Sequence[Layout], context: str) -> dict[str, DayManifest]:
+    """Add the tallies up by day. `context` fingerprints all that the clean rows depend on besides the logs."""
     ordered = sorted(tallies, key=lambda tally: (tally.day, tally.source, tally.first_line))
-    return {day: _day(group, uris, context) for day, group in _grouped(ordered, lambda tally: tally.day).items()}
+    return {day: _day(group, layouts, context) for day, group in _grouped(ordered, lambda tally: tally.day).items()}
 
 
 def with_streams(
@@ -51,10 +52,11 @@ def with_streams(
     return result
 
 
-def _day(tallies: list[Tally], uris: Sequence[str], context: str) -> DayManifest:
+def _day(tallies: list[Tally], layouts: Sequence[Layout], context: str) -> DayManifest:
     sources = [
         Source(
-            uri=uris[index],
+            uri=layouts[index].location.uri,
+            dialect=layouts[index].dialect,
             digest=f"{sum(tally.checksum for tally in group) % 2**64:016x}",
             parts=[tally.part for tally in group if tally.part],
         )
@@ -92,7 +94,7 @@ _Piece = tuple[pa.Table, Hashes]
 
 
 def with_samples(cluster: Cluster, folder: Location, days: dict[str, DayManifest]) -> dict[str, DayManifest]:
-    filled = [name for name, day in days.items() if day.rows.kept]
+    filled = [name for name, day in days.items() if day.rows.kept and not day.sample]
     sizes = [days[name].rows.kept for name in filled]
     parts = [
         (at, part.path) for at, name in enumerate(filled) for source in days[name].sources for part in source.parts

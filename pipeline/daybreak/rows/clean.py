@@ -13,7 +13,7 @@ _ALREADY_CLEAN = Spelling(null_values=())
 
 
 def read_clean(location: Location, names: list[str], text_as_dictionaries: bool = False) -> pa.Table:
-    """The named columns that the file has, and the bookkeeping ones."""
+    """Read the named columns that the file has, and the row metadata."""
     with open_table(location, text_as_dictionaries) as file:
         stored = file.schema_arrow.names
         wanted = {resolve(name, stored) for name in (*names, *RESERVED)}

@@ -4,7 +4,7 @@ from typing import Literal
 
 from daybreak.record import Record
 
-Storage = Literal["text", "integer", "number", "boolean", "timestamp", "list", "number_list"]
+Storage = Literal["text", "integer", "number", "boolean", "timestamp", "list", "number_list", "map", "number_map"]
 
 
 class ColumnType(Record):

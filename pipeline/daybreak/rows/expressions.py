@@ -10,12 +10,14 @@ from typing import Any, Literal
 from daybreak.errors import PermanentError
 from daybreak.rows.names import resolve
 
-Use = Literal["number", "order", "text", "list", "other"]
+Use = Literal["number", "order", "text", "list", "map", "other"]
 """What the SQL around a column does with it."""
 
 _TEXT_FUNCTIONS = {"concat", "concatws", "dpipe", "like", "ilike", "length", "lower", "upper", "trim", "pad", "split"}
 _TEXT_FUNCTIONS |= {"substring", "left", "right", "replace", "startswith", "endswith", "contains", "md5", "sha", "sha2"}
 _LIST_FUNCTIONS = {"arraycontains", "arrayposition"}
+_MAP_FUNCTIONS = {"bracket", "arraysize", "cardinality", "elementat", "tryelementat"}
+"""With those whose names start with map. Each takes a list too."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ class Expression:
     """Where it stands in the config."""
     text: str
 
+    @property
+    def reads_other_rows(self) -> bool:
+        """Whether it may have a window function."""
+        return bool(re.search(r"(?i)\bover\b", self.text))
+
     def column(self, columns: Sequence[str]) -> str | None:
         """The column, where the expression is only a column's name."""
         return resolve(self.text, columns)
@@ -54,6 +61,14 @@ class Expression:
             if column := resolve(reference.name, columns):
                 sql = sql[: reference.start] + quoted(column) + sql[reference.end :]
         return sql
+
+
+def references_in(text: str) -> tuple[Reference, ...]:
+    """List what SQL reads, before the columns are known. Text that is not SQL is a column's name."""
+    try:
+        return Expression("", text).references([text] if re.fullmatch(r"\w+", text) else [])
+    except PermanentError:
+        return Expression("", text).references([text])
 
 
 def quoted(name: str) -> str:
@@ -101,6 +116,9 @@ def _use(column: Any) -> tuple[Use, str | None]:
         return "other", None
     if parent.key in _LIST_FUNCTIONS and column.arg_key == "this":
         return "list", None
+    function = (parent.name if parent.key == "anonymous" else parent.key).lower().replace("_", "")
+    if (function in _MAP_FUNCTIONS or function.startswith("map")) and column is next(parent.iter_expressions()):
+        return "map", None
     others = [side for side in parent.iter_expressions() if side is not column]
     is_order = parent.key in ("gt", "gte", "lt", "lte", "between", "greatest", "least")
     compares = is_order or parent.key in ("eq", "neq", "nullsafeeq", "in")

@@ -10,7 +10,7 @@ from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.expressions import Expression
-from daybreak.rows.names import BAG_INDICES, BAG_VALUES, describe_columns, fold, resolve
+from daybreak.rows.names import BAG_INDICES, BAG_VALUES, MAP_WEIGHTS, describe_columns, fold, resolve
 
 F = TypeVar("F", bound=Feature)
 
@@ -24,11 +24,12 @@ def resolve_features(config: LogsConfig, columns: Sequence[str], lenient: bool =
     targets = [Expression("label", config.label), *([Expression("weight", config.weight)] if config.weight else [])]
     special = [reference.name for target in targets for reference in target.references(columns)]
     named = [feature.name for feature in features.entries] + [bag.weights or "" for bag in features.multi_hot]
+    named += [bag.name + MAP_WEIGHTS for bag in features.multi_hot]
     events = [stream.name for stream in config.source.events]
     taken = {fold(name) for name in (*special, *named, *events, config.source.timestamp or "")}
     numeric = _expand(features.numeric, columns, taken, lenient)
     categorical = _expand(features.categorical, columns, taken, lenient, config.entities)
-    bags = {bag.name: _gdmix_bag(bag, columns) for bag in _expand(features.multi_hot, columns, taken, lenient)}
+    bags = {bag.name: _with_own_weights(bag, columns) for bag in _expand(features.multi_hot, columns, taken, lenient)}
 
     def with_owner(feature: Feature) -> Feature:
         owner = bags.get(getattr(feature, "table", None) or "")
@@ -77,9 +78,9 @@ def _natural_order(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
-def _gdmix_bag(bag: MultiHotFeature, columns: Sequence[str]) -> MultiHotFeature:
-    """GDMix stores a sparse bag B as B_indices and B_values."""
+def _with_own_weights(bag: MultiHotFeature, columns: Sequence[str]) -> MultiHotFeature:
+    """A map from ids to numbers brings its weights. So does GDMix's bag B, stored as B_indices and B_values."""
     indices, values = bag.name + BAG_INDICES, bag.name + BAG_VALUES
     if resolve(bag.name, columns) or not resolve(indices, columns):
-        return bag
+        return bag.model_copy(update={"weights": bag.weights or resolve(bag.name + MAP_WEIGHTS, columns)})
     return bag.model_copy(update={"name": indices, "weights": bag.weights or resolve(values, columns)})

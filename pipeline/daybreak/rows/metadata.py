@@ -31,6 +31,8 @@ DROPPED = "__dropped"
 DUPLICATE, EMPTY_LIST = 1, 2
 """Why a row was dropped."""
 RESERVED = (LINE, KEY, LABEL, WEIGHT, TIME, SOURCE, KEEP, REASON, TEXT, ITEM, ORIGIN, DROPPED)
+SQL_FAILURE = "fails on"
+"""Follows the config's key in the reason for a row on which its SQL fails."""
 COPY_BITS = np.uint64(16)
 
 Unreadable = tuple[int, str, str]

@@ -8,6 +8,8 @@ from daybreak.config.section import suggestion
 
 BAG_INDICES, BAG_VALUES = "_indices", "_values"
 """GDMix stores a sparse bag as two features, named with these endings."""
+MAP_WEIGHTS = ".weights"
+"""After the name of a map from ids to numbers, this names its numbers as a list."""
 
 
 @lru_cache(maxsize=1 << 16)

@@ -1,67 +1,23 @@
 """Convert a column, from whatever type it has, to the type that it is needed in. What does not fit is flagged."""
 
-import ast
 import json
-import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.rows.column_types import ColumnType, Storage
+from daybreak.rows.ids import uuid_text, without_zero_fractions
 from daybreak.rows.limits import MAX_LIST_ITEMS
 from daybreak.rows.lists import count_by_row, from_lengths, is_list, list_lengths
+from daybreak.rows.literals import parse_lists, parse_maps
 from daybreak.rows.metadata import Mask, to_mask
 from daybreak.rows.numerals import parse_integers, parse_numbers
 from daybreak.rows.times import INSTANT, parse_times
 
-_TEXT_LIST = pa.list_(pa.string())
-_BARE_ITEMS = re.compile(r"""\[([^\[\]"']*)\]""")
-_NUMPY_TEXTS = re.compile(r"\[(?:'[^'\\]*'\s*)+\]")
-
-
-def split_text(text: pa.Array, separator: str | None) -> pa.Array:
-    """Null where brackets open and do not make a list. Without a separator, other text is a list of one."""
-    if separator is None:
-        return _each_distinct(text, loose=True)
-    lists = pc.split_pattern(text, separator, max_splits=MAX_LIST_ITEMS)
-    lists = from_lengths(list_lengths(lists), pc.ascii_trim_whitespace(lists.flatten()), lists.is_null())
-    opens = pc.starts_with(text, "[")
-    return pc.coalesce(_each_distinct(pc.if_else(opens, text, None), loose=False), lists) if opens.true_count else lists
-
-
-def _each_distinct(text: pa.Array, loose: bool) -> pa.Array:
-    distinct = text.dictionary_encode()
-    lists = [_bracketed(value, loose) for value in distinct.dictionary.to_pylist()]
-    return pa.array(lists, _TEXT_LIST).take(distinct.indices)
-
-
-def _bracketed(text: str, loose: bool) -> list[str | None] | None:
-    if not text.startswith("["):
-        return [text]
-    if _NUMPY_TEXTS.fullmatch(text):  # as Python, its items would be joined into one
-        return list(text.split("'")[1::2])
-    items = _literal(text)
-    if items is None and loose and "..." not in text and (bare := _BARE_ITEMS.fullmatch(text)):
-        return [item.strip() for item in bare[1].split("," if "," in text else None)]
-    if not isinstance(items, list) or any(isinstance(item, list | dict | tuple | type(...)) for item in items):
-        return None
-    return [item if item is None else str(item) for item in items]
-
-
-def _literal(text: str) -> Any:
-    try:
-        return json.loads(text, parse_int=str, parse_float=str)
-    except (ValueError, RecursionError):
-        try:
-            return ast.literal_eval(text) if text.count(",") <= MAX_LIST_ITEMS else None
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return None
-
-
-TEXT_NULLS = ("NULL", "null", "\\N", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "(null)")
+TEXT_NULLS = ("NULL", "null", "\\N", "\\\\N", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "(null)")
 OTHER_NULLS = (*TEXT_NULLS, "NA", "na", "None", "none", "Null", "NAN", "NaT", "nil", "-", "--", "?", ".", "–", "—")
 """Where text is expected these may be real values: NA is Namibia."""
 TRUE, FALSE = ("true", "t", "yes", "y", "1,0", "1,00"), ("false", "f", "no", "n", "0,0", "0,00")
@@ -73,6 +29,8 @@ ARROW_TYPES: dict[Storage, pa.DataType] = {
     "timestamp": INSTANT,
     "list": pa.list_(pa.string()),
     "number_list": pa.list_(pa.float64()),
+    "map": pa.map_(pa.string(), pa.string()),
+    "number_map": pa.map_(pa.string(), pa.float64()),
 }
 EXPECTED: dict[Storage, str] = {
     "text": "one id, as text or an exact integer",
@@ -82,6 +40,8 @@ EXPECTED: dict[Storage, str] = {
     "timestamp": "an ISO 8601 or epoch time; for another form, set source.timestamp_format",
     "list": f"a list of at most {MAX_LIST_ITEMS:,} ids",
     "number_list": f"a list of at most {MAX_LIST_ITEMS:,} numbers",
+    "map": f"a map of at most {MAX_LIST_ITEMS:,} keys",
+    "number_map": f"a map from at most {MAX_LIST_ITEMS:,} keys to numbers",
 }
 
 
@@ -106,6 +66,10 @@ def convert_column(column: pa.Array | pa.ChunkedArray, wanted: ColumnType, spell
         return ConvertedColumn(pa.nulls(len(values), ARROW_TYPES[wanted.storage]), np.zeros(len(values), np.bool_))
     if wanted.storage in ("list", "number_list"):
         return _to_lists(values, wanted, spelling)
+    if wanted.storage in ("map", "number_map"):
+        return _to_maps(values, wanted, spelling)
+    if pa.types.is_map(values.type):
+        return ConvertedColumn(pa.nulls(len(values), ARROW_TYPES[wanted.storage]), to_mask(values.is_valid()))
     if is_list(values.type):
         lengths = list_lengths(values)
         only_items = values.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths != 1))
@@ -139,6 +103,10 @@ def _without_null_spellings(values: pa.Array, storage: Storage, spelling: Spelli
 
 
 def _decoded(values: pa.Array) -> pa.Array:
+    if values.type == pa.uuid():
+        return uuid_text(values)
+    if pa.types.is_decimal(values.type):
+        return without_zero_fractions(values.cast(pa.string()))
     try:
         return values.cast(pa.string())
     except pa.ArrowInvalid:  # bytes that are not UTF-8 are escaped, and so stay distinct
@@ -179,11 +147,13 @@ def _to_text(values: pa.Array) -> pa.Array:
 
 
 def _to_lists(values: pa.Array, wanted: ColumnType, spelling: Spelling) -> ConvertedColumn:
-    """Missing items stay, as nulls, so that ids and their weights remain aligned."""
-    bad = np.zeros(len(values), np.bool_)
-    if not is_list(values.type):
+    """Missing items stay, as nulls, so that ids and weights stay aligned. A map's keys are ids, its values weights."""
+    bad, of_numbers = np.zeros(len(values), np.bool_), wanted.storage == "number_list"
+    if pa.types.is_map(values.type):
+        values = _halves(values)[of_numbers]
+    elif not is_list(values.type):
         text, bad = convert_column(values, ColumnType(storage="text"), spelling)
-        values = split_text(text, wanted.separator)
+        values = parse_lists(text, wanted.separator, of_numbers)
         bad = bad | to_mask(pc.and_(values.is_null(), text.is_valid()))
     elif wanted.separator and any(kind in str(values.type.value_type) for kind in ("string", "binary")):
         # TFRecord wraps every text in a list, as does JSON where other rows have arrays.
@@ -194,3 +164,28 @@ def _to_lists(values: pa.Array, wanted: ColumnType, spelling: Spelling) -> Conve
     items = convert_column(values.flatten(), item_type, spelling)
     bad = bad | (count_by_row(lengths, items.bad) > 0) | (lengths > MAX_LIST_ITEMS)
     return ConvertedColumn(from_lengths(lengths, items.values, values.is_null()), bad)
+
+
+def _to_maps(values: pa.Array, wanted: ColumnType, spelling: Spelling) -> ConvertedColumn:
+    bad = np.zeros(len(values), np.bool_)
+    if not pa.types.is_map(values.type):
+        text, bad = convert_column(values, ColumnType(storage="text"), spelling)
+        values = parse_maps(text)
+        bad = bad | to_mask(pc.and_(values.is_null(), text.is_valid()))
+    keys, items = _halves(values)
+    item_type = ColumnType(storage="list" if wanted.storage == "map" else "number_list")
+    converted, misfits = _to_lists(items, item_type, spelling)
+    maps = pa.MapArray.from_arrays(keys.offsets, _decoded(keys.values), converted.values, mask=values.is_null())
+    return ConvertedColumn(maps, bad | misfits)
+
+
+def _halves(maps: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Split maps into lists of their keys and lists of their values. Values that are nested become JSON text."""
+    entries = maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
+    keys, items = entries.flatten().flatten()
+    if pa.types.is_nested(items.type):
+        items = pa.array(
+            [None if each is None else json.dumps(each, default=str) for each in items.to_pylist()], pa.string()
+        )
+    lengths, missing = list_lengths(entries), maps.is_null()
+    return from_lengths(lengths, keys, missing), from_lengths(lengths, items, missing)

@@ -1,6 +1,7 @@
 """Score a raw file with a stored version. Rows are parsed and shaped by the code that shaped those it learnt."""
 
 import tempfile
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -10,9 +11,8 @@ from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest import preflight
-from daybreak.ingest.file_sample import FileSample, sample_files
+from daybreak.ingest.file_sample import FileSample, sample_logs
 from daybreak.ingest.job import run_plan, writer_for
-from daybreak.ingest.shaping import names_in
 from daybreak.ingest.unlabelled import as_learnt, plan_inputs
 from daybreak.models.kinds import kind_of
 from daybreak.registry.store import Registry
@@ -38,7 +38,7 @@ def predict(config: LogsConfig, registry: Registry, file: Location, version_name
     model = registry.verified(version, "saved_model", "features")
     schema = require_manifest(model / "features" / SCHEMA_FILE, Schema)
     config = as_learnt(config, version.source, schema.features, day)
-    logs = _sample(config, file, list(schema.columns))
+    logs = _sample(config, file)
     if not logs.with_content:
         return PREDICTIONS.empty_table()
     plan = plan_inputs(config, logs, day)
@@ -60,7 +60,7 @@ def predict(config: LogsConfig, registry: Registry, file: Location, version_name
     return pa.concat_tables(tables, promote_options="default").sort_by([("line", "ascending"), ("item", "ascending")])
 
 
-def _sample(config: LogsConfig, file: Location, names: list[str]) -> FileSample:
+def _sample(config: LogsConfig, file: Location) -> FileSample:
     """Sample the file. One without a header may lack the label's column too."""
     if not file.exists():
         raise PermanentError(f"There is no file {file}. Give one file, in the format of the logs.")
@@ -70,9 +70,9 @@ def _sample(config: LogsConfig, file: Location, names: list[str]) -> FileSample:
     if source.columns and unlabelled != source.columns:
         try:
             reader = source.model_copy(update={"columns": unlabelled})
-            file_sample = sample_files(entries, reader, config.folder, names)
+            file_sample = sample_logs(entries, replace(config, source=reader))
             if any(2 * rows[REASON].null_count > len(rows) for _, rows in file_sample.samples):
                 return file_sample
         except PermanentError:
             pass
-    return sample_files(entries, source, config.folder, [*names, *names_in(config)])
+    return sample_logs(entries, config)

@@ -3,12 +3,13 @@
 import gzip
 from datetime import UTC, date, datetime, timedelta
 
+import pyarrow as pa
 import pytest
 
 from daybreak.cli.init.draft import draft_config
 from daybreak.errors import PermanentError
 from tests.cli.init.drafting import Draft, as_csv, draft, rows_with
-from tests.ingest.converting import DAY, column, put
+from tests.ingest.converting import DAY, avro, column, orc, parquet, put
 
 START = datetime(2026, 3, 13, tzinfo=UTC)
 
@@ -108,6 +109,42 @@ def test_a_spreadsheets_file_is_drafted_and_a_guessed_mark_is_flagged(tmp_path, 
 
     assert column(drafted.convert(), "price")[:2] == [number, 7]
     assert ("check this: in values such as 1,234" in drafted.text) == is_flagged
+
+
+SITES = rows_with(60)
+TAGGED = [row | {"tags": {f"t{at % 3}": 0.5, "u": 1.0}} for at, row in enumerate(SITES)]
+BAGS = pa.schema({"click": pa.int8(), "site": pa.string(), "tags": pa.map_(pa.string(), pa.float64())})
+BAGGED = {"site": "categorical", "tags": "multi_hot"}
+
+
+@pytest.mark.parametrize(
+    ("content", "kinds"),
+    [
+        (orc(pa.Table.from_pylist(TAGGED, BAGS)), BAGGED),
+        (avro(TAGGED, {"tags": {"type": "map", "values": "double"}}), BAGGED),
+        (as_csv([row | {"tags": "{" + ",".join(row["tags"]) + "}"} for row in TAGGED]), BAGGED),
+        ("".join(f"{row['click']} {at % 5}:1 9:1\n" for at, row in enumerate(SITES)), {"features": "multi_hot"}),
+        ("".join(f"{row['click']}\x01{row['site']}\x02z\n" for row in SITES), {"c2": "multi_hot"}),
+        ("#Fields: click site\n" + as_csv(SITES, header=False, delimiter=" "), {"site": "categorical"}),
+    ],
+    ids=["orc", "avro", "postgres", "libsvm", "hive", "w3c"],
+)
+def test_a_warehouses_file_is_drafted(tmp_path, content, kinds):
+    drafted = draft(tmp_path, content, name="log")
+
+    assert drafted.kinds == kinds
+    assert drafted.convert().manifest.rows.kept == 60
+
+
+def test_a_table_is_drafted_from_its_current_files_with_its_partition_columns(tmp_path):
+    from deltalake import write_deltalake
+
+    put(tmp_path / "table/a.parquet", parquet(pa.table({"stale": [1]})))
+    write_deltalake(tmp_path / "table", pa.Table.from_pylist(SITES), partition_by="site")
+
+    drafted = Draft(tmp_path, tmp_path / "table")
+
+    assert sorted(column(drafted.convert(), "site")) == sorted(row["site"] for row in SITES)
 
 
 def test_quotes_that_are_plain_text_are_found(tmp_path):

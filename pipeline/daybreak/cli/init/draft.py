@@ -17,7 +17,7 @@ from daybreak.errors import PermanentError
 def draft_config(uri: str, label: str | None = None, joins: Sequence[str] = ()) -> str:
     """Write commented YAML for the log at `uri`, and its side tables. Of a folder or glob, the first file is read."""
     path = find_path(uri)
-    sample = take_sample(path.files[0], label)
+    sample = take_sample(path.files[0], label, path.entries)
     findings = examine(sample, label, sample.is_whole and len(path.files) == 1, joins)
     if not any(choice.kind and not choice.is_suspect for choice in findings.choices):
         reasons = "".join(f"\n  {choice.name!r:.60}: {choice.why}" for choice in findings.choices[:30])
@@ -42,7 +42,7 @@ def _heading(path: SourcePath, sample: LogSample, findings: Findings) -> list[st
     skipped = f" {sample.unreadable:,} more could not be read." if sample.unreadable else ""
     stem = re.sub(r"[^A-Za-z]+", "_", path.files[0].name.partition(".")[0]).strip("_").lower()
     return [
-        *comment(f"Drafted from {extent} {len(sample.rows):,} rows of {path.files[0]}.{skipped}"),
+        *comment(f"Drafted from {extent} {len(sample.rows):,} rows of {sample.layout.location}.{skipped}"),
         "# Check the guesses, save this as daybreak.yaml, and run:",
         f"#   daybreak run daybreak.yaml{f' --day {day}' if day else ''}",
         f"name: {scalar('clicks' if stem in ('', 'part', 'day', 'data', 'log') or len(stem) > 24 else stem)}",
@@ -57,6 +57,8 @@ def _reader(path: SourcePath, sample: LogSample, names: Iterable[str], without_d
         lines.append(f"  separator: {scalar(layout.separator)}")
     if layout.format == "delimited" and not layout.quote:
         lines.append(entry("  quote: none", "its quotes are part of the values"))
+    if layout.escape == "\\":
+        lines.append("  escape: backslash")
     if not sample.has_header:
         lines += ["  # The file has no header, so these names are made up.", *flow_list("  columns", names)]
     return lines + _decimal(*decimal_mark(sample))

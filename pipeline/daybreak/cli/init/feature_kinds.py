@@ -44,7 +44,7 @@ def choose_kind(column: SampledColumn, others: Mapping[str, SampledColumn]) -> C
         return Choice(name, None, "empty in every row")
     if rows >= ENOUGH_ROWS and len(np.unique(column.codes)) == 1 and not name.endswith(BAG_INDICES):
         return Choice(name, None, "the same in every row")
-    if column.is_list or column.share(r"^\[.*\]$") >= MOST:
+    if column.is_list or column.share(r"^\[.*\]$|^\{[^:]*\}$") >= MOST or column.share("\x02"):
         return _list(column, others)
     if _is_row_id(column):
         return Choice(name, None, "a row id: no value comes twice, so there is nothing to learn")

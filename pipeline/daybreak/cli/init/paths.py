@@ -7,8 +7,8 @@ from datetime import date, timedelta
 
 from daybreak.cli.init.clocks import Clock
 from daybreak.errors import PermanentError
-from daybreak.ingest.files import find_files
-from daybreak.storage.location import Location
+from daybreak.ingest.tables.find import find_data
+from daybreak.storage.location import Entry, Location
 from daybreak.storage.uris import locate
 
 _DATE = re.compile(r"(?<![0-9])((?:19|20)\d\d)([-_./]?|/month=)(\d\d)([-_./]?|/day=)(\d\d)(?![0-9])")
@@ -17,9 +17,13 @@ _DATE = re.compile(r"(?<![0-9])((?:19|20)\d\d)([-_./]?|/month=)(\d\d)([-_./]?|/d
 @dataclass(frozen=True)
 class SourcePath:
     pattern: str
-    files: list[Location]
+    entries: list[Entry]
     day: date | None = None
     """The day that {day} replaced."""
+
+    @property
+    def files(self) -> list[Location]:
+        return [entry.location for entry in self.entries]
 
 
 def find_path(uri: str) -> SourcePath:
@@ -27,8 +31,8 @@ def find_path(uri: str) -> SourcePath:
     address = locate(uri).uri
     exact = re.sub(r"[{}]", "?", glob.escape(address))  # braces would be read as placeholders
     for pattern in (exact, re.sub(r"[{}]", "?", address)):
-        if found := find_files(pattern, locate(".")):
-            if not (files := [entry.location for entry in found if entry.size]):
+        if found := find_data(pattern, locate(".")):
+            if not (files := [entry for entry in found if entry.size]):
                 raise PermanentError(f"{address} is empty. Give a log file that has rows.")
             return SourcePath(pattern, files)
     raise PermanentError(f"There is no file at {address}. Give the path or s3:// address of a log file.")
@@ -54,7 +58,7 @@ def with_day(path: SourcePath, clock: Clock | None) -> SourcePath:
     folder, _, name = pattern.rpartition("/")
     if not in_name and path.files[0].name == name and (part := re.fullmatch(r"([^.\d]*)\d[^.]*(\..*)?", name)):
         pattern = f"{folder}/{part[1]}*{part[2] or ''}"  # one numbered part stands for all of its day's
-    return SourcePath(pattern, path.files, day)
+    return SourcePath(pattern, path.entries, day)
 
 
 def _date_of(match: re.Match[str]) -> date | None:

@@ -1,7 +1,8 @@
 """The first rows of a log, and each of its columns seen in the ways that it might be used."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,17 +17,20 @@ from daybreak.errors import PermanentError
 from daybreak.ingest.plan import is_mostly_numbers
 from daybreak.ingest.readers.delimited import UNNAMED
 from daybreak.ingest.readers.formats import inspect_file, read_raw
-from daybreak.ingest.readers.layout import Layout, Span
+from daybreak.ingest.readers.layout import FileStart, Layout, Span
+from daybreak.ingest.readers.typed import storage_of
+from daybreak.ingest.tables.find import view_of
 from daybreak.rows.column_types import ColumnType, Storage
 from daybreak.rows.lists import is_list, list_lengths
-from daybreak.rows.metadata import REASON, RESERVED, data_columns
-from daybreak.rows.names import resolve
+from daybreak.rows.metadata import REASON, RESERVED, data_columns, with_column
+from daybreak.rows.names import MAP_WEIGHTS, resolve
 from daybreak.rows.numerals import find_decimal_mark
 from daybreak.rows.values import ConvertedColumn, Spelling, convert_column
-from daybreak.storage.location import Location
+from daybreak.storage.location import Entry, Location
 
 SAMPLE_BYTES = 12 << 20
 SAMPLE_ROWS = 100_000
+PARTITIONS_SAMPLED = 16
 _STARTS_AS_A_VALUE = r"^([+-]?[\d.,]*\d([eE][+-]?\d+)?$|\d+[-/.]\d+[-/.]\d+)"
 
 
@@ -41,22 +45,58 @@ class LogSample:
 
     @property
     def columns(self) -> dict[str, pa.Array]:
-        """A JSON or TFRecord field that first appears later than convert looks for it is passed over."""
+        """Those that convert will find, which a late JSON field is not. A bag's ids stand for its weights too."""
         names = [name for name in data_columns(self.rows) if name in self.layout.columns]
-        return {name: self.rows[name].combine_chunks() for name in names}
+        weights = {name + MAP_WEIGHTS for name in names}
+        return {name: self.rows[name].combine_chunks() for name in names if name not in weights}
 
 
-def take_sample(file: Location, label: str | None) -> LogSample:
-    """A file without a header gets the names c1, c2 and so on."""
-    sample = _read(file, label)
+def take_sample(file: Location, label: str | None, among: Sequence[Entry] = ()) -> LogSample:
+    """Sample a file, or the first log `among` the files of its path. One without a header gets the names c1, c2, ..."""
+    files = among or [Entry(file, 0, "")]
+    first = next((each for each in files if _layout(each, label).format != "empty"), files[0])
+    return _with_bags(_with_partitions(_sample_of(first, label), files, label))
+
+
+def _with_partitions(sample: LogSample, files: Sequence[Entry], label: str | None) -> LogSample:
+    """Add the columns by which the files are partitioned, with rows of several files, as each has only one value."""
+    layout, views = sample.layout, {tuple(view_of(file).partition.items()): file for file in files}
+    varying = [name for name in layout.view.partition if len({dict(view).get(name) for view in views}) > 1]
+    if not (added := dict.fromkeys(set(varying) - layout.columns.keys(), "text")) or not sample.has_header:
+        return sample
+    others = [_read(file, label) for file in list(views.values())[:: len(views) // PARTITIONS_SAMPLED + 1]]
+    alike = [each.rows[: SAMPLE_ROWS // len(others)] for each in others if each.rows.schema == sample.rows.schema]
+    columns: Any = layout.columns | added
+    return replace(sample, layout=replace(layout, columns=columns), rows=pa.concat_tables(alike or [sample.rows]))
+
+
+def _with_bags(sample: LogSample) -> LogSample:
+    """Show each map from ids to numbers as the list of its ids, and any other as text."""
+    rows, columns = sample.rows, dict(sample.layout.columns)
+    for field in (field for field in rows.schema if pa.types.is_map(field.type)):
+        values = convert_column(rows[field.name], ColumnType(storage="list"), Spelling()).values
+        if storage_of(field.type.item_type) in ("integer", "number"):
+            columns[field.name] = "list"
+        else:
+            values = pa.array(
+                [(pairs and json.dumps(pairs, default=str)) or None for pairs in rows[field.name].to_pylist()],
+                pa.string(),
+            )
+        rows = with_column(rows, field.name, values)
+    return replace(sample, rows=rows, layout=replace(sample.layout, columns=columns))
+
+
+def _sample_of(entry: Entry, label: str | None) -> LogSample:
+    sample, file = _read(entry, label), entry.location
     if sample.layout.quote and sample.unreadable > len(sample.rows) / 100:
-        unquoted = _read(file, label, quote="none")
+        unquoted = _read(entry, label, quote="none")
         sample = unquoted if unquoted.unreadable < sample.unreadable / 2 else sample
     layout = sample.layout
-    if layout.format == "delimited" and not _has_header(sample, label):
+    if layout.format == "delimited" and not layout.has_directives and not _has_header(sample, label):
         names = [f"c{number}" for number in range(1, len(layout.columns) + 1)]
         keys = {"columns": names, "separator": layout.separator, "quote": layout.quote or "none"}
-        sample = replace(_read(file, None, **keys), has_header=False)
+        keys |= {"escape": "backslash"} if layout.escape == "\\" else {}
+        sample = replace(_read(entry, None, **keys), has_header=False)
     if not len(sample.rows):
         raise PermanentError(f"{file} has no readable rows. Give a log file that has some.")
     for name in set(RESERVED) & sample.layout.columns.keys():
@@ -81,8 +121,14 @@ def _is_list(text: pa.Array) -> bool:
     return bool(pc.match_substring_regex(text, r",(\d{1,2}|\d{4,}),").true_count > len(text) / 100)
 
 
-def _read(file: Location, label: str | None, **keys: Any) -> LogSample:
-    layout = inspect_file(file, ReaderConfig(path="-", **keys), file.parent, [label] if label else [])
+def _layout(file: Entry, label: str | None, **keys: Any) -> Layout:
+    start = FileStart(ReaderConfig(path="-", **keys), file.location.parent, [label] if label else [])
+    layout = inspect_file(Layout(file.location, "empty", view_of(file)), start)
+    return replace(layout, maps=tuple(layout.columns))
+
+
+def _read(file: Entry, label: str | None, **keys: Any) -> LogSample:
+    layout = _layout(file, label, **keys)
     blocks: Iterator[pa.Table] = (block for block in read_raw(layout, Span(), SAMPLE_BYTES) if len(block))
     if (block := next(blocks, None)) is None:
         return LogSample(layout, pa.table({}), is_whole=True, unreadable=0)

@@ -47,7 +47,7 @@ def columns_of(sample: LogSample) -> list[SampledColumn]:
 def find_join(uri: str, log: Sequence[SampledColumn]) -> SideTable:
     """Join by a column whose values are all different: one that the log has by name, or else by its values."""
     path = find_path(uri)
-    sample = take_sample(path.files[0], None)
+    sample = take_sample(path.files[0], None, path.entries)
     own, is_whole = columns_of(sample), sample.is_whole and len(path.files) == 1
     keys = [column for column in own if column.distinct == len(column.raw) and not column.is_list]
     options = []

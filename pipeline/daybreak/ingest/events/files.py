@@ -12,6 +12,7 @@ from daybreak.ingest.errors import ImmatureError
 from daybreak.ingest.files import find_files, pattern_for
 from daybreak.ingest.manifest import StreamDay
 from daybreak.ingest.reuse import inputs_id
+from daybreak.ingest.tables.find import find_data
 from daybreak.storage.location import Entry, Location
 
 _EARLY = timedelta(hours=1)
@@ -36,7 +37,7 @@ def find_event_files(config: LogsConfig, day: date) -> list[EventFiles]:
     for stream, need in zip(config.source.events, streams_needed(config, day)[1:], strict=True):
         days = days_between(need.start - _EARLY, need.end, need.timezone)
         patterns = dict.fromkeys(pattern_for(stream.path, each) for each in days)
-        found.append(EventFiles(stream, need, days, {each: find_files(each, config.folder) for each in patterns}))
+        found.append(EventFiles(stream, need, days, {each: find_data(each, config.folder) for each in patterns}))
     return found
 
 

@@ -11,16 +11,18 @@ from daybreak.ingest import preflight
 from daybreak.ingest.events.counts import microseconds
 from daybreak.ingest.events.files import EventFiles
 from daybreak.ingest.file_sample import FileSample, sample_files, tasks_of
-from daybreak.ingest.files import find_files, pattern_for
+from daybreak.ingest.files import pattern_for
 from daybreak.ingest.parsing import Parser, ParseTask
 from daybreak.ingest.plan import TEXT, infer_type
 from daybreak.ingest.preflight import require_time_format, require_whole_ids
+from daybreak.ingest.tables.find import find_data
 from daybreak.rows.column_types import ColumnType
-from daybreak.rows.expressions import Expression, Use
+from daybreak.rows.expressions import Expression, Use, references_in
 from daybreak.rows.inputs import missing_column
 from daybreak.rows.names import resolve
 from daybreak.rows.values import Spelling
 from daybreak.spark import Cluster
+from daybreak.storage.location import Entry
 
 _NEVER = 2**62
 
@@ -62,7 +64,7 @@ def open_stream(config: LogsConfig, cluster: Cluster, found: EventFiles, logs: F
     stream, source = _with_defaults(found.config, config), config.source
     keys, timestamp = list(stream.keys.values()), stream.timestamp or source.timestamp or ""
     condition = Expression(f"the filter of {stream.name}", stream.filter) if stream.filter else None
-    file_sample = sample_files(found.files, stream, config.folder, [*keys, timestamp, *stream.types])
+    file_sample = _sample(found.files, stream, config, [*keys, timestamp], condition)
     spelling = Spelling(found.need.timezone, stream.timestamp_format, stream.decimal or ".", stream.null_values)
     parser = _parser(file_sample, keys, timestamp, condition, spelling)
     _require_clarity(stream, file_sample, parser, timestamp)
@@ -88,12 +90,20 @@ def _impressions(config: LogsConfig, cluster: Cluster, found: EventFiles, condit
     source, need, keys = config.source, found.need, list(found.config.keys)
     days = days_between(need.start - found.config.within, need.end - found.config.within, config.timezone)
     patterns = {pattern_for(source.path, day) for day in days}
-    files = sorted({file for pattern in patterns for file in find_files(pattern, config.folder)})
-    file_sample = sample_files(files, source, config.folder, [*keys, *source.types])
+    files = sorted({file for pattern in patterns for file in find_data(pattern, config.folder)})
     condition = condition if found.config.path == source.path else None
+    file_sample = _sample(files, source, config, keys, condition)
     spelling = Spelling(config.timezone, source.timestamp_format, source.decimal or ".", source.null_values)
     parser = _parser(file_sample, keys, None, condition, spelling)
     return Reading(file_sample, keys, None, condition, parser, tasks_of(cluster, file_sample))
+
+
+def _sample(
+    files: list[Entry], reader: ReaderConfig, config: LogsConfig, names: list[str], condition: Expression | None
+) -> FileSample:
+    read = references_in(condition.text) if condition else ()
+    in_sql, maps = [each.name for each in read], [each.name for each in read if each.use == "map"]
+    return sample_files(files, reader, config.folder, [*names, *reader.types], in_sql, maps)
 
 
 def _parser(
@@ -106,15 +116,18 @@ def _parser(
         storage = file_sample.config.types.get(name) or file_sample.columns.get(name, "text")
         is_open = storage == "text" and name not in file_sample.config.types
         types[name] = infer_type(file_sample.sample_text(name), how) if is_open else ColumnType(storage=storage)
+        if is_open and "map" in how:
+            types[name] = ColumnType(storage=file_sample.map_storage(name) or "map")
     types |= ({timestamp: ColumnType(storage="timestamp")} if timestamp else {}) | dict.fromkeys(keys, TEXT)
-    return Parser(types, spelling, finds_decimal=file_sample.config.decimal is None, used=frozenset(types))
+    finds_decimal = file_sample.config.decimal is None
+    return Parser(types, spelling, finds_decimal, used=frozenset(types), keys=frozenset(keys))
 
 
 def _require_clarity(stream: EventConfig, file_sample: FileSample, parser: Parser, timestamp: str) -> None:
     """A file that lacked a column would silently turn its events' impressions into negatives."""
     where = f"{stream.name} in source.events"
     for layout in file_sample.with_content:
-        columns = layout.columns if layout.format in ("delimited", "parquet") else file_sample.columns
+        columns = [*layout.columns, *layout.view.partition] if layout.lists_all_columns else file_sample.columns
         for name in parser.types:
             if not resolve(name, columns):
                 raise missing_column(layout.location, name, where, columns)

@@ -1,1 +1,1 @@
-"""One module for each format of source file. Each has `inspect`, `split` and `read`."""
+"""Bytes become columns. `formats` is the way in; each format's module has `inspect`, `split` and `read`."""

@@ -1,4 +1,4 @@
-"""JSON Lines. Nested fields get dotted names, and numbers keep their spelling, so that no id passes through a float."""
+"""JSON objects. Nested fields get dotted names, and numbers keep their spelling, so no id passes through a float."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from daybreak.hashing import hash_text
 from daybreak.ingest.readers import text
-from daybreak.ingest.readers.layout import Layout, Span, require_few_columns
+from daybreak.ingest.readers.layout import FileStart, Layout, Span, require_few_columns
 from daybreak.rows.column_types import Storage
 from daybreak.rows.limits import MAX_BLOCK_CELLS, MAX_NESTING, MAX_RECORD_BYTES
 from daybreak.rows.metadata import Unreadable, raw_block
+from daybreak.rows.names import fold
 
 Value = str | list[str | None]
 _Parsed = tuple[int, str, dict[str, Value | None]]
@@ -24,7 +25,7 @@ _decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 split = text.split
 
 
-def inspect(layout: Layout) -> Layout:
+def inspect(layout: Layout, start: FileStart) -> Layout:
     """The columns are the fields of the file's first megabytes."""
     columns: dict[str, Storage] = {}
     for block in islice(text.read_blocks(layout, Span(), MAX_RECORD_BYTES // 2), 1):
@@ -55,10 +56,11 @@ def _parse(block: text.Block, layout: Layout) -> Iterator[pa.Table]:
 
 
 def _rows(block: text.Block, unreadable: list[Unreadable]) -> Iterator[_Parsed]:
+    maps = {fold(name) for name in block.layout.maps}
     for number, raw in enumerate(block.data.decode().split("\n"), block.first_line):
         if line := raw.strip("\ufeff\x1a \t\r"):  # files joined end to end keep their marks
             try:
-                yield number, line, _row(line)
+                yield number, line, _row(line, maps)
             except ValueError as error:
                 unreadable.append((number, line, str(error)))
 
@@ -69,13 +71,13 @@ def _table(rows: list[_Parsed], names: Iterable[str], unreadable: list[Unreadabl
     return raw_block(columns, np.array(lines, np.int64), hash_text(pa.array(texts, pa.string())), unreadable)
 
 
-def _row(line: str) -> dict[str, Value | None]:
+def _row(line: str, maps: set[str]) -> dict[str, Value | None]:
     try:
         document = _decoder.decode(line)
         if not isinstance(document, dict):
             raise ValueError("it is not a JSON object")
         row: dict[str, Value | None] = {}
-        _flatten(document, "", 1, row)
+        _flatten(document, "", 1, maps, row)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not valid JSON: {error.msg} at character {error.colno}") from None
     except RecursionError:
@@ -85,12 +87,12 @@ def _row(line: str) -> dict[str, Value | None]:
     return row
 
 
-def _flatten(document: dict[str, Any], prefix: str, depth: int, row: dict[str, Value | None]) -> None:
+def _flatten(document: dict[str, Any], prefix: str, depth: int, maps: set[str], row: dict[str, Value | None]) -> None:
     if depth > MAX_NESTING:
         raise RecursionError
     for key, value in document.items():
-        if isinstance(value, dict):
-            _flatten(value, f"{prefix}{key}.", depth + 1, row)
+        if isinstance(value, dict) and not (maps and fold(prefix + key) in maps):
+            _flatten(value, f"{prefix}{key}.", depth + 1, maps, row)
         else:
             row[prefix + key] = [_scalar(item) for item in value] if isinstance(value, list) else _scalar(value)
 

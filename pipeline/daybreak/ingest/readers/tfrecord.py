@@ -4,18 +4,19 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from daybreak.errors import PermanentError
 from daybreak.hashing import hash_text
 from daybreak.ingest.readers.compression import open_source
-from daybreak.ingest.readers.layout import Layout, Span, require_few_columns, spans_between
-from daybreak.ingest.readers.parquet import storage_of
-from daybreak.ingest.readers.tf_example import parse_example
+from daybreak.ingest.readers.layout import FileStart, Layout, Span, require_few_columns, spans_of
+from daybreak.ingest.readers.typed import storage_of
 from daybreak.rows.column_types import Storage
 from daybreak.rows.limits import MAX_BLOCK_CELLS, MAX_RECORD_BYTES
 from daybreak.rows.lists import list_lengths
@@ -23,24 +24,39 @@ from daybreak.rows.metadata import Unreadable, data_columns, raw_block
 from daybreak.rows.names import BAG_INDICES, BAG_VALUES
 from daybreak.storage.location import Location
 from daybreak.storage.tfrecords import FRAME_BYTES, FramingError, unframe
+from daybreak.storage.uris import locate
 
+_Field = descriptor_pb2.FieldDescriptorProto
+_ONE, _MANY = _Field.LABEL_OPTIONAL, _Field.LABEL_REPEATED
+_MESSAGES: dict[str, list[tuple[str, Any, Any]]] = {
+    "BytesList": [("value", _MANY, _Field.TYPE_BYTES)],
+    "FloatList": [("value", _MANY, _Field.TYPE_FLOAT)],
+    "Int64List": [("value", _MANY, _Field.TYPE_INT64)],
+    "Feature": [("bytes", _ONE, "BytesList"), ("floats", _ONE, "FloatList"), ("integers", _ONE, "Int64List")],
+    "Entry": [("key", _ONE, _Field.TYPE_STRING), ("value", _ONE, "Feature")],
+    "Features": [("feature", _MANY, "Entry")],
+    "Example": [("features", _ONE, "Features")],
+}
+"""`tf.train.Example`, declared from its wire format so that Spark's workers need not import TensorFlow."""
 _GDMIX_TYPES: dict[str, Storage] = {"int": "integer", "long": "integer", "float": "number", "double": "number"}
 
 
-def inspect(layout: Layout, metadata: Location | None) -> Layout:
+def inspect(layout: Layout, start: FileStart) -> Layout:
     """The columns are the features of the file's first megabytes, and those that the metadata lists."""
+    metadata = start.config.metadata
     first = next(read(layout, Span(), MAX_RECORD_BYTES // 2), pa.table({}))
     columns = {name: _storage(name, first[name].combine_chunks()) for name in data_columns(first)}
-    return replace(layout, columns=columns | (_declared(metadata) if metadata else {}))
+    return replace(layout, columns=columns | (_declared(locate(metadata, start.base)) if metadata else {}))
 
 
 def split(layout: Layout, span_bytes: int) -> list[Span]:
-    starts, offset = [(0, 1)], 0
-    for number, record in _records(layout, Span()):
-        if offset - starts[-1][0] >= span_bytes:
-            starts.append((offset, number))
-        offset += len(record) + FRAME_BYTES
-    return spans_between(starts)
+    def pieces() -> Iterator[tuple[int, int, int]]:
+        offset = 0
+        for number, record in _records(layout, Span()):
+            yield offset, number, len(record) + FRAME_BYTES
+            offset += len(record) + FRAME_BYTES
+
+    return spans_of(pieces(), span_bytes)
 
 
 def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
@@ -49,7 +65,7 @@ def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
     for number, record in _records(layout, span):
         size += len(record) + FRAME_BYTES
         try:
-            rows.append((number, record, parse_example(record)))
+            rows.append((number, record, _parse_example(record)))
             names |= rows[-1][2]
         except DecodeError:
             unreadable.append((number, record.hex(), "it is not a tf.train.Example"))
@@ -75,6 +91,28 @@ def _records(layout: Layout, span: Span) -> Iterator[tuple[int, bytes]]:
                     return
         except FramingError as error:
             raise PermanentError(f"{layout.location}, record {number:,}: {error}. Replace the file.") from None
+
+
+def _parse_example(record: bytes) -> dict[str, list[Any]]:
+    """Give each feature's values. Raises protobuf's DecodeError."""
+    example = _example_class().FromString(record)
+    return {
+        entry.key: (entry.value.bytes.value[:] or entry.value.integers.value[:] or entry.value.floats.value[:])
+        for entry in example.features.feature
+    }
+
+
+@cache
+def _example_class() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for number, (field, label, kind) in enumerate(fields, 1):
+            typed = {"type": _Field.TYPE_MESSAGE, "type_name": f".{kind}"} if isinstance(kind, str) else {"type": kind}
+            message.field.add(name=field, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(file.SerializeToString())
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
 def _table(rows: list[tuple[int, bytes, dict[str, Any]]], names: list[str], unreadable: list[Unreadable]) -> pa.Table:

@@ -35,7 +35,7 @@ def without_redelivered(
     ours = plan.parser
     keys = [resolve(name, ours.types) or name for name in plan.shaping.dedupe]
     types = {name: kind for name, kind in ours.types.items() if name in (*keys, timestamp)}
-    parser = _ForgivingParser(types, ours.spelling, ours.finds_decimal)
+    parser = _ForgivingParser(types, ours.spelling, ours.finds_decimal, keys=ours.keys)
     moment: Column = column(TIME) if timestamp else sql.shiftrightunsigned(column(KEY), int(COPY_BITS))
     identity = {f"__seen_{index}": each for index, each in enumerate([*map(column, keys), moment])}
     earlier = parsed(rows.sparkSession, parser, tasks_of(cluster, day_before), timestamp)

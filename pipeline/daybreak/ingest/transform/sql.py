@@ -28,14 +28,18 @@ _BLOCK_BYTES = 64 << 20
 
 
 def shape_and_write(
-    cluster: Cluster, plan: ConversionPlan, streams: Sequence[tuple[Stream, StreamCounts]], writer: Writer
+    cluster: Cluster,
+    plan: ConversionPlan,
+    tasks: Sequence[ParseTask],
+    streams: Sequence[tuple[Stream, StreamCounts]],
+    writer: Writer,
 ) -> list[Tally]:
     session, shaping = session_for(cluster, plan.parser.spelling.zone), plan.shaping
     is_shuffled = bool(shaping.dedupe or streams)
     timestamp = shaping.timestamp if is_shuffled and shaping.timestamp not in shaping.made else None
     with reported(), blamed_on(shaping.expressions):
         timestamp = timestamp and resolve(timestamp, plan.parser.types)
-        rows = parsed(session, plan.parser, tasks_of(cluster, plan.logs), timestamp)
+        rows = parsed(session, plan.parser, tasks, timestamp)
         rows = without_redelivered(rows, cluster, plan, plan.day_before, timestamp) if plan.day_before else rows
         rows = deduplicated(rows, shaping.dedupe) if shaping.dedupe else rows
         for join in plan.joins:

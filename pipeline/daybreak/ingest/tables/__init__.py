@@ -1,0 +1,1 @@
+"""Table formats, whose log says which of a folder's files are current, and which of their rows."""

@@ -1,0 +1,71 @@
+"""One spelling for each id, whatever type or tool it has passed through."""
+
+import re
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.rows.lists import from_lengths, is_list, list_lengths
+
+_WHOLE = r"^(-?(0|[1-9]\d*)(\.0+)?|0E-\d+)$"
+_HEX_PAIRS = np.array([f"{byte:02x}" for byte in range(256)], "S2")
+
+
+def without_zero_fractions(ids: pa.Array) -> pa.Array:
+    """Spell 7.0 as 7. Decimal types write zero as 0E-9."""
+    if not pc.match_substring(ids, ".").true_count and not pc.starts_with(ids, "0E-").true_count:
+        return ids
+    return pc.replace_substring_regex(ids, r"^(0|-?[1-9]\d*)\.0+$|^(0)E-\d+$", r"\1\2")
+
+
+def as_integers_if_all_are(ids: pa.Array) -> pa.Array:
+    """Undo what pandas does to integer ids beside a missing one. Among versions such as 1.1, 1.0 stays as it is."""
+    if is_list(ids.type):
+        return from_lengths(list_lengths(ids), as_integers_if_all_are(ids.flatten()), ids.is_null())
+    if pc.match_substring_regex(ids[:32], _WHOLE).false_count or not pc.match_substring(ids, ".").true_count:
+        return ids
+    return ids if pc.match_substring_regex(ids, _WHOLE).false_count else without_zero_fractions(ids)
+
+
+def uuid_text(ids: pa.Array) -> pa.Array:
+    """Spell UUIDs as callers send them: in lower case, with hyphens."""
+    raw = ids.storage
+    octets = np.frombuffer(raw.buffers()[1], np.uint8, 16 * len(raw), 16 * raw.offset).reshape(-1, 16)
+    text = np.insert(_HEX_PAIRS[octets].view(np.uint8), [8, 12, 16, 20], ord("-"), axis=1)
+    spelled = pa.array(np.ascontiguousarray(text).view("S36").ravel(), pa.binary(), mask=np.asarray(raw.is_null()))
+    return spelled.cast(pa.string())
+
+
+def former_spellings(held: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Find the ids that a vocabulary holds only as 7.0 or as a UUID's escaped bytes, which is how format 1 read them.
+
+    Each has its `value` in clean rows and the spelling that is `held`, under which it keeps its row.
+    """
+    held = pa.chunked_array([held] if isinstance(held, pa.Array) else held)
+    odd = held.filter(pc.match_substring_regex(held, r"^-?\d+\.0+$|^0E-\d+$|\\x[89a-f]")).combine_chunks()
+    values = pa.array(map(_unescaped_uuid, without_zero_fractions(odd).to_pylist()), held.type)
+    pairs = pa.table({"value": values, "held": odd})
+    if not len(pairs):
+        return pairs
+    pairs = pairs.filter(pc.invert(pc.is_in(values, held))).group_by("value", use_threads=False)
+    return pairs.aggregate([("held", "first")]).select(["value", "held_first"]).rename_columns(["value", "held"])
+
+
+def respelled(ids: pa.Array | pa.ChunkedArray, former: pa.Table) -> pa.Array | pa.ChunkedArray:
+    """Spell ids, or lists of them, as a vocabulary holds them. `former` is what `former_spellings` found in it."""
+    if not len(former):
+        return ids
+    if is_list(ids.type):
+        lists = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
+        return from_lengths(list_lengths(lists), respelled(lists.flatten(), former), lists.is_null())
+    held = former["held"].combine_chunks().cast(ids.type)
+    return pc.coalesce(held.take(pc.index_in(ids, former["value"].cast(ids.type))), ids)
+
+
+def _unescaped_uuid(text: str) -> str:
+    if "\\x" not in text:
+        return text
+    octets = re.sub(rb"\\x([89a-f][0-9a-f])", lambda found: bytes([int(found[1], 16)]), text.encode())
+    return str(uuid.UUID(bytes=octets)) if len(octets) == 16 else text
