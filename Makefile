@@ -1,11 +1,11 @@
 PYTHON ?= python3
-BENCHMARKS ?= day month readers training memory quality entities transform events gate
+BENCHMARKS ?= day month readers training memory quality entities transform events gate second_look
 BIN := .venv/bin
 TEST_JOBS ?= 2
 PYTEST := $(BIN)/pytest --numprocesses $(TEST_JOBS) --dist loadfile
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo up lint test test-quick test-full cluster-test drill bench docs requirements
+.PHONY: setup demo up lint test test-quick test-full cluster-test drill drill-month bench docs requirements
 
 setup: .venv/installed
 	@$(BIN)/daybreak setup
@@ -38,6 +38,9 @@ bench: setup
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 drill: setup
+	$(BIN)/python -m tests.drill.year $(SEED)
+
+drill-month: setup
 	$(BIN)/python -m tests.drill.month $(SEED)
 
 docs: .venv/installed

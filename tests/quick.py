@@ -31,6 +31,8 @@ SWEEPS = 8
 class QuickSettings(ModelSettings):
     kind: Literal["quick"]
     l2: float = 2.0
+    memory: float = 1.0
+    """The share of its parent's certainty that it keeps. Below 1, it follows a world that changes."""
 
     def search_space(self):
         return {"model.l2": (0.5, 2, 8, 10_000)}
@@ -45,7 +47,7 @@ class QuickKind(ModelKind):
         parent = read(locate(job.parent_uri) / "checkpoint") if job.parent_uri else {}
         labels, weights, logits, learnt = batch.labels[:, 0], batch.weights, np.zeros(batch.size), {}
         blocks = matrices(schema, batch)
-        priors = {name: padded(parent.get(name), matrix.shape[1], job.model.l2) for name, matrix in blocks.items()}
+        priors = {name: padded(parent.get(name), matrix.shape[1], job.model) for name, matrix in blocks.items()}
         for name, matrix in blocks.items():
             learnt[name] = priors[name].copy()
             logits += matrix @ learnt[name][0]
@@ -100,11 +102,12 @@ def matrices(schema, batch):
     }
 
 
-def padded(inherited, width, l2):
+def padded(inherited, width, settings):
     """Means and precisions. Columns that the parent lacks start at the penalty."""
-    prior = np.array([np.zeros(width), np.full(width, l2)])
+    prior = np.array([np.zeros(width), np.full(width, settings.l2)])
     if inherited is not None:
         prior[:, : inherited.shape[1]] = inherited[:, :width]
+    prior[1] -= (1 - settings.memory) * (prior[1] - settings.l2)
     return prior
 
 

@@ -10,7 +10,10 @@ import yaml
 from daybreak.checks.day import Checker
 from daybreak.config.load import load_config
 from daybreak.ingest.convert import Converter
+from daybreak.registry.pointer import Event, Pointer
+from daybreak.run.window import check_window
 from daybreak.spark import InlineCluster
+from daybreak.split.holdout import earlier_days
 
 ROOT = Path(__file__).parents[1]
 
@@ -26,8 +29,13 @@ def converter_for(config, cluster=None, **options):
     return Converter(config.logs, config.work_location, cluster or InlineCluster(), **options)
 
 
-def check_day(config, clean, excluded, accepted):
-    return Checker(config.check, config.logs, config.work_location).check(clean, excluded, accepted)
+def check_day(config, clean, excluded, accepted, has_champion=False):
+    """Check a day against those of the two weeks before it that have logs."""
+    events = [Event(action="exclude", days=(day,)) for day in excluded]
+    events += [Event(action="include", days=(day,), overrides_check=True) for day in accepted]
+    checker = Checker(config.check, config.logs, config.work_location, has_champion)
+    earlier = [] if config.source.is_fixed else earlier_days(clean.day, config.holdout, config.train.window_days)
+    return check_window(converter_for(config), checker, earlier, clean, Pointer(history=events))[0].check
 
 
 def daybreak(*arguments, status=0, quick=False):

@@ -5,12 +5,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from daybreak.checks.day import Checker
 from daybreak.config.checks import CheckConfig
 from daybreak.ingest.convert import Converter
 from daybreak.ingest.manifest import RowCounts
 from daybreak.spark import InlineCluster
 from tests.checks.logs import Project, day_number, failed, ordinary_day, take
-from tests.support import check_day
 
 DAY = ordinary_day(2)
 ROWS = len(DAY["ts"])
@@ -32,6 +32,8 @@ FAULTS = {
     "label stuck at 0": (changed("click", 0), "positive_rate", "0.00% of 2,000 rows are positive"),
     "label stuck at 1": (changed("click", 1), "positive_rate", "100.00% of 2,000 rows are positive"),
     "label flipped": (changed("click", 1 - DAY["click"]), "positive_rate", "max_positive_rate_ratio"),
+    "a number that tells": (changed("change", DAY["change"] + 4 * DAY["click"]), "leak", "'change' gives the label"),
+    "filled on a click": (changed("coupon", np.where(DAY["click"], "a", "")), "leak", "'coupon' gives the label"),
     "empty number": (changed("price", ""), "missing", "'price' is missing in 100%"),
     "empty list": (changed("tags", ""), "missing", "'tags' is missing in 100%"),
     "empty sparse id": (changed("coupon", ""), "missing", "'coupon' is missing in 100%"),
@@ -109,8 +111,10 @@ def test_a_day_with_no_kept_rows_fails_and_is_no_baseline_even_if_accepted(settl
     nothing = {"data_id": "filtered", "rows": RowCounts(read=50, filtered=50), "positives": 0, "sample": None}
     empty = replace(clean, day=day_number(2), manifest=clean.manifest.model_copy(update=nothing))
 
-    assert failed(check_day(settled.config, empty, (), ())) == {"kept"}
-    assert settled.add(3, accepted=[2]).baseline == []
+    checker = Checker(settled.config.check, settled.config.logs, settled.config.work_location)
+
+    assert failed(checker.check(empty, [[clean]])) == {"kept"}
+    assert checker.check(replace(clean, day=day_number(3)), [[empty]]).baseline == []
 
 
 def test_every_limit_can_be_switched_off(settled):

@@ -34,12 +34,11 @@ def test_the_baseline_is_the_most_recent_earlier_days_that_are_good_and_not_excl
     assert baseline(project.add(7, excluded=[2])) == [1, 3]
 
 
-def test_records_older_than_the_baseline_are_not_read(project):
-    project.configure(check={"baseline_days": 1})
-    project.add(0), project.add(1)
-    (project.config.work_location / f"checks/{day_number(0)}.json").write(b"damaged")
+def test_a_damaged_record_is_made_again(project):
+    first = project.add(0)
+    (project.config.work_location / f"checks/{day_number(0)}.json").write(b"")
 
-    assert baseline(project.add(2)) == [1]
+    assert project.check(0) == first
 
 
 def test_an_accepted_day_keeps_its_verdict_and_starts_the_baseline_anew(project):
@@ -59,14 +58,13 @@ def test_the_latest_verdict_can_be_read_back(project):
     assert recorded_check(project.config.work_location, day_number(1)) is None
 
 
-def test_a_repeat_writes_nothing_even_after_an_earlier_day_arrives_late(project):
+def test_a_repeat_writes_nothing_and_a_day_that_arrives_late_joins_the_baseline(project):
     project.add(0)
-    first = project.add(2)
-    project.add(1)
-    before = records(project)
+    first, before = project.add(2), records(project)
 
-    assert project.check(2) == first
-    assert records(project) == before
+    assert (project.check(2), records(project)) == (first, before)
+    project.add(1)
+    assert baseline(project.check(2)) == [0, 1]
 
 
 def test_a_day_is_judged_again_when_its_data_the_limits_or_the_features_change(project):
@@ -82,15 +80,15 @@ def test_a_day_is_judged_again_when_its_data_the_limits_or_the_features_change(p
     assert not project.add(1, ordinary_day(1, rows=100)).passed
 
 
-def test_days_converted_under_another_label_are_no_baseline(project):
+def test_under_another_label_the_baseline_is_converted_again(project):
     project.add(0)
     project.configure(label="device")
 
     result = project.add(1)
-    assert (result.passed, baseline(result)) == (True, [])
+    assert (result.passed, baseline(result)) == (True, [0])
 
 
-def test_totals_are_still_compared_after_old_clean_rows_are_deleted(project):
+def test_the_baseline_is_converted_again_after_its_clean_rows_are_deleted(project):
     project.add(0)
     shutil.rmtree((project.config.work_location / "clean").path)
 

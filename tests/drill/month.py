@@ -32,7 +32,7 @@ from tests.drill.faults import Fault, process_faults
 from tests.drill.logs import BAD_DAYS, DATA_FAULTS, DAYS, ROWS, Logs
 from tests.drill.proxy import passing, relay
 from tests.registry.stores import minio_bucket
-from tests.runs import CONFIG, day
+from tests.runs import CONFIG, FIRST, day
 
 SETTINGS = CONFIG | {
     "source": {"path": "logs/{day}/*.csv.gz", "timestamp": "ts"},
@@ -122,7 +122,9 @@ class UnluckyMonth:
         try:
             if champion := self.registry.champion(self.registry.pointer()):
                 self.registry.verified(champion)
-                bad = {day(self._days_of[name]) for name in BAD_DAYS} & {each.day for each in champion.lineage}
+                bad = {day(self._days_of[name]) for name in BAD_DAYS} & {
+                    each.day for each in self.registry.with_lineage(champion, FIRST).lineage
+                }
                 self._expect(not bad, f"the champion has learnt {bad}")
         except DaybreakError as error:
             self._expect(False, f"the champion is not whole: {error}")
@@ -130,7 +132,7 @@ class UnluckyMonth:
     def _clean_up(self):
         """A day passes for the leases of killed runs, as it would between real days."""
         config = load_config(self._path)
-        for file, lease in read_leases(config).items():
+        for file, lease in read_leases(config.work_location).items():
             file.write(lease.model_copy(update={"expires": lease.expires - timedelta(1)}).to_bytes())
         collect_garbage(config, dry_run=False)
         self._check_champion()

@@ -1,8 +1,10 @@
 from functools import reduce
 
+import pytest
+
 from daybreak.config.operations import GcConfig
 from daybreak.registry.pointer import Event, Pointer
-from daybreak.registry.retention import expired_versions
+from daybreak.registry.retention import expired_versions, is_overdue
 from tests.runs import day
 
 
@@ -39,3 +41,12 @@ def test_a_rollback_reaches_no_champion_whose_files_are_gone():
     pointer = Pointer(champion="c", history=(*promotions, Event(action="gc", removed=("b",))))
 
     assert pointer.earlier_champions == ["a"]
+
+
+@pytest.mark.parametrize(("days", "is_removed", "expected"), [(14, False, False), (16, False, True), (16, True, False)])
+def test_gc_is_overdue_once_it_has_been_left_undone_for_a_week(days, is_removed, expected):
+    names = [f"2026-03-{number:02}-abc" for number in range(1, days + 1)]
+    events = [Event(action="promote", version=name) for name in names]
+    events += [Event(action="gc", removed=names[:8])] * is_removed
+
+    assert is_overdue(names, Pointer(history=events), GcConfig()) == expected

@@ -88,7 +88,7 @@ def test_no_row_that_the_champion_learnt_is_judged_on_however_days_and_order_cha
     learnt = learnt_keys(project, champion.champion)
 
     for after, number in ((after, number) for after in ORDERINGS if after != before for number in (1, 4)):
-        result = project.run(number, *ORDERINGS[after], "train.seed=1", until="validate")
+        result = project.run(number, *ORDERINGS[after], "train.seed=1", "check.min_rows=5000", until="validate")
         keys = {key for uri in getattr(result, "scores", []) for key in read_table(locate(uri))["key"].to_pylist()}
         assert not keys & learnt, (after, number)
         assert keys or number == 1 or after == "no days", f"{after}: a later day can no longer be judged"

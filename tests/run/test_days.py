@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from daybreak.cli.demo.logs import with_labels_shuffled
 from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from tests.runs import QUICK, ROWS, Project, day, logged
@@ -136,3 +137,19 @@ def test_a_fixed_data_set_keeps_its_holdout_and_starts_fresh(tmp_path):
 
     assert (second.parent, second.rows) == (None, first.rows)
     assert second.champion_metrics == first.metrics
+
+
+def test_a_version_records_only_its_windows_lineage_and_a_wider_window_learns_nothing_twice(project):
+    short = project.registry.version(project.run(3, "train.window_days=1").version)
+
+    assert [entry.day for entry in short.lineage] == [day(2), day(3)]
+    assert project.run(4, until="encode").trained == ROWS
+
+
+def test_a_rollback_takes_back_the_days_that_the_undone_champion_had_condemned(project):
+    project.write(3, with_labels_shuffled(logged(3)).rows)
+    project.run(3)
+    assert day(3) in project.registry.pointer().exclusions
+
+    assert list(decisions.rollback(project.registry, None, keep_days=False, reason="").exclusions) == [day(2)]
+    assert day(3) not in {log.day for log in project.registry.version(project.run(4).version).logs}

@@ -1,19 +1,19 @@
 """The check stage: judge a day's clean rows against recent good days, and record the verdict."""
 
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import chain
 from statistics import median
 
 from daybreak.checks import totals
 from daybreak.checks.drift import check_feature
 from daybreak.checks.findings import CheckFinding, DayCheck, Totals
 from daybreak.checks.noise import burst_rows
-from daybreak.checks.patterns import check_hours, check_label_direction
+from daybreak.checks.patterns import Floats, check_hours, check_label_direction, check_leak, predicted_surplus
+from daybreak.checks.rate_jump import check_rate_jump
 from daybreak.checks.samples import DaySample
 from daybreak.checks.streams import check_streams
 from daybreak.config.checks import CheckConfig
@@ -25,7 +25,7 @@ from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types, resolve_features
 from daybreak.rows.names import fold
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import read_if_whole, require_manifest
+from daybreak.storage.manifests import read_if_whole
 
 
 @dataclass(frozen=True)
@@ -35,23 +35,32 @@ class Checker:
     limits: CheckConfig
     logs: LogsConfig
     work: Location
+    has_champion: bool = False
+    """A jump in the rate of positives is looked for only once there is a calibrated model to protect."""
+    _samples: dict[tuple[object, ...], DaySample | None] = field(default_factory=dict)
 
-    def check(self, clean: CleanDay, excluded: Collection[date], accepted: Collection[date]) -> DayCheck:
-        """Judge a day against the good days checked before it, or return the verdict on record.
-
-        `excluded` days are never in a baseline. `accepted` days count as good though they failed, and the baseline of
-        later days starts at the newest of them.
-        """
-        types = self._checked_features(clean)
-        reset_day = max((day for day in accepted if day < clean.day and day not in excluded), default=date.min)
+    def check(self, clean: CleanDay, baselines: Sequence[Sequence[CleanDay]]) -> DayCheck:
+        """Judge a day, or return the verdict on record. It passes if it is like the days of any one baseline."""
         data = [clean.manifest.data_id, *((each.counts, each.by_hour) for each in clean.manifest.streams.values())]
-        inputs_id = fingerprint(*data, self.limits, list(types), list(types.values()), reset_day)
+        others = [[(each.day, each.manifest.data_id) for each in baseline] for baseline in baselines]
+        inputs_id = fingerprint(*data, self.limits_id(clean), others, self.has_champion)
         if (recorded := recorded_check(self.work, clean.day)) and recorded.inputs_id == inputs_id:
             return recorded
-        baseline = list(islice(self._good_days(clean, excluded, reset_day), self.limits.baseline_days))[::-1]
-        result = self._judge(clean, baseline, types, inputs_id)
+        verdicts = (self._judge(clean, baseline) for baseline in [each for each in baselines if each] or [[]])
+        first = next(verdicts)
+        result = next((each for each in chain([first], verdicts) if each.passed), first)
+        result = result.model_copy(update={"inputs_id": inputs_id})
         _record_location(self.work, clean.day).write(result.to_bytes())
         return result
+
+    def agree(self, one: CleanDay, other: CleanDay) -> bool:
+        """Tell whether each of two days would pass with the other as its baseline."""
+        return self._judge(one, [other]).passed and self._judge(other, [one]).passed
+
+    def limits_id(self, clean: CleanDay) -> str:
+        """Fingerprint the limits, and the features that they are applied to."""
+        types = self._checked_features(clean)
+        return fingerprint(self.limits, list(types), list(types.values()))
 
     def _checked_features(self, clean: CleanDay) -> dict[str, ColumnType]:
         types = column_types(resolve_features(self.logs, clean.conversion.columns, lenient=True))
@@ -60,57 +69,38 @@ class Checker:
             name: types[name] for name in sorted(types) if not any(fnmatchcase(fold(name), each) for each in ignored)
         }
 
-    def _good_days(self, clean: CleanDay, excluded: Collection[date], reset_day: date) -> Iterator[DayCheck]:
-        """Yield earlier days' records, newest first. They are read only until the caller has enough."""
-        if self.logs.source.is_fixed:
-            return
-        names = (entry.location.name for entry in (self.work / "checks").walk())
-        days = [date.fromisoformat(name[:10]) for name in names if re.fullmatch(r"\d{4}-\d\d-\d\d\.json", name)]
-        for day in sorted((day for day in days if reset_day <= day < clean.day and day not in excluded), reverse=True):
-            record = require_manifest(_record_location(self.work, day), DayCheck)
-            if record.source_id not in (clean.conversion.settings_id, clean.conversion.canonical_id):
-                return
-            if record.totals.rows and (record.passed or day == reset_day):
-                yield record
-
-    def _judge(
-        self, clean: CleanDay, baseline: list[DayCheck], types: dict[str, ColumnType], inputs_id: str
-    ) -> DayCheck:
-        manifest, limits = clean.manifest, self.limits
-        path = (clean.folder / manifest.sample).relative_to(self.work) if manifest.sample else None
-        sample = self._read_sample(clean.day, path, types, clean.conversion.absent)
-        totals, earlier_totals = totals_of(clean.day, manifest, sample), [record.totals for record in baseline]
+    def _judge(self, clean: CleanDay, baseline: Sequence[CleanDay]) -> DayCheck:
+        manifest, limits, types = clean.manifest, self.limits, self._checked_features(clean)
+        baseline = [each for each in baseline if each.manifest.rows.kept]
+        sample, *samples = (self._sample(each, types) for each in (clean, *baseline))
+        totals = totals_of(clean.day, manifest, sample)
+        earlier = [totals_of(each.day, each.manifest, found) for each, found in zip(baseline, samples, strict=True)]
         findings = list(judge_alone(manifest, str(clean.folder / "rejected"), limits))
         findings += check_streams(self.logs, limits, manifest.streams, sample)
-        if why_not := why_not_compared(totals, earlier_totals, limits, self.logs.source.is_fixed):
+        if why_not := why_not_compared(totals, earlier, limits, self.logs.source.is_fixed):
             reason = f"Not compared with other days: {why_not}."
             findings.append(CheckFinding(check="baseline", passed=True, reason=reason))
         else:
-            findings += compare_totals(totals, earlier_totals, limits)
-            if sample and (earlier_samples := self._samples_of(baseline, types)):
-                findings += compare_samples(sample, earlier_samples, types, limits)
+            findings += compare_totals(totals, earlier, limits)
+            if sample and (earlier_samples := list(filter(None, samples))):
+                predicted = predicted_surplus(sample, earlier_samples)
+                if self.has_champion and limits.max_rate_jump is not None:
+                    findings.append(check_rate_jump(totals, earlier, float(predicted.mean()), limits.max_rate_jump))
+                findings += compare_samples(sample, earlier_samples, predicted, types, limits)
         return DayCheck(
             day=clean.day,
             passed=all(finding.passed for finding in findings),
             findings=findings,
-            baseline=[] if why_not else [record.day for record in baseline],
-            inputs_id=inputs_id,
+            baseline=[] if why_not else [each.day for each in baseline],
             totals=totals,
-            source_id=clean.conversion.canonical_id or clean.conversion.settings_id,
-            sample=path,
-            absent=clean.conversion.absent,
         )
 
-    def _samples_of(self, baseline: list[DayCheck], types: dict[str, ColumnType]) -> list[DaySample]:
-        """Read the baseline's samples. An old day's clean rows may have been deleted; its totals still serve."""
-        stored = [record for record in baseline if record.sample and (self.work / record.sample).exists()]
-        return list(filter(None, (self._read_sample(each.day, each.sample, types, each.absent) for each in stored)))
-
-    def _read_sample(
-        self, day: date, path: str | None, types: dict[str, ColumnType], absent: list[str]
-    ) -> DaySample | None:
-        rows = read_clean(self.work / path, list(types)) if path else None
-        return DaySample.of(day, rows, types, absent, self.logs.timezone) if rows else None
+    def _sample(self, clean: CleanDay, types: dict[str, ColumnType]) -> DaySample | None:
+        if (key := (clean.day, clean.folder, *types)) not in self._samples:
+            rows = read_clean(clean.folder / clean.manifest.sample, list(types)) if clean.manifest.sample else None
+            absent = clean.conversion.absent
+            self._samples[key] = DaySample.of(clean.day, rows, types, absent, self.logs.timezone) if rows else None
+        return self._samples[key]
 
 
 def recorded_check(work: Location, day: date) -> DayCheck | None:
@@ -162,13 +152,19 @@ def compare_totals(today: Totals, baseline: Sequence[Totals], limits: CheckConfi
 
 
 def compare_samples(
-    today: DaySample, baseline: Sequence[DaySample], features: Iterable[str], limits: CheckConfig
+    today: DaySample, baseline: Sequence[DaySample], predicted: Floats, features: Iterable[str], limits: CheckConfig
 ) -> list[CheckFinding]:
-    checks = ((check_hours, limits.max_silent_share), (check_label_direction, limits.max_label_reversal))
-    overall = [check(today, baseline, limit) for check, limit in checks if limit is not None]
+    overall = [
+        check_hours(today, baseline, limits.max_silent_share) if limits.max_silent_share is not None else None,
+        check_label_direction(today, predicted, limits.max_label_reversal)
+        if limits.max_label_reversal is not None
+        else None,
+    ]
     by_feature: list[CheckFinding] = []
     for name in features:
         earlier = [day.columns[name] for day in baseline if name in day.columns]
+        if earlier and limits.max_leak is not None:
+            by_feature += filter(None, [check_leak(name, today, baseline, limits.max_leak)])
         by_feature += check_feature(name, today.column(name), earlier, limits)
     return [*filter(None, overall), *_condensed(by_feature)]
 

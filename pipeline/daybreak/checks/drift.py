@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -72,14 +73,16 @@ class DriftComparison:
             for piece, column in zip(pieces, columns, strict=True)
         )
         self._days = [part.day for part in parts]
-        self._gap = today.day - parts[-1].day
+        self._gap = min(abs(today.day - day) for day in self._days)
 
     def today(self, measure: Measure) -> Distance:
         return measure(self._today, _pooled(self._earlier))
 
     def usual(self, measure: Measure) -> float:
-        """The most that an earlier day differed from those before it."""
-        return max((measure(*pair).measured for pair in self._precedents()), default=0.0)
+        """The most that an earlier day differed from those before it, carried on at that pace over any longer gap."""
+        most = max((measure(*pair).measured for pair in self._precedents()), default=0.0)
+        spanned = max(self._days[-1] - self._days[0], timedelta(hours=12))
+        return min(1.0, most * self._gap / spanned) if self._gap > max(spanned, timedelta(1)) else most
 
     def _precedents(self) -> Iterator[tuple[ValueHistogram, ValueHistogram]]:
         """Ids turn over, so after a gap in the baseline the earlier days are compared across a gap as long."""

@@ -31,19 +31,16 @@ class Totals(Record):
 
 
 class DayCheck(Manifest):
+    format_version: int = 2
     day: date
     passed: bool
     """The verdict on the data, whether or not a person has overridden it."""
     findings: list[CheckFinding]
     baseline: list[date]
     """The days that this one was compared with."""
-    inputs_id: str
+    inputs_id: str = ""
+    """A fingerprint of all that the verdict rests on."""
     totals: Totals
-    source_id: str
-    """Days converted under other settings, such as another label or filter, are not comparable."""
-    sample: str | None
-    """Relative to the work folder."""
-    absent: list[str]
 
     @property
     def reasons(self) -> list[str]:

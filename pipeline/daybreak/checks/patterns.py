@@ -1,19 +1,23 @@
-"""Checks for what the totals hide: hours without logs, and a flipped label where the classes are balanced."""
+"""Checks for what the totals hide: hours without logs, a flipped label, and a feature that gives the label away."""
 
 from collections.abc import Sequence
 from math import sqrt
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
 
 from daybreak.checks.findings import CheckFinding, finding
-from daybreak.checks.noise import NEVER_NONE, Z
+from daybreak.checks.noise import NEVER_NONE, Z, share_bounds
 from daybreak.checks.samples import DaySample
 
 BUSY_HOURS = 20
 """Logs that run for fewer hours a day may well keep other hours tomorrow."""
 PRIOR_ROWS = 20
 """Shrinks the effect of a rare value towards none."""
+LEAK_BINS = 32
+
+Floats = NDArray[np.float64]
 
 
 def check_hours(today: DaySample, baseline: Sequence[DaySample], limit: float) -> CheckFinding | None:
@@ -29,9 +33,8 @@ def check_hours(today: DaySample, baseline: Sequence[DaySample], limit: float) -
     return finding("hours", share <= limit, facts, "max_silent_share", limit)
 
 
-def check_label_direction(today: DaySample, baseline: Sequence[DaySample], limit: float) -> CheckFinding | None:
+def check_label_direction(today: DaySample, predicted: Floats, limit: float) -> CheckFinding | None:
     """Correlate the labels with what the earlier days predict. None where either is constant."""
-    predicted = sum((_effects(name, today, baseline) for name in today.columns), np.zeros(len(today.labels)))
     if not np.ptp(predicted) or not np.ptp(today.labels):
         return None
     correlation = float(np.corrcoef(predicted, today.labels)[0, 1])
@@ -40,6 +43,43 @@ def check_label_direction(today: DaySample, baseline: Sequence[DaySample], limit
     return finding(
         "label_direction", passed, facts + ("" if passed else ": it looks flipped"), "max_label_reversal", limit
     )
+
+
+def check_leak(name: str, today: DaySample, baseline: Sequence[DaySample], limit: float) -> CheckFinding | None:
+    """Compare how well the feature alone tells the label with how well it usually does."""
+    rarer = min(today.labels.sum(), (1 - today.labels).sum())
+    if not rarer:
+        return None
+    auc, usual = _own_auc(name, today), 0.5
+    at_least = share_bounds(auc, 3 * rarer)[0]  # an AUC varies a third as much as a share of so many rows
+    if at_least > usual + limit * (1 - usual):
+        usual = max(usual, median(_own_auc(name, day) for day in baseline if name in day.columns))
+    facts = f"{name!r} gives the label away: alone it has an AUC of {auc:.2f}, against {usual:.2f} on earlier days"
+    return finding("leak", at_least <= usual + limit * (1 - usual), facts, "max_leak", limit)
+
+
+def _own_auc(name: str, day: DaySample) -> float:
+    """Score each half of the rows by how often their values are positive in the other. Being empty is a value too."""
+    column, labels = day.column(name), day.labels
+    if not column.filled or not np.ptp(labels):
+        return 0.5
+    values = column.values
+    if column.is_numeric:
+        edges = np.unique(np.quantile(values, np.linspace(0, 1, LEAK_BINS + 1), method="lower"))
+        values = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
+    distinct, codes = np.unique(values, return_inverse=True)
+    empty = np.flatnonzero(np.bincount(column.rows, minlength=column.size) == 0)
+    rows, codes = np.append(column.rows, empty), np.append(codes, np.full(len(empty), len(distinct)))
+    cells, size = 2 * codes + rows % 2, 2 * len(distinct) + 2
+    effects = np.bincount(cells, labels[rows] - labels.mean(), size) / (np.bincount(cells, None, size) + PRIOR_ROWS)
+    _, ranks = np.unique(np.bincount(rows, effects[cells ^ 1]), return_inverse=True)
+    negatives, positives = np.bincount(ranks, 1 - labels), np.bincount(ranks, labels)
+    return float(positives @ (np.cumsum(negatives) - negatives / 2) / positives.sum() / negatives.sum())
+
+
+def predicted_surplus(today: DaySample, baseline: Sequence[DaySample]) -> Floats:
+    """Say for each row how much likelier than usual the earlier days make a positive: a sum over its features."""
+    return sum((_effects(name, today, baseline) for name in today.columns), np.zeros(len(today.labels)))
 
 
 def _effects(name: str, today: DaySample, baseline: Sequence[DaySample]) -> NDArray[np.float64]:

@@ -39,14 +39,14 @@ def check_kept(rows: RowCounts) -> CheckFinding:
 def check_too_few(today: Totals, baseline: Sequence[Totals], limit: float) -> CheckFinding:
     usual, spread, is_alike = _usual_volume(today.day, baseline)
     last_week = [day.rows for day in baseline if day.day.weekday() == today.day.weekday()]
-    lowest = min([usual, *last_week]) * (UNKNOWN_WEEKEND if _is_weekend(today.day) and not is_alike else 1)
+    lowest = min([usual, *last_week]) * (UNKNOWN_WEEKEND if is_weekend(today.day) and not is_alike else 1)
     passed = today.rows >= lowest * min(limit, 1 / spread)
     return finding("min_volume", passed, _volume_facts(today, usual), "min_volume_ratio", limit)
 
 
 def check_too_many(today: Totals, baseline: Sequence[Totals], limit: float) -> CheckFinding:
     usual, spread, is_alike = _usual_volume(today.day, baseline)
-    highest = usual / (1 if _is_weekend(today.day) or is_alike else UNKNOWN_WEEKEND)
+    highest = usual / (1 if is_weekend(today.day) or is_alike else UNKNOWN_WEEKEND)
     passed = today.rows <= highest * max(limit, spread)
     return finding("max_volume", passed, _volume_facts(today, usual), "max_volume_ratio", limit)
 
@@ -76,20 +76,20 @@ def check_duplicates(today: Totals, baseline: Sequence[Totals], limit: float) ->
     return finding("duplicates", passed, facts, "max_duplicate_increase", limit)
 
 
-def _is_weekend(day: date) -> bool:
+def is_weekend(day: date) -> bool:
     return day.weekday() >= 5
 
 
 def _usual_volume(day: date, baseline: Sequence[Totals]) -> tuple[float, float, bool]:
     """The rows of a usual day, the factor by which days differ anyway, and whether any was of this day's kind."""
-    alike = [other.rows for other in baseline if _is_weekend(other.day) == _is_weekend(day)]
+    alike = [other.rows for other in baseline if is_weekend(other.day) == is_weekend(day)]
     usual = median(alike or [other.rows for other in baseline])
     return usual, exp(max(SPREADS * _unevenness(baseline), Z / sqrt(usual))), bool(alike)
 
 
 def _unevenness(baseline: Sequence[Totals]) -> float:
     """The standard deviation of log volume among days of a kind; 0 where there are too few to tell."""
-    kinds = [[log(day.rows) for day in baseline if _is_weekend(day.day) == kind] for kind in (False, True)]
+    kinds = [[log(day.rows) for day in baseline if is_weekend(day.day) == kind] for kind in (False, True)]
     squares = sum(variance(kind) * (len(kind) - 1) for kind in kinds if len(kind) > 1)
     freedom = sum(len(kind) - 1 for kind in kinds if kind)
     return sqrt(squares / freedom) if freedom > 1 else 0.0

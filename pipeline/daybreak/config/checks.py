@@ -20,6 +20,12 @@ class CheckConfig(Section):
     max_positive_rate_ratio: Limit = Field(
         default=2.0, gt=1, description="The factor by which the odds of a positive may rise or fall."
     )
+    max_rate_jump: Limit = Field(
+        default=1.25, gt=1, description="The factor by which the rate of positives may jump, beyond its usual spread."
+    )
+    max_leak: Limit = Field(
+        default=0.5, gt=0, description="Rise in the AUC of one feature alone, as a part of the way from usual to 1."
+    )
     max_label_reversal: Limit = Field(
         default=0.05, ge=0, description="How negative the label's correlation with earlier days' predictions may be."
     )
@@ -30,6 +36,12 @@ class CheckConfig(Section):
     max_duplicate_increase: Limit = Field(default=0.1, gt=0, description="Rise in the share of repeated rows.")
     max_drift: Limit = Field(
         default=0.4, gt=0, description="How far a feature's distribution may move, from 0 to 1, beyond the usual."
+    )
+    max_champion_loss: Limit = Field(
+        default=0.005, ge=0, description="The AUC that a champion may clearly lose to the one before, on later days."
+    )
+    lasting_days: int = Field(
+        default=3, ge=2, description="So many days that agree with each other are the new normal."
     )
     ignore_features: Annotated[tuple[Text, ...], OneOrMore] = Field(
         default=(), description="Features that are not checked: names, or patterns with * or ?."

@@ -10,14 +10,17 @@ from daybreak.registry.versions import Outcome, Version, day_of_run
 from daybreak.split.row_ranges import FIXED
 
 
-def promote(registry: Registry, version: str, judged_under: Pointer, report: str | None = None) -> bool:
+def promote(
+    registry: Registry, version: str, judged_under: Pointer, report: str | None = None, undoes: tuple[str, ...] = ()
+) -> bool:
     """Make a stored version champion. False where the pointer has changed since it was judged."""
 
     def decide(pointer: Pointer) -> Event | None:
         if pointer.history != judged_under.history:
             return None
         days = _taken_back(pointer, version)
-        return Event(action="promote", version=version, days=days, report=report, reason="It passed the gate.")
+        reason = "It passed the gate."
+        return Event(action="promote", version=version, days=days, undoes=undoes, report=report, reason=reason)
 
     return registry.change(decide).was_promoted(version)
 
@@ -30,7 +33,13 @@ def force(registry: Registry, version: Version, reason: str) -> Pointer:
         if pointer.champion == version.version:
             return None
         require_kept(pointer, version.version)
-        return Event(action="force", version=version.version, days=_taken_back(pointer, version.version), reason=reason)
+        return Event(
+            action="force",
+            version=version.version,
+            days=_taken_back(pointer, version.version),
+            undoes=version.undoes,
+            reason=reason,
+        )
 
     return registry.change(decide)
 
@@ -76,8 +85,12 @@ def exclude(registry: Registry, day: date, reason: str) -> Pointer:
 
 def include(registry: Registry, day: date, fails_check: bool, reason: str) -> Pointer:
     def decide(pointer: Pointer) -> Event | None:
-        if day in pointer.exclusions or (fails_check and day not in pointer.accepted_days):
-            return Event(action="include", days=(day,), overrides_check=fails_check, reason=reason)
+        champion = registry.champion(pointer)
+        refusal, inclusion = champion and champion.rulings_or_lineage.refused.get(day), pointer.inclusions.get(day)
+        is_refused = refusal and (not inclusion or inclusion.id == refusal.despite)
+        overrides = fails_check or bool(refusal and refusal.limits_id)
+        if day in pointer.exclusions or is_refused or (overrides and day not in pointer.accepted_days):
+            return Event(action="include", days=(day,), overrides_check=overrides, reason=reason)
         return None
 
     return registry.change(decide)
@@ -113,7 +126,7 @@ def approve(registry: Registry, version: Version, champion: str | None, reason: 
         registry.verified(version)
         action = "promote" if outcome.verdict.decision == "passed" else "force"
         taken_back = (version.day,) if version.day in pointer.exclusions else ()
-        return Event(action=action, version=version.version, days=taken_back, reason=reason)
+        return Event(action=action, version=version.version, days=taken_back, undoes=version.undoes, reason=reason)
 
     return registry.change(decide), void
 

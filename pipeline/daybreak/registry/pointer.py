@@ -37,6 +37,8 @@ class Event(Record):
     overrides_check: bool = False
     report: str | None = None
     """Of a promotion: its page, within the registry."""
+    undoes: tuple[str, ...] = ()
+    """The bad champions that its version leaves behind, having continued from an earlier one."""
     removed: tuple[str, ...] = ()
     """The versions whose files `gc` deletes."""
     by: str = Field(default_factory=current_user)
@@ -75,27 +77,43 @@ class Pointer(Manifest):
         )
         if last is None:
             return None
-        return "rolled_back" if version not in self.succession else "forced" if last.action == "force" else "promoted"
+        if version not in self.succession or version in self.undone():
+            return "rolled_back"
+        return "forced" if last.action == "force" else "promoted"
 
     def report_of(self, version: str) -> str | None:
         return next((event.report for event in self.history if event.version == version and event.report), None)
 
     @property
     def succession(self) -> list[str]:
-        """The champions that have not been undone, oldest first."""
-        line: list[str] = []
+        """The champions that have not been rolled back, oldest first."""
+        line: dict[str, None] = {}
         for event in self.history:
-            if event.version in line:
-                del line[line.index(event.version) + 1 :]
-            elif event.version:
-                line.append(event.version)
-        return line
+            while event.version in line and next(reversed(line)) != event.version:
+                line.popitem()
+            line.update({event.version: None} if event.version else {})
+        return list(line)
+
+    def champions_before(self, day: date) -> list[str]:
+        """List the part of the succession that a run of this day builds on, however often it is repeated."""
+        return [name for name in self.succession if name[:10] < day.isoformat()]
+
+    def undone(self, until: str | None = None) -> set[str]:
+        """Find the champions that a successor, up to this one, has left behind as bad."""
+        line = self.succession
+        standing = set(line[: line.index(until) + 1] if until else line)
+        return {name for event in self.history if event.version in standing for name in event.undoes}
+
+    def line_to(self, champion: str, reach: int) -> list[str]:
+        """List a champion and the `reach` before it, oldest first, without those that were bad or have been removed."""
+        line, gone = self.succession, self.undone(champion) | self.removed
+        return [name for name in line[: line.index(champion) + 1][-reach - 1 :] if name not in gone]
 
     @property
     def earlier_champions(self) -> list[str]:
         """Those that a rollback can reach, oldest first."""
-        removed = self.removed
-        return [name for name in self.succession[:-1] if name not in removed]
+        gone = self.removed | self.undone()
+        return [name for name in self.succession[:-1] if name not in gone]
 
     @property
     def removed(self) -> set[str]:
@@ -111,6 +129,13 @@ class Pointer(Manifest):
         return {day: event for day, event in self._latest_by_day().items() if event.action in ("exclude", "rollback")}
 
     @property
+    def inclusions(self) -> dict[date, Event]:
+        """Give the days that a person has taken back or accepted."""
+        latest = {day: event for event in self.history if event.action == "include" for day in event.days}
+        exclusions = self.exclusions
+        return {day: event for day, event in latest.items() if day not in exclusions}
+
+    @property
     def accepted_days(self) -> set[date]:
         """Those on which a person has overridden the data check."""
         overrides = {day for event in self.history if event.overrides_check for day in event.days}
@@ -122,4 +147,13 @@ class Pointer(Manifest):
         return event if event and event.data_id in (None, data_id) else None
 
     def _latest_by_day(self) -> dict[date, Event]:
-        return {day: event for event in self.history for day in event.days}
+        """Find each day's last decision. A rollback voids what the gate excluded on the word of the undone models."""
+        latest, judge, champion = dict[date, Event](), dict[date, str](), ""
+        for event in self.history:
+            if event.action == "rollback" and event.version:
+                standing = {day for day, each in latest.items() if not each.is_by_gate or judge[day] <= event.version}
+                latest = {day: latest[day] for day in standing}
+            champion = event.version or champion
+            judge.update(dict.fromkeys(event.days, champion))
+            latest.update(dict.fromkeys(event.days, event))
+        return latest

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any, Literal
 
+from daybreak.checks.normal import Normal, Rulings
+from daybreak.config.checks import CheckConfig
 from daybreak.config.models import AnyModel
 from daybreak.config.source import SourceConfig
 from daybreak.config.training import OptimizerName
 from daybreak.config.variables import expand_variables
 from daybreak.evaluation.gate import Verdict
 from daybreak.evaluation.metrics import Evaluation
+from daybreak.evaluation.second_look import Look
 from daybreak.ingest.manifest import RowCounts
 from daybreak.record import STORED, Record
 from daybreak.rows.meaning import Meaning
@@ -61,6 +64,10 @@ class Version(Manifest):
     lineage: list[Learnt]
     lineage_start: date | None = None
     """Where set, what it has learnt of the days before this is left to its parent's record."""
+    rulings: Rulings | None = None
+    """Format 1 has none."""
+    undoes: tuple[str, ...] = ()
+    """The bad champions that it leaves behind, having continued from an earlier one."""
     logs: list[LogFile]
     """Those that this run trained on."""
     evaluation: Evaluation
@@ -77,6 +84,14 @@ class Version(Manifest):
     @property
     def row_ordering(self) -> Ordering:
         return self.ordering or Ordering.of(self.source, self._setting("timezone") or "UTC", self.meaning)
+
+    @property
+    def rulings_or_lineage(self) -> Rulings:
+        """Give its rulings; or, with none, take the days that it has learnt for good, and the last for normal."""
+        if self.rulings:
+            return self.rulings
+        days = sorted({self.day, *(entry.day for entry in self.lineage)} - {FIXED})
+        return Rulings(normal=Normal(days=tuple(days[-CheckConfig().baseline_days :])), good=dict.fromkeys(days))
 
     def lineage_under(self, ordering: Ordering, row_ranges: Sequence[RowRange]) -> list[Learnt]:
         """Say what it has learnt of these rows, which may be dealt into days and ordered as its own were not.
@@ -102,6 +117,10 @@ class Outcome(Manifest):
     champion: str | None
     """The one that it was compared with."""
     gate_id: str
+    settings_id: str | None = None
+    """A fingerprint of the settings that decided what was learnt."""
+    looks: list[Look] = []  # noqa: RUF012 - pydantic copies it
+    """How the champions before it did on its run's new days."""
     verdict: Verdict
     evaluation: Evaluation
     rows: RunRows

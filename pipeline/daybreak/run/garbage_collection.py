@@ -9,7 +9,6 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
-from daybreak.checks.day import recorded_check
 from daybreak.config.root import Config
 from daybreak.ingest.convert import LatestConversion
 from daybreak.record import Record
@@ -189,13 +188,10 @@ class Workdir:
         return day >= self.recent or any(0 <= (anchor - day).days <= reach for anchor in anchors)
 
     def _named_conversions(self) -> Iterator[Location]:
-        """Logs that were only touched are converted anew, while plans and checks go on naming the earlier copy."""
+        """Logs that were only touched are converted anew, while plans go on naming the earlier copy."""
         work = self.config.work_location
         splits = [plan.split for plan in self.kept.values() if plan]
         paths = {row_range.path for split in splits for row_range in (*split.training, *split.newest)}
-        days = (day_of_run(entry.location.name) for entry in (work / "checks").glob(f"{DAY_PATTERN}.json"))
-        checks = (recorded_check(self.config.work_location, day) for day in days if self._is_needed(day))
-        paths |= {check.sample for check in checks if check and check.sample}
         return (work / "/".join(path.split("/")[:3]) for path in paths)
 
 

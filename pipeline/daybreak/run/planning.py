@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
+from daybreak.checks.normal import Refusal
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.gate import HoldoutConfig
 from daybreak.config.models import AnyModel
 from daybreak.config.training import TrainConfig
+from daybreak.evaluation.gate import CLEARLY
+from daybreak.evaluation.metrics import Comparison
+from daybreak.evaluation.second_look import Look
 from daybreak.features.schema import SCHEMA_FILE, Schema, unfitted
 from daybreak.ingest.manifest import CleanDay, DayReference
 from daybreak.models.kinds import kind_of
@@ -16,6 +20,7 @@ from daybreak.registry.store import Registry
 from daybreak.registry.versions import LogFile, Version
 from daybreak.rows.meaning import Meaning
 from daybreak.run.resources import Resources
+from daybreak.run.window import describe_refusal
 from daybreak.split.holdout import Boundary, Split, earlier_days, first_holdout_day, split_rows
 from daybreak.split.lineage import untouched
 from daybreak.split.ordering import Ordering
@@ -71,9 +76,41 @@ class Plan(Manifest):
     notes: list[str]
 
 
+class Review(Record):
+    """What the second look has decided for a run."""
+
+    looks: list[Look] = []  # noqa: RUF012 - pydantic copies it
+    refused: dict[date, Refusal] = {}  # noqa: RUF012
+    """The window's days that it leaves out."""
+    undoes: tuple[str, ...] = ()
+    """A bad champion and its successors, for the `reason` given. The run continues from `base` instead, if any."""
+    reason: str = ""
+    base: str | None = None
+    usual: Comparison | None = None
+    """How recent champions have done on their own holdouts."""
+    is_stale: bool = False
+    """The champion is so old that the world may have moved on."""
+
+    @property
+    def notes(self) -> list[str]:
+        blamed = [self.reason] if self.reason and not self.refused else []
+        return [*blamed, *(describe_refusal(day, refusal) for day, refusal in sorted(self.refused.items()))]
+
+    def expected_of(self, champion: Version, found: Comparison) -> Comparison | None:
+        """Give the result from which a fall would point at the data. None where it would point at the champion.
+
+        No change of the world makes an old champion rank the wrong way round, so that still points at the data.
+        """
+        auc = found.of_champion("auc")
+        is_inverted = auc and auc.value + CLEARLY * auc.error < 0.5
+        is_excused = champion.version in self.undoes or (self.is_stale and not is_inverted)
+        return None if is_excused else self.usual or champion.evaluation
+
+
 class Run(Plan, RunRequest):
     """A run's days, settings, parent and split."""
 
+    review: Review = Review()
     lineage_start: date | None = None
     """Where set, the split's lineage leaves out what the parent had learnt before this day."""
 
@@ -130,10 +167,18 @@ def plan_run(
     )
 
 
-def make_run(request: RunRequest, days: Sequence[CleanDay], champion: Version | None, resources: Resources) -> Run:
+def make_run(
+    request: RunRequest,
+    days: Sequence[CleanDay],
+    champion: Version | None,
+    resources: Resources,
+    review: Review | None = None,
+) -> Run:
     """Look up and measure what `plan_run` needs, and count the rows of its answer."""
     cluster, work, settings = resources.cluster, resources.work, request.settings
     is_fixed, notes = settings.ordering.days_by == "nothing", []
+    review = review or Review()
+    days = [clean for clean in days if clean.day not in review.refused]
     rows = [row_range for clean in days for row_range in row_ranges_of(clean, work, is_fixed)]
     boundary = _boundary(resources, rows, FIXED if is_fixed else request.day, settings.holdout)
     if wanted := settings.holdout.min_positives:
@@ -141,12 +186,13 @@ def make_run(request: RunRequest, days: Sequence[CleanDay], champion: Version | 
         if not (moved := with_enough_positives(cluster, work, usable, boundary, settings.holdout)):
             notes.append(f"The rows that the champion has not learnt have fewer than {wanted:,} positives.")
         boundary = moved or boundary
-    run = plan_run(request, days, rows, boundary, _ancestor(resources.registry, champion, request))
+    base = champion if not review.undoes else resources.registry.version(review.base) if review.base else None
+    run = plan_run(request, days, rows, boundary, _ancestor(resources.registry, base, request))
     counts = {
         "training_rows": count_rows(cluster, work, run.split.training),
         "holdout_rows": count_rows(cluster, work, run.holdout(champion)),
     }
-    return run.model_copy(update=counts | {"notes": [*notes, *run.notes]})
+    return run.model_copy(update=counts | {"review": review, "notes": [*review.notes, *notes, *run.notes]})
 
 
 def stored_run(request: RunRequest, resources: Resources) -> Run | None:

@@ -29,6 +29,8 @@ def settle(validator: Validator, judgement: Judgement, pointer: Pointer, mode: M
         reasons=reasons,
         champion=judgement.champion,
         gate_id=fingerprint(validator.gate),
+        settings_id=fingerprint(candidate.run.settings),
+        looks=candidate.run.review.looks,
         verdict=verdict,
         evaluation=judgement.evaluation,
         rows=judgement.rows,
@@ -41,7 +43,8 @@ def settle(validator: Validator, judgement: Judgement, pointer: Pointer, mode: M
         return outcome
     # Only the pointer names this page, so nobody is shown it unless the promotion happens.
     report = registry.store_report(candidate.version, validator.page(judgement, "promoted", verdict.reasons))
-    return outcome if decisions.promote(registry, candidate.version, pointer, report) else None
+    undoes = candidate.run.review.undoes
+    return outcome if decisions.promote(registry, candidate.version, pointer, report, undoes) else None
 
 
 def _status_unless_promoted(judgement: Judgement, pointer: Pointer, mode: Mode) -> tuple[Status, list[str]]:
@@ -82,6 +85,8 @@ def _version(validator: Validator, judgement: Judgement) -> Version:
         ordering=settings.ordering,
         lineage=run.split.lineage,
         lineage_start=run.lineage_start,
+        rulings=validator.window.rulings.refusing(run.review.refused),
+        undoes=run.review.undoes,
         logs=run.logs,
         evaluation=judgement.evaluation,
         files=candidate.training.files,

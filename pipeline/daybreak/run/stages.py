@@ -15,8 +15,9 @@ from daybreak.ingest.manifest import CleanDay, reopen_days
 from daybreak.models.kinds import kind_of
 from daybreak.record import fingerprint
 from daybreak.registry.pointer import Pointer
+from daybreak.registry.retention import is_overdue
 from daybreak.registry.store import Registry, require_kept
-from daybreak.registry.versions import Outcome, RunRows, Status, Version
+from daybreak.registry.versions import Outcome, RunRows, Status, Version, day_of_run
 from daybreak.rows.inputs import column_types, missing_column, resolve_features
 from daybreak.rows.meaning import Meaning
 from daybreak.rows.names import resolve
@@ -40,9 +41,10 @@ from daybreak.run.results import (
     Validated,
     result_of,
 )
+from daybreak.run.review import Reviewer
 from daybreak.run.state import Mode, final_outcome, why_stopped
 from daybreak.run.validation import Validator
-from daybreak.run.window import Window, check_window
+from daybreak.run.window import Window, check_window, days_with_logs, describe_lost
 from daybreak.spark import Cluster
 from daybreak.split.holdout import earlier_days
 from daybreak.split.ordering import LARGEST_SHIFT, Ordering
@@ -149,14 +151,12 @@ class _Stages:
     def check(self) -> Checked | RunResult:
         config, day, today, self._pointer = self._config, self._day, self._days[-1], self._registry.pointer()
         if (window := self.bookmark.window) is None:
-            checker = Checker(config.check, config.logs, self._resources.work)
-            earlier = [] if config.source.is_fixed else earlier_days(day, config.holdout, config.train.window_days)
-            window, self._days = check_window(self._converter, checker, earlier, today, self._pointer)
+            window = self._check_window()
             self.bookmark = self.bookmark.model_copy(update={"window": window})
         self._window = window
         for note in window.notes:
             progress.say(note)
-        if not window.check.passed and day not in self._pointer.accepted_days:
+        if not window.is_usable and day not in self._pointer.accepted_days and not self._was_promoted_in_format_1():
             remedy = f"If the data is right, `daybreak exclude CONFIG --day {day} --undo` accepts it."
             report = store_failed_check(self._resources.work, today, window, remedy)
             return self._ended("bad_data", *window.check.reasons, remedy, report=report.uri)
@@ -257,9 +257,38 @@ class _Stages:
                 return self._result(outcome)
         raise TransientError(f"The champion changed {JUDGING_ATTEMPTS} times while this model was judged. Try again.")
 
+    def _check_window(self) -> Window:
+        """Go on from the rulings of the last champion before this day, and say what is being neglected."""
+        config, registry, pointer, today = self._config, self._registry, self._pointer, self._days[-1]
+        champions = [] if config.source.is_fixed else pointer.champions_before(self._day)
+        before = registry.version(champions[-1]) if champions else None
+        checker = Checker(config.check, config.logs, self._resources.work, has_champion=bool(before))
+        earlier = [] if config.source.is_fixed else earlier_days(self._day, config.holdout, config.train.window_days)
+        rulings = before.rulings_or_lineage if before else None
+        window, self._days = check_window(self._converter, checker, earlier, today, pointer, rulings)
+        notes = list(window.notes)
+        if before and (lost := days_with_logs(config.logs, today, before.day, earlier[0], pointer.exclusions)):
+            notes.append(describe_lost(lost, self._day, config.train.window_days + (earlier[0] - before.day).days))
+        if is_overdue(registry.names(), pointer, config.gc):
+            notes.append("Warning: `daybreak gc CONFIG` is overdue. Until it runs, storage grows with every day.")
+        return window.model_copy(update={"notes": notes})
+
+    def _was_promoted_in_format_1(self) -> bool:
+        """Tell whether an earlier release, with fewer checks, has finished the day on these very logs."""
+        digests = {source.digest for source in self._days[-1].manifest.sources}
+        versions = (self._registry.version(name) for name in self._pointer.succession if day_of_run(name) == self._day)
+        return any(
+            each.format_version == 1 and digests == {log.digest for log in each.logs if log.day == self._day}
+            for each in versions
+        )
+
     def _plan(self, request: RunRequest, champion: Version | None) -> Run:
         """Plan the run and store it. One with nothing to do is not kept, as another champion may leave more."""
-        run = make_run(request, self._days, champion, self._resources)
+        config, resources = self._config, self._resources
+        reviewer = Reviewer(
+            request, self._window, self._days, self._pointer, resources, config.logs, config.check, config.gate
+        )
+        run = make_run(request, self._days, champion, resources, reviewer.review())
         for note in run.notes:
             progress.say(note)
         has_work = run.training_rows and run.holdout_rows
@@ -275,7 +304,8 @@ class _Stages:
         return final_outcome(outcomes, self._pointer, self._config.gate, self._window.days[-1], self._mode)
 
     def _why_stopped(self, champion: Version | None, parent: str | None) -> str | None:
-        return why_stopped(self._registry, self._pointer, champion, self._window.days, parent)
+        reach = len(earlier_days(self._day, self._config.holdout, self._config.train.window_days))
+        return why_stopped(self._registry, self._pointer, champion, self._window.days, parent, reach)
 
     def _overtaken(self, reason: str) -> RunResult:
         """End a run that has lost a race. Its version may have been stored already."""

@@ -1,6 +1,7 @@
 """A run's state in the registry: whether it has ended, whether it may go on, and what its champion had gained."""
 
 from collections.abc import Sequence
+from datetime import date
 from itertools import pairwise
 from typing import Literal
 
@@ -13,7 +14,7 @@ from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import Outcome, Version
 from daybreak.run.planning import ancestry
-from daybreak.run.window import describe_exclusion
+from daybreak.run.window import describe_exclusion, describe_lost
 
 DECLINE_PROMOTIONS = 90
 
@@ -55,14 +56,22 @@ def is_ruled_on(today: DayReference, pointer: Pointer) -> bool:
 
 
 def why_stopped(
-    registry: Registry, pointer: Pointer, champion: Version | None, days: Sequence[DayReference], parent: str | None
+    registry: Registry,
+    pointer: Pointer,
+    champion: Version | None,
+    days: Sequence[DayReference],
+    parent: str | None,
+    reach: int,
 ) -> str | None:
-    """Say what stops a run. It is asked again before the pointer moves, as people decide while a model trains."""
+    """Say what stops a run. It is asked again before the pointer moves, as people decide while a model trains.
+
+    `reach` is how many days before its own a run learns from.
+    """
     *earlier, today = days
     if (exclusion := pointer.exclusions.get(today.day)) and not exclusion.is_by_gate:
         return describe_exclusion(today.day, exclusion)
     if champion and champion.day > today.day:
-        return f"The champion is from a later day, {champion.day}. The next run learns this day's rows."
+        return f"The champion is from a later day, {champion.day}. {_fate_of(today.day, champion, reach)}"
     if (
         parent
         and parent not in pointer.succession
@@ -73,6 +82,16 @@ def why_stopped(
         if pointer.exclusion_of(each.day, each.data_id):
             return f"{each.day} was excluded while this run was using it. Run {today.day} again."
     return None
+
+
+def _fate_of(day: date, champion: Version, reach: int) -> str:
+    """Say what becomes of the rows of a day before the champion's."""
+    age = (champion.day - day).days
+    if age < reach:
+        return "The next run learns those of this day's rows that are new and sound."
+    if any(entry.day == day for entry in champion.lineage):
+        return "It has learnt this day."
+    return describe_lost([day], champion.day, age)
 
 
 def earlier_gains(registry: Registry, pointer: Pointer, champion: str | None) -> list[Estimate]:

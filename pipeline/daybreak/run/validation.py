@@ -93,10 +93,13 @@ class Validator:
         verdict = judge(
             found,
             self.gate,
-            champion.evaluation if champion and is_same_task(champion.meaning, meaning, columns) else None,
+            candidate.run.review.expected_of(champion, found)
+            if champion and is_same_task(champion.meaning, meaning, columns)
+            else None,
             changes(champion.meaning, meaning) if champion else [],
             earlier_gains(self.resources.registry, pointer, against),
         )
+        verdict = Verdict(findings=[*verdict.findings, *self.window.doubts])
         report = folder / f"report-{fingerprint(self.gate)}.html"
         judgement = Judgement(
             champion=against,

@@ -1,0 +1,51 @@
+"""The check of a day's calibration: whether it has as many positives as recent days and its mix of rows predict.
+
+Losing a third of the clicks leaves every column and the ranking as they were, and makes a model a third too low.
+"""
+
+from collections.abc import Sequence
+from math import log, sqrt
+from statistics import fmean, variance
+
+from daybreak.checks.findings import CheckFinding, Totals, finding
+from daybreak.checks.totals import is_weekend
+
+SPREADS = 3
+USUAL_SPREAD, UNKNOWN_SPREAD, PRIOR_DAYS = 0.05, 0.1, 2
+"""Of the rate's logarithm from day to day, beyond chance: what is assumed, with the weight of so many days, where the
+baseline has days of the same kind (weekday or weekend), and where it has none."""
+
+
+def check_rate_jump(today: Totals, baseline: Sequence[Totals], surplus: float, limit: float) -> CheckFinding:
+    """Fail a rate that is far from all that could be expected: the nearest day's, and the usual one of such days.
+
+    `surplus` is how much the day's mix of features would add to the rate. It excuses a move in its direction.
+    """
+    alike = [day for day in baseline if is_weekend(day.day) == is_weekend(today.day)]
+    nearest = min(baseline, key=lambda day: abs(day.day - today.day))
+    expected = [_log_rate(nearest), fmean(map(_log_rate, alike or baseline))]
+    usual = sum(day.positives + 0.5 for day in baseline) / sum(day.rows for day in baseline)
+    expected += [each + log(max(1 + surplus / usual, 0.1)) for each in expected]
+    jump = max(min(expected) - _log_rate(today), _log_rate(today) - max(expected))
+    chance = _chance_variance(today) + fmean(map(_chance_variance, alike or baseline)) / len(alike or baseline)
+    passed = jump <= max(log(limit), SPREADS * sqrt(chance + _own_variance(alike)))
+    rate = today.positives / today.rows
+    facts = f"{rate:.2%} of rows are positive, {rate / usual:.2f} times the rate of recent days"
+    cause = "" if passed else ", which neither the mix of rows nor the usual spread explains"
+    return finding("rate_jump", passed, facts + cause, "max_rate_jump", limit)
+
+
+def _log_rate(day: Totals) -> float:
+    return log((day.positives + 0.5) / day.rows)
+
+
+def _chance_variance(day: Totals) -> float:
+    return day.burst_rows * (1 - day.positives / day.rows) / (day.positives + 0.5)
+
+
+def _own_variance(days: Sequence[Totals]) -> float:
+    """Estimate how much the rate moves from day to day, beyond chance."""
+    if not days:
+        return UNKNOWN_SPREAD**2
+    seen = variance(map(_log_rate, days)) - fmean(map(_chance_variance, days)) if len(days) > 1 else 0
+    return (PRIOR_DAYS * USUAL_SPREAD**2 + (len(days) - 1) * max(seen, 0)) / (PRIOR_DAYS + len(days) - 1)

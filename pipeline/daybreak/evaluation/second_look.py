@@ -1,0 +1,125 @@
+"""The second look: what a new day's rows say of the recent champions, and of the day itself. Nothing here reads rows.
+
+Before a day is learnt no champion has seen any of it, so it holds five times the evidence of a holdout. Where a
+champion does clearly worse there than the one before it, the champion is bad. Where all do badly, the day is.
+"""
+
+import math
+from collections.abc import Sequence
+from datetime import date
+from itertools import pairwise
+from typing import NamedTuple
+
+from daybreak.evaluation.gate import CLEARLY, Verdict
+from daybreak.evaluation.metrics import Comparison, Estimate
+from daybreak.record import Record
+
+PREDECESSORS = 3
+"""How far back a run can go. So each champion is compared with the one before it on three days."""
+BEYOND_DOUBT = 3.0
+"""In standard errors. A model faces this test on three days, and is also undone with any ancestor that fails it."""
+NE_PER_AUC = 4
+"""The limit on normalized entropy, as a multiple of that on AUC. It catches a model that ranks well, miscalibrated."""
+FEWEST_POSITIVES = 20
+"""With fewer rows of a class, standard errors mean little."""
+TOO_GOOD_AUC = 0.95
+_COMPARISONS = ("max_auc_loss", "max_ne_loss")
+
+
+class Look(Record):
+    """How one version did on a day that it had not seen."""
+
+    day: date
+    version: str
+    predecessor: str | None
+    found: Comparison
+    """Its `candidate` is the version, and its `champion` the predecessor."""
+    is_fair: bool = True
+    """False on a day unlike those that the models have learnt, which says little about which of them is better."""
+
+
+class Blame(NamedTuple):
+    version: str
+    reason: str
+
+
+def bad_champion(line: Sequence[str], looks: Sequence[Look], most_loss: float) -> Blame | None:
+    """Find the oldest of these successive champions that is clearly worse than the one before, on all days since."""
+    for predecessor, version in pairwise(line):
+        ours = (each for each in looks if (each.version, each.predecessor) == (version, predecessor))
+        by_day = {each.day: each.found for each in ours if each.is_fair}
+        for metric, title, worse, limit in (
+            ("auc", "AUC", -1, most_loss),
+            ("ne", "normalized entropy", 1, NE_PER_AUC * most_loss),
+        ):
+            change = _pooled(list(by_day.values()), metric)
+            if change and worse * change.value > max(limit, BEYOND_DOUBT * change.error):
+                facts = f"{title} differs from that of {predecessor} by {change.value:+.4f} ± {change.error:.4f}"
+                rows = f"{sum(each.rows for each in by_day.values()):,} rows that neither had seen"
+                return Blame(version, f"{version} is a bad model: its {facts}, on {rows}.")
+    return None
+
+
+def _pooled(days: Sequence[Comparison], metric: str) -> Estimate | None:
+    """Average the days' differences, each by the evidence that it holds."""
+    found = [(each.rarer_class_rows, change) for each in days if (change := each.difference(metric))]
+    if (total := sum(rows for rows, _ in found)) < FEWEST_POSITIVES:
+        return None
+    return Estimate(
+        value=sum(rows * change.value for rows, change in found) / total,
+        error=math.hypot(*(rows * change.error for rows, change in found)) / total,
+    )
+
+
+def was_too_good(own: Comparison, look: Look, share: float) -> Blame | None:
+    """Judge a first champion, which has no predecessor: one that was near perfect, and is now only fair, had a leak."""
+    then, now = own.of_candidate("auc"), look.found.of_candidate("auc")
+    if not then or not now or then.value < TOO_GOOD_AUC or now.value - CLEARLY * now.error <= 0.5:
+        return None
+    reason = f"{look.version} is a bad model: its AUC was {then.value:.4f}, and on {look.day} is {now.value:.4f}."
+    return Blame(look.version, reason) if collapsed_days([look], own, share) else None
+
+
+def usual_performance(holdouts: Sequence[Comparison]) -> Comparison | None:
+    """Pick the middle one of recent champions' own results, so that one flattering day sets no standard."""
+    ranked = sorted((each for each in holdouts if each.candidate.auc), key=lambda each: each.candidate.auc or 0)
+    return ranked[(len(ranked) - 1) // 2] if ranked else None
+
+
+def collapsed_days(looks: Sequence[Look], usual: Comparison | None, share: float | None) -> dict[date, float]:
+    """Find the days on which even the best model has lost this share of the usual AUC above 0.5, with its AUC."""
+    then, best = usual and usual.of_candidate("auc"), dict[date, Estimate]()
+    if not then or then.value <= 0.5 or share is None:
+        return {}
+    for look in looks:
+        if look.found.rarer_class_rows >= FEWEST_POSITIVES and (auc := look.found.of_candidate("auc")):
+            best[look.day] = max(auc, best.get(look.day, auc), key=lambda each: each.value)
+    limit = 0.5 + (1 - share) * (then.value - 0.5)
+    return {
+        day: auc.value
+        for day, auc in best.items()
+        if auc.value + CLEARLY * math.hypot(auc.error, (1 - share) * then.error) < limit
+    }
+
+
+def bad_days(looks: Sequence[Look], collapsed: dict[date, float]) -> dict[date, str]:
+    """Pick the collapses after which the models did well again. One that goes on may mean that they are out of date."""
+    recovered = max((look.day for look in looks if look.day not in collapsed), default=date.min)
+    return {
+        day: f"No recent champion has an AUC above {auc:.4f} on its rows, though they do well on {recovered}."
+        for day, auc in collapsed.items()
+        if day < recovered
+    }
+
+
+def last_suspect_day(verdicts: dict[date, Verdict]) -> date | None:
+    """Find the newest day whose rows two models in a row have learnt, both of which lost to the champion.
+
+    Only every other run leaves such days out, as the cause may lie elsewhere, and the model then needs its rows.
+    """
+    lost = sorted(
+        day
+        for day, verdict in verdicts.items()
+        if any(each.test in _COMPARISONS and each.decision == "rejected" for each in verdict.findings)
+    )
+    return lost[-2] if lost and len(lost) % 2 == 0 else None

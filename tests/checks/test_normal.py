@@ -1,0 +1,73 @@
+"""What becomes normal. Each day is a letter, and is like a baseline whose newest day has the same letter."""
+
+import numpy as np
+import pytest
+
+from daybreak.checks.findings import CheckFinding, DayCheck, Totals
+from daybreak.checks.normal import Normal, follow
+from daybreak.checks.rate_jump import check_rate_jump
+from daybreak.config.checks import CheckConfig
+from tests.runs import day
+
+
+def learnt(letters, accepted=(), **limits):
+    """Follow the days after the first, and write a dot for each that is refused. Capitals differ in their labels."""
+    kinds = {day(number): letter for number, letter in enumerate(letters)}
+
+    def judge(today, baselines):
+        baseline = next((each for each in baselines if kinds[each[-1]] == kinds[today]), None)
+        finding = CheckFinding(
+            check="rate_jump" if kinds[today].isupper() else "drift", passed=bool(baseline), reason=""
+        )
+        totals = Totals(day=today, rows=1, positives=0, duplicate_share=0)
+        return DayCheck(day=today, passed=finding.passed, findings=[finding], baseline=baseline or [], totals=totals)
+
+    def agree(one, other):
+        return kinds[one] == kinds[other]
+
+    course = follow(Normal(days=[day(0)]), [*kinds][1:], [*map(day, accepted)], judge, agree, CheckConfig(**limits))
+    asks = "?" * any(change.needs_approval for change in course.changes)
+    return "".join(letter if each in {day(0), *course.good} else "." for each, letter in kinds.items()) + asks
+
+
+@pytest.mark.parametrize(
+    ("letters", "expected"),
+    [
+        ("abba", "a..a"),
+        ("abbbb", "abbbb"),
+        ("abcd", "a..."),
+        ("abxbb", "ab.bb"),
+        ("ababab", "a.a.a."),
+        ("abbbbaa", "abbbbaa"),
+        ("a" + "b" * 15 + "a", "a" + "b" * 15 + "."),
+        ("aBBB", "aBBB?"),
+        ("aBBBBB", "aBBBBB?"),
+        ("aBBBBa", "a....a"),
+    ],
+)
+def test_days_that_agree_become_normal_and_others_are_refused(letters, expected):
+    assert learnt(letters) == expected
+
+
+def test_after_an_accepted_day_the_logs_may_be_like_it_or_as_they_were():
+    assert [learnt(letters, accepted=[1]) for letters in ("aBB", "aBa", "aBaB")] == ["aBB", "aBa", "aBaB"]
+
+
+def test_how_long_a_change_must_last_is_a_setting():
+    assert [learnt("abb", lasting_days=2), learnt("abbb", lasting_days=4)] == ["abb", "a..."]
+
+
+@pytest.mark.parametrize(("rows", "rate"), [(6000, 0.17), (100_000, 0.005)])
+def test_a_third_of_the_clicks_is_missed_and_sound_days_pass(rows, rate):
+    random, failures = np.random.default_rng(0), {1: 0, 2 / 3: 0}
+    for trial in range(500):
+        for kept in failures:
+            rates = rate * random.lognormal(0, 0.04, 8) * np.append(np.ones(7), kept)
+            *baseline, today = (
+                Totals(day=day(trial + at), rows=rows, positives=random.binomial(rows, each), duplicate_share=0)
+                for at, each in enumerate(rates)
+            )
+            failures[kept] += not check_rate_jump(today, baseline, 0, CheckConfig().max_rate_jump).passed
+
+    assert failures[1] <= 1
+    assert failures[2 / 3] >= 485
