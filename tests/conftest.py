@@ -38,6 +38,13 @@ def s3_endpoint():
 
 
 @pytest.fixture
+def own_tmpdir(tmp_path_factory, monkeypatch):
+    """`gc` also clears the temporary files of killed runs, which other tests may have left."""
+    monkeypatch.setenv("TMPDIR", str(folder := tmp_path_factory.mktemp("temporary")))
+    return folder
+
+
+@pytest.fixture
 def bucket():
     location = S3Location(f"s3://test-{uuid.uuid4().hex}")
     location.create_bucket()

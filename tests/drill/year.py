@@ -22,7 +22,7 @@ from tests.runs import day
 
 DAYS, MOST_REFUSED, PROMOTED_WITHIN = 365, 0.01, 4
 LASTING = {
-    "traffic falls": {"volume": 0.4},
+    "traffic falls": {"volume": 0.35},
     "traffic rises": {"volume": 6},
     "prices in cents": {"price_unit": 100},
     "items re-keyed": {"item_prefix": "sku"},
@@ -80,7 +80,7 @@ class Calendar:
 
 class Year:
     def __init__(self, folder, seed, is_verbose):
-        self.site, self.calendar = Site(folder, World(seed, rows=9000)), Calendar(seed)
+        self.site, self.calendar = Site(folder, World(seed, rows=7000)), Calendar(seed)
         self._chance, self._is_verbose = random.Random(seed), is_verbose
         self.broken, self.statuses, self.sound, self.approvals, self.seconds = [], {}, set(), 0, []
         self.longest_wait = self.longest_bad_reign = self._wait = self._bad_reign = self._label_changes = 0

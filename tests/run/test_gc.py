@@ -14,6 +14,7 @@ from tests.registry.stores import Faulty, Killed
 from tests.runs import ROWS, Project, day, logged
 from tests.support import daybreak, daybreak_json
 
+pytestmark = pytest.mark.usefixtures("own_tmpdir")
 SHORT = ("train.window_days=1", "check.baseline_days=1")
 TIGHT = (*SHORT, "gc.keep_champions=1", "gc.keep_days=1")
 

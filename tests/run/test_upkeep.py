@@ -14,6 +14,8 @@ from daybreak.run.pages import history_page
 from daybreak.storage import scratch
 from tests.runs import Project, day
 
+pytestmark = pytest.mark.usefixtures("own_tmpdir")
+
 
 def test_gc_spares_a_conversion_that_starts_just_after_it_has_looked_for_runs(tmp_path, monkeypatch):
     config = Project(tmp_path).config()
@@ -41,10 +43,8 @@ def test_the_history_passes_over_a_page_that_a_person_saved_among_the_reports(tm
         history_page(Project(tmp_path).registry, config.work_location)
 
 
-def test_gc_removes_a_killed_runs_temporary_files_and_spares_a_live_ones(tmp_path, monkeypatch):
-    config, temporary = Project(tmp_path / "project").config(), tmp_path / "tmp"
-    temporary.mkdir()
-    monkeypatch.setenv("TMPDIR", str(temporary))
+def test_gc_removes_a_killed_runs_temporary_files_and_spares_a_live_ones(tmp_path, own_tmpdir):
+    config, temporary = Project(tmp_path).config(), own_tmpdir
     killed = (
         "import os, tempfile; from daybreak.storage.scratch import own_scratch\n"
         "with own_scratch(): os.write(tempfile.mkstemp()[0], b'rows'); os.kill(os.getpid(), 9)"

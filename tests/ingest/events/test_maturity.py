@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from daybreak.checks.day import Checker
 from daybreak.config.logs import streams_needed
 from daybreak.errors import PermanentError
 from daybreak.ingest import convert
@@ -134,7 +135,11 @@ def test_a_day_waits_for_its_stream_and_follows_late_files_until_they_expire(tmp
 
     put(tmp_path / "shown/2026-02-27.csv", SHOWN)
     pointer = Registry(config.registry_location).pointer()
-    window, _ = check_window(config, Converter(config.logs, config.work_location, NoCluster()), second, pointer)
+    converter, checker = (
+        Converter(config.logs, config.work_location, NoCluster()),
+        Checker(config.check, config.logs, config.work_location),
+    )
+    window, _ = check_window(converter, checker, [date(2026, 2, 27)], second, pointer)
 
     assert [clean.day for clean in window.days] == [DAY]
     assert any("2026-02-27 is passed over: The labels of 2026-02-27 are not mature" in note for note in window.notes)
