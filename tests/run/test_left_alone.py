@@ -103,6 +103,11 @@ def test_three_days_that_agree_are_the_new_normal_and_the_old_one_may_return(sit
     assert site.live(9, until="check").status == "passed"
 
 
+def test_days_that_have_become_too_small_to_judge_by_get_a_larger_holdout(site):
+    assert statuses(site, [5, 6, 7], volume=0.2) == ["bad_data", "bad_data", "promoted"]
+    assert site.results[-1].rows.holdout > 0.22 * site.results[-1].rows.kept
+
+
 def test_a_lasting_change_of_the_label_is_held_until_one_approval(site):
     assert statuses(site, [5, 6, 7], rate=0.6) == ["bad_data", "bad_data", "held"]
     site.approve(site.results[-1])

@@ -90,6 +90,8 @@ class Review(Record):
     """How recent champions have done on their own holdouts."""
     is_stale: bool = False
     """The champion is so old that the world may have moved on."""
+    min_positives: int = 0
+    """The holdout is extended to hold so many. Days that have become too small to judge would never end a reign."""
 
     @property
     def notes(self) -> list[str]:
@@ -181,9 +183,10 @@ def make_run(
     days = [clean for clean in days if clean.day not in review.refused]
     rows = [row_range for clean in days for row_range in row_ranges_of(clean, work, is_fixed)]
     boundary = _boundary(resources, rows, FIXED if is_fixed else request.day, settings.holdout)
-    if wanted := settings.holdout.min_positives:
+    if wanted := max(settings.holdout.min_positives, review.min_positives):
+        holdout = settings.holdout.model_copy(update={"min_positives": wanted})
         usable = untouched(rows, champion.lineage_under(settings.ordering, rows) if champion else [])
-        if not (moved := with_enough_positives(cluster, work, usable, boundary, settings.holdout)):
+        if not (moved := with_enough_positives(cluster, work, usable, boundary, holdout)):
             notes.append(f"The rows that the champion has not learnt have fewer than {wanted:,} positives.")
         boundary = moved or boundary
     base = champion if not review.undoes else resources.registry.version(review.base) if review.base else None

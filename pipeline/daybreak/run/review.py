@@ -56,7 +56,7 @@ class Reviewer:
         unlike = {*collapsed, *self.pointer.accepted_days, *(day for each in self.window.changes for day in each.days)}
         looks = [look.model_copy(update={"is_fair": look.day not in unlike}) for look in looks]
         earlier = [look for outcome in outcomes if self.pointer.was_promoted(outcome.version) for look in outcome.looks]
-        review = Review(looks=looks, usual=usual, is_stale=is_stale)
+        review = Review(looks=looks, usual=usual, is_stale=is_stale, min_positives=is_stale * self.gate.min_positives)
         if blame := self._blame(line, earlier, looks):
             at = [version.version for version in line].index(blame.version)
             undoes = tuple(version.version for version in line[at:])
