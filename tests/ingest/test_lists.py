@@ -28,7 +28,8 @@ def test_a_list_in_brackets_needs_no_separator(tmp_path, text):
 
 @pytest.mark.parametrize("text", ["[1, 2", "[1, 2, ..., 9]", "[[1], [2]]"])
 def test_a_list_that_is_cut_abridged_or_nested_is_rejected(tmp_path, text):
-    assert list(reasons(convert(tmp_path, log("[1]", text), features=TAGS))) == [3]
+    for features in (TAGS, SPLIT):
+        assert list(reasons(convert(tmp_path, log("[1]", text), features=features))) == [3]
 
 
 def test_a_separator_splits_text_and_leaves_json_arrays_whole(tmp_path):
@@ -74,6 +75,16 @@ def test_a_map_of_numbers_is_a_weighted_bag(tmp_path, kind):
 
     assert column(clean, "tags") == [["art", "cars"], [], None]
     assert column(clean, "tags.weights") == [[0.5, 2], [], None]
+
+
+@pytest.mark.slow
+def test_a_searched_list_spells_its_ids_as_the_exploded_one_does(tmp_path, cluster):
+    keys = {"label": "array_contains(clicks, item)", "features": {"categorical": ["item"]}}
+    content = "items,clicks\n[7.0 8.0],[8.0]\n"
+
+    clean = convert(tmp_path, content, cluster=cluster, source={"explode": {"item": "items"}}, **keys)
+
+    assert (column(clean, "item"), column(clean, "__label")) == (["7", "8"], [0, 1])
 
 
 @pytest.mark.slow

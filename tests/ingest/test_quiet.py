@@ -21,6 +21,7 @@ with Cluster(config.spark) as cluster:
 """
 
 
+@pytest.mark.full
 @pytest.mark.slow
 def test_spark_prints_nothing_in_a_normal_run(tmp_path):
     put(tmp_path / "log", CSV)

@@ -27,6 +27,7 @@ def rows_by_day(clean):
     [
         *((value, None) for value in ("2026-03-01T09:30:00Z", "2026-03-01 10:30", "2026-03-01T04:30:00.000-05:00")),
         *((value, None) for value in ("2026/03/01 9:30:00 UTC", "2026-03-01 09:30:00.000000000 +0000")),
+        *((value, None) for value in ("2026-03-01 09:30:00.000 Z", "2026-03-01T10:30+01:00[Europe/Paris]")),
         *((1772357400 * 1000**power, None) for power in range(4)),
         ("01/03/2026 10:30", "%d/%m/%Y %H:%M"),
         ("3/1/2026 10:30:00.0 AM", "%m/%d/%Y %I:%M:%S.%f %p"),
@@ -95,6 +96,16 @@ def test_a_day_on_which_clocks_go_back_has_25_hours(tmp_path):
     clean = convert(tmp_path, log(*hours), source=TIMED, timezone="Europe/Paris", day=date(2026, 10, 25))
 
     assert list(rows_by_day(clean).values()) == [24, 25, 24]
+
+
+@pytest.mark.full
+@pytest.mark.slow
+@pytest.mark.skipif(time.timezone != 0, reason="ORC stores the clock of the host that writes it")
+def test_orc_timestamps_that_spark_wrote_are_instants(tmp_path, cluster):
+    rows = cluster.session.sql("select timestamp'2026-03-01 09:30:00Z' ts, 'a' user, 1 price, 1 click")
+    rows.write.orc(str(tmp_path / "log"))
+
+    assert column(convert(tmp_path, source=TIMED, timezone="Europe/Paris"), "ts") == [INSTANT]
 
 
 def test_a_row_with_an_impossible_time_is_rejected_on_its_neighbours_day(tmp_path):

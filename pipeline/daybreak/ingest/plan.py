@@ -272,7 +272,10 @@ def _parser(
     # SQL that names a value such as '7.0' expects the column as it was written.
     literal = [each for each in shaping_of(config).expressions if re.search(r"\d\.0+['\"]", each.text)]
     as_written = [*reader.types, *(found.name for each in literal for found in references_in(each.text))]
+    searched = {column for column, name in names.items() if "list" in in_sql.get(name, ())}
     ids = frozenset(
-        column for column in used if not resolve(column, as_written) and not resolve(names[column], as_written)
+        column
+        for column in used | searched
+        if not resolve(column, as_written) and not resolve(names[column], as_written)
     )
     return Parser(types, spelling, finds_decimal=reader.decimal is None, used=used, ids=ids)

@@ -18,14 +18,16 @@ IS_LITERAL = rf"^[\[{{]|[{HIVE_ITEMS}{HIVE_KEYS}]"
 _BRACKETED = re.compile(r'\[((?!["\'])[^\[\]"]*)\]')
 _BRACED = re.compile(r'\{((?:"(?:[^"\\]|\\.)*"|[^{}"])*)\}')
 _NUMPY_TEXTS = re.compile(r"\[(?:'[^'\\]*'\s*)+\]")
-_PRINTED_MAP = re.compile(r"\{[^{}=]+? -> [^{}]*\}|\{[^{}=,]+=[-+.\deE]+(, [^{}=,]+=[-+.\deE]+)*\}")
-"""As Spark casts one to text, and as Java and Athena print one of numbers."""
+_PRINTED_MAP = re.compile(r"\{[^{}=]+? -> [^{}]*\}|\{[^{}=,]+=-?\d+\.[-\dE]+(, [^{}=,]+=-?\d+\.[-\dE]+)*\}")
+"""As Spark casts one to text, and as Java and Athena print one of fractions."""
+_STARTS_WITH_AN_ID = r"^(\[[^\[\]]*\]|\{[^{}]*\})."
+"""Such as [new],sale: its brackets close before its end, so they belong to the first id."""
 
 Items = list[str | None]
 
 
 def parse_lists(text: pa.Array, separator: str | None, of_numbers: bool = False) -> pa.Array:
-    """Parse each text as a list. Without a separator, plain text is a list of one, and a broken literal is null.
+    """Parse each text as a list. A broken literal is null. Without a separator, plain text is a list of one.
 
     A map gives its keys, or with `of_numbers` its values.
     """
@@ -41,7 +43,9 @@ def parse_lists(text: pa.Array, separator: str | None, of_numbers: bool = False)
     lists = from_lengths(list_lengths(lists), pc.ascii_trim_whitespace(lists.flatten()), lists.is_null())
     if not (is_literal := pc.match_substring_regex(text, IS_LITERAL)).true_count:
         return lists
-    return pc.coalesce(_each_distinct(pc.if_else(is_literal, text, None), items, lists.type), lists)
+    is_plain = pc.or_(pc.invert(is_literal), pc.match_substring_regex(text, _STARTS_WITH_AN_ID))
+    literals = _each_distinct(pc.if_else(is_literal, text, None), items, lists.type)
+    return pc.coalesce(literals, pc.if_else(is_plain, lists, None))
 
 
 def parse_maps(text: pa.Array) -> pa.Array:

@@ -39,7 +39,6 @@ def project(tmp_path_factory, cluster):
         lines.append(f"{number},{'|'.join(items)},[1 2 3],{'a' if random.random() < 0.8 else ''}")
     put(made.folder / f"logs/{day(1)}/part.csv", "\n".join(lines))
     made.clean = converter_for(made.config(), cluster).convert(day(1), strict=True)
-    made.work = made.config().work_location
     made.row_ranges = row_ranges_of(made.clean, made.work, is_fixed=False)
     return made
 

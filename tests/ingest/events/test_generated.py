@@ -44,6 +44,7 @@ def test_streams_give_exactly_the_known_labels_and_counts(project, days, cluster
     assert result["events"]["clicked"]["orphans"] == truth.orphans > 0
 
 
+@pytest.mark.full
 def test_the_model_is_that_of_the_labelled_log_and_scores_without_any_stream(project, days, tmp_path):
     labelled = Project(tmp_path, days=1, train=TRAIN)
     request = locate(labelled.write(2, days[1].impressions))

@@ -92,7 +92,7 @@ def _sample_of(entry: Entry, label: str | None) -> LogSample:
         unquoted = _read(entry, label, quote="none")
         sample = unquoted if unquoted.unreadable < sample.unreadable / 2 else sample
     layout = sample.layout
-    if layout.format == "delimited" and not layout.has_directives and not _has_header(sample, label):
+    if layout.format == "delimited" and not layout.directive and not _has_header(sample, label):
         names = [f"c{number}" for number in range(1, len(layout.columns) + 1)]
         keys = {"columns": names, "separator": layout.separator, "quote": layout.quote or "none"}
         keys |= {"escape": "backslash"} if layout.escape == "\\" else {}

@@ -45,8 +45,8 @@ def inspect(layout: Layout, start: FileStart) -> Layout:
         escape={None: "", "backslash": BACKSLASH, "doubled": quote}[config.escape],
         skip_lines=0 if header.is_below_rows else header.line,
         header_line=header.line if header.is_below_rows else 0,
-        has_directives=header.has_directives,
-        null="-" if header.has_directives and config.null_values is None else "",
+        directive=header.directive,
+        null="-" if header.directive and config.null_values is None else "",
     )
     rows = start.text.split("\n", layout.skip_lines)[-1].encode() + b"\n"
     return dialects.with_quoting(layout, rows[:_TELLING_BYTES], rows[_TELLING_BYTES:])
@@ -54,12 +54,13 @@ def inspect(layout: Layout, start: FileStart) -> Layout:
 
 def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
     for block in text.read_blocks(layout, span, block_bytes):
-        yield _parse(_without_directives(block) if layout.has_directives else block, block.layout)
+        yield _parse(_without_directives(block) if layout.directive else block, block.layout)
 
 
 def _without_directives(block: text.Block) -> text.Block:
     """A server repeats them whenever it restarts, perhaps with other fields."""
-    if len({fields.strip() for fields in re.findall(dialects.FIELDS_DIRECTIVE.encode(), block.data)}) > 1:
+    found = re.findall(dialects.FIELDS_DIRECTIVE.encode(), block.data)
+    if any(fields.decode().strip() != block.layout.directive for fields in found):
         raise PermanentError(f"{block.layout.location} has #Fields lines that differ. Split it where they change.")
     return replace(block, data=re.sub(rb"(?m)^#.*", b"", block.data))
 

@@ -34,7 +34,7 @@ class Header:
     line: int = 0
     """On which it ends; 0 where the names come from elsewhere."""
     is_below_rows: bool = False
-    has_directives: bool = False
+    directive: str = ""
     evidence: tuple[int, bool, int, int] = (0, False, 0, 0)
     """The more, the likelier that this is the separator."""
 
@@ -49,7 +49,7 @@ def find_header(text: str, config: ReaderConfig, expected: Collection[str]) -> H
     directives = re.match(r"(?:#.*\n)*", text)
     if directives and (fields := re.search(FIELDS_DIRECTIVE, directives[0])):
         separator = config.separator or ("\t" if "\t" in text[directives.end() :].partition("\n")[0] else " ")
-        return Header(separator, list(config.columns or fields[1].split()), has_directives=True)
+        return Header(separator, list(config.columns or fields[1].split()), directive=fields[1].strip())
     separators = [config.separator] if config.separator else ["\t"] if config.format == "tsv" else SEPARATORS
     folded = {fold(name) for name in config.columns or expected}
     found = max((_header(text, each, config, folded) for each in separators), key=lambda header: header.evidence)
@@ -124,19 +124,25 @@ def with_quoting(layout: Layout, data: bytes, more: bytes = b"") -> Layout:
         (replace(layout, quote="", escape=each) for each in ("", BACKSLASH)), key=lambda each: _fit(each, sample)
     )
     bare_fit, quoted_fit = _fit(bare, sample), _fit(quoted, sample)
-    # Fields with a quote at each end speak for quoting, however well their rows fit without.
-    enclosed = len(re.findall(rb"(?<![^\x1f\n]) *%s[^\x1f\n]*%s *(?=[\x1f\n])" % (quote, quote), sample))
-    is_bare = bare_fit > quoted_fit and bare_fit[1] > max(quoted_fit[1] + enclosed, -4 * bare_fit[0])
+    # Fields in quotes speak against bare ones if they are usual or have doubled quotes. A few may be search phrases.
+    enclosed = re.findall(rb"(?<![^\x1f\n]) *%s[^\x1f\n]*%s *(?=[\x1f\n])" % (quote, quote), sample)
+    against = len(enclosed) if len(enclosed) >= bare_fit.rows / 2 else sum(quote * 2 in field for field in enclosed)
+    is_bare = bare_fit > quoted_fit and bare_fit.rows > max(quoted_fit.rows + against, -4 * bare_fit.misfits)
     return bare if is_bare else quoted
 
 
-def _fit(layout: Layout, sample: bytes) -> tuple[int, int]:
-    """Count the lines that are part of no whole row, negated, and the whole rows."""
+class _Fit(NamedTuple):
+    misfits: int
+    """The lines that are part of no whole row, negated so that more is better."""
+    rows: int
+
+
+def _fit(layout: Layout, sample: bytes) -> _Fit:
     field = rb"(?:[^\x1f\n\\]|\\.)*" if layout.escape and not layout.quote else rb"[^\x1f\n]*"
     if layout.quote:
         field = rb"(?: *%s *|(?! *%s)%s)" % (_quoted(layout), layout.quote.encode(), field)
     rest, rows = re.subn(rb"(?ms)^%s(?:\x1f%s){%d}\n" % (field, field, len(layout.columns) - 1), b"", sample)
-    return -sum(1 for line in rest.split(b"\n") if line.strip()), rows
+    return _Fit(-sum(1 for line in rest.split(b"\n") if line.strip()), rows)
 
 
 def record_pattern(layout: Layout) -> bytes:

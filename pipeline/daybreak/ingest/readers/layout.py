@@ -56,8 +56,8 @@ class Layout:
     skip_lines: int = 0
     header_line: int = 0
     """Set where rows lie above the header."""
-    has_directives: bool = False
-    """It is a W3C log, whose `#Fields` line names the columns."""
+    directive: str = ""
+    """The `#Fields` of a W3C log, which name its columns."""
     null: str = ""
     """The format's own spelling of a missing value."""
 

@@ -11,6 +11,8 @@ from pyarrow.orc import ORCFile
 from daybreak.ingest.readers import typed
 from daybreak.ingest.readers.layout import FileStart, Layout, Span, spans_of
 
+_SPARK = b"org.apache.spark.version"
+
 
 def inspect(layout: Layout, start: FileStart) -> Layout:
     """Hive may store no names but _col0, _col1 and so on, and then the config's `columns` give them."""
@@ -34,8 +36,14 @@ def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
     def blocks(file: ORCFile) -> Iterator[pa.Table]:
         for at in range(span.start, file.nstripes if span.end is None else span.end):
             stripe = pa.table(file.read_stripe(at)).rename_columns(list(layout.given_names or file.schema.names))
+            if _SPARK in file.metadata:  # its timestamps are instants, as in Parquet, though their type names no zone
+                stripe = stripe.cast(pa.schema(map(_as_instant, stripe.schema)))
             rows = block_bytes * len(stripe) // max(stripe.nbytes, 1) + 1
             yield from (stripe[first : first + rows] for first in range(0, len(stripe), rows))
 
     with typed.open_seekable(layout, "ORC") as stream:
         yield from typed.raw_blocks(blocks(ORCFile(stream)), layout, span.first_line)
+
+
+def _as_instant(field: pa.Field) -> pa.Field:
+    return field.with_type(pa.timestamp(field.type.unit, "UTC")) if pa.types.is_timestamp(field.type) else field
