@@ -43,8 +43,9 @@ def test_a_file_that_starts_as_latin_1_and_goes_on_as_utf_8_needs_its_encoding(t
         ([r"a\,b", r"c\\d", r"\\N", "e\\\nf"], ["a,b", r"c\d", None, "e\nf"]),
         (['"tall', "round", '30"', '"slow'], ['"tall', "round", '30"', '"slow']),
         (['"red mug"', "rug", "fan", '"slow'], ['"red mug"', "rug", "fan", '"slow']),
+        (['"well, yes, no\nmaybe"'], ["well, yes, no\nmaybe"]),
     ],
-    ids=["Spark", "doubled", "Snowflake", "unquoted", "phrases"],
+    ids=["Spark", "doubled", "Snowflake", "unquoted", "phrases", "prose"],
 )
 def test_quotes_and_backslashes_mean_what_the_rows_show(tmp_path, before, fields, values):
     clean = convert(tmp_path, HEADER + before + "".join(f"{field},1,1\n" for field in fields))

@@ -7,11 +7,15 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from daybreak.checks.samples import DaySample
 from daybreak.config.features import CategoricalFeature
-from daybreak.features.vocabulary import COUNTS, count_values, extend_vocabulary, read_lookup
+from daybreak.features.vocabulary import COUNTS, count_values, extend_vocabulary, read_admitted, read_lookup
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.metadata import LABEL, TIME, with_column
 from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
 from tests.ingest.converting import column, convert, json_lines, parquet
+from tests.runs import CONFIG, Project, logged
 
 USER = uuid.UUID("cd613e30-d8f1-4adf-91b7-584a2265b1f5")
 
@@ -62,3 +66,30 @@ def test_ids_keep_the_rows_that_they_have_under_the_spellings_of_format_1(tmp_pa
     assert [found[value] for value in clean] == [rows[value] for value in (*held[:4], "9")]
     assert found["7.0"] == rows["7.0"]
     assert not any(after["is_new"].to_pylist())
+
+
+def test_the_data_check_sees_no_drift_from_the_spellings_of_format_1():
+    def seen(ids):
+        rows = pa.table({"user": ids, LABEL: [1, 0], TIME: [0, 0]})
+        return (
+            DaySample.of(date.min, rows, {"user": ColumnType(storage="text")}, (), "UTC").column("user").values.tolist()
+        )
+
+    assert seen(["7.0", USER.bytes.decode(errors="backslashreplace")]) == seen(["7", str(USER)]) != seen(["7", "8"])
+
+
+@pytest.mark.full
+@pytest.mark.slow
+def test_a_saved_model_that_knows_its_ids_only_with_a_fraction_scores_their_plain_spelling_alike(tmp_path, monkeypatch):
+    project, rows = Project(tmp_path, source=CONFIG["source"] | {"types": {"item": "text"}}), logged(1).rows
+    numbers = rows["item"].combine_chunks().dictionary_encode().indices.to_pylist()
+    fractions, plain, unseen = (
+        project.write(day, with_column(rows, "item", pa.array(map(form.format, numbers), pa.string())))
+        for day, form in enumerate(("{}.0", "{}", "x{}"), 1)
+    )
+    monkeypatch.setattr("daybreak.export.encoder.read_lookup", read_admitted)  # as format 1 was exported
+    version = project.run(1, "model.kind=dlrm").version
+
+    scores = [project.predict(file, version=version) for file in (fractions, plain, unseen)]
+
+    assert scores[0] == scores[1] != scores[2]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from daybreak.hashing import hash_text
 from daybreak.rows.clean import column_as
 from daybreak.rows.column_types import ColumnType
+from daybreak.rows.ids import plain_spellings
 from daybreak.rows.lists import list_lengths
 from daybreak.rows.metadata import LABEL, TIME
 from daybreak.rows.names import resolve
@@ -73,5 +74,8 @@ def _column(day: date, cells: pa.Array) -> ColumnSample:
         items, rows = lists.flatten(), np.repeat(rows, list_lengths(lists))
     rows, items = rows[np.asarray(items.is_valid())], items.drop_null()
     return ColumnSample(
-        day, np.asarray(items) if pa.types.is_floating(items.type) else hash_text(items), rows, len(cells)
+        day,
+        np.asarray(items) if pa.types.is_floating(items.type) else hash_text(plain_spellings(items)),
+        rows,
+        len(cells),
     )

@@ -18,7 +18,7 @@ from daybreak.record import Record, fingerprint
 from daybreak.spark import Cluster
 from daybreak.storage.artifacts import copy_file
 from daybreak.storage.location import Entry, Location
-from daybreak.storage.manifests import Manifest, read_manifest
+from daybreak.storage.manifests import Manifest, read_if_whole
 
 _FILE = "files.json"
 
@@ -46,7 +46,7 @@ class EarlierConversion:
 
     @classmethod
     def open(cls, folder: Location, conversion: Conversion, reading_id: str) -> "EarlierConversion | None":
-        converted = read_manifest(folder / _FILE, ConvertedFiles)
+        converted = read_if_whole(folder / _FILE, ConvertedFiles)
         return cls(folder, conversion, converted) if converted and converted.reading_id == reading_id else None
 
     def layouts(self, files: Sequence[Entry]) -> dict[Location, Layout]:

@@ -38,14 +38,21 @@ def uuid_text(ids: pa.Array) -> pa.Array:
     return spelled.cast(pa.string())
 
 
+def plain_spellings(ids: pa.Array) -> pa.Array:
+    """Spell ids alike whether they were read by format 1, as 7.0 or a UUID's escaped bytes, or by a later one."""
+    ids = without_zero_fractions(ids)
+    has_bytes = pc.match_substring(ids, "\\x").true_count
+    return pa.array([each and _unescaped_uuid(each) for each in ids.to_pylist()], ids.type) if has_bytes else ids
+
+
 def former_spellings(held: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """Find the ids that a vocabulary holds only as 7.0 or as a UUID's escaped bytes, which is how format 1 read them.
+    """Find the ids that a vocabulary holds, but not under their plain spelling.
 
     Each has its `value` in clean rows and the spelling that is `held`, under which it keeps its row.
     """
     held = pa.chunked_array([held] if isinstance(held, pa.Array) else held)
     odd = held.filter(pc.match_substring_regex(held, r"^-?\d+\.0+$|^0E-\d+$|\\x[89a-f]")).combine_chunks()
-    values = pa.array(map(_unescaped_uuid, without_zero_fractions(odd).to_pylist()), held.type)
+    values = plain_spellings(odd)
     pairs = pa.table({"value": values, "held": odd})
     if not len(pairs):
         return pairs

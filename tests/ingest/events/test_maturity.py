@@ -149,15 +149,15 @@ def test_a_day_waits_for_its_stream_and_follows_late_files_until_they_expire(tmp
 def test_a_stream_that_is_completed_during_the_conversion_does_not_vouch_for_it(tmp_path, cluster, monkeypatch):
     put(tmp_path / "shown/2026-03-01.csv", SHOWN)
     put(tmp_path / "clicks/2026-03-01/a.csv", "id,ts\na,2026-03-01T10:05:00\n")
-    run_recipe = convert.run_recipe
+    run_plan = convert.run_plan
 
     def while_the_rest_arrives(*arguments):
         if not (tmp_path / "clicks/2026-03-02").exists():
             put(tmp_path / "clicks/2026-03-02/a.csv", "id,ts\nb,2026-03-02T00:10:00\n")
             put(tmp_path / "clicks/2026-03-02/_SUCCESS", "")
-        return run_recipe(*arguments)
+        return run_plan(*arguments)
 
-    monkeypatch.setattr(convert, "run_recipe", while_the_rest_arrives)
+    monkeypatch.setattr(convert, "run_plan", while_the_rest_arrives)
 
     clean = converter_for(configured(tmp_path, count_orphans=False), cluster).convert(DAY, strict=True)
 

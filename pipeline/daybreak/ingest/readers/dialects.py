@@ -127,6 +127,8 @@ def with_quoting(layout: Layout, data: bytes, more: bytes = b"") -> Layout:
     # Fields in quotes speak against bare ones if they are usual or have doubled quotes. A few may be search phrases.
     enclosed = re.findall(rb"(?<![^\x1f\n]) *%s[^\x1f\n]*%s *(?=[\x1f\n])" % (quote, quote), sample)
     against = len(enclosed) if len(enclosed) >= bare_fit.rows / 2 else sum(quote * 2 in field for field in enclosed)
+    if separator == b",":  # prose of two lines may have just the commas of two rows
+        against += len(re.findall(rb"(?<![^\x1f\n])%s[^%s\n]*\n[^%s\n]*%s(?=[\x1f\n])" % ((quote,) * 4), sample))
     is_bare = bare_fit > quoted_fit and bare_fit.rows > max(quoted_fit.rows + against, -4 * bare_fit.misfits)
     return bare if is_bare else quoted
 
