@@ -11,10 +11,12 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
+from unittest import mock
 
 from daybreak import progress
 from daybreak.errors import TransientError
 from daybreak.ingest.errors import NoRowsError
+from daybreak.run import validation
 from daybreak.run.garbage_collection import collect_garbage
 from tests.drill.site import UNCHECKED, Site
 from tests.drill.world import ORDINARY, World
@@ -206,7 +208,9 @@ def main():
     parser.add_argument("seed", type=int, nargs="?", default=0)
     parser.add_argument("--verbose", action="store_true", help="print each day on which anything happens")
     arguments, progress.console.quiet = parser.parse_args(), True
-    with tempfile.TemporaryDirectory(prefix="drill-") as folder:
+    # Reports decide nothing, and are a quarter of a small day's work.
+    no_reports = mock.patch.multiple(validation, render=lambda *_, **__: b"", permutation_importance=lambda *_: None)
+    with tempfile.TemporaryDirectory(prefix="drill-") as folder, no_reports:
         year = Year(Path(folder), arguments.seed, arguments.verbose)
         for number in range(1, DAYS + 1):
             year.live(number)
