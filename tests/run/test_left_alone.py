@@ -129,6 +129,7 @@ def test_the_day_after_an_accepted_black_friday_passes(site):
     site.accept(5)
 
     assert [site.run(5).status, site.live(6).status] == ["promoted", "promoted"]
+    assert 5 in site.learnt()
 
 
 def test_ids_may_turn_over_during_a_gap_in_the_logs(site):

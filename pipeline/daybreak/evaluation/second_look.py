@@ -5,7 +5,7 @@ champion does clearly worse there than the one before it, the champion is bad. W
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 from itertools import pairwise
 from typing import NamedTuple
@@ -43,14 +43,19 @@ class Blame(NamedTuple):
     reason: str
 
 
-def bad_champion(line: Sequence[str], looks: Sequence[Look], most_loss: float) -> Blame | None:
-    """Find the oldest of these successive champions that is clearly worse than the one before, on all days since."""
+def bad_champion(
+    line: Sequence[str], looks: Sequence[Look], most_loss: float, vouched_for: Collection[str] = ()
+) -> Blame | None:
+    """Find the oldest of these successive champions that is clearly worse than the one before, on all days since.
+
+    Those `vouched_for` have learnt a day that a person called real, so they are excused its effect on calibration.
+    """
     for predecessor, version in pairwise(line):
         ours = (each for each in looks if (each.version, each.predecessor) == (version, predecessor))
         by_day = {each.day: each.found for each in ours if each.is_fair}
         for metric, title, worse, limit in (
             ("auc", "AUC", -1, most_loss),
-            ("ne", "normalized entropy", 1, NE_PER_AUC * most_loss),
+            ("ne", "normalized entropy", 1, math.inf if version in vouched_for else NE_PER_AUC * most_loss),
         ):
             change = _pooled(list(by_day.values()), metric)
             if change and worse * change.value > max(limit, BEYOND_DOUBT * change.error):

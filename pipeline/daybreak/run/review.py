@@ -127,7 +127,9 @@ class Reviewer:
             return None
         if len(line) == 1 and not line[0].parent and self.gate.collapse_share:
             return second_look.was_too_good(line[0].evaluation, looks[-1], self.gate.collapse_share)
-        return second_look.bad_champion([version.version for version in line], [*earlier, *looks], limit)
+        names, accepted = [version.version for version in line], self.pointer.accepted_days
+        vouched_for = [name for name in names if day_of_run(name) in accepted]
+        return second_look.bad_champion(names, [*earlier, *looks], limit, vouched_for)
 
     def _refusals(self, reasons: dict[date, str]) -> dict[date, Refusal]:
         inclusions = {day: event.id for day, event in self.pointer.inclusions.items()}
