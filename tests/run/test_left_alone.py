@@ -192,6 +192,14 @@ def test_clean_rows_that_are_damaged_are_converted_again(site):
     assert site.run(5).status == "promoted"
 
 
+def test_a_damaged_earlier_champion_stops_no_run(site):
+    short = "train.window_days=1"
+    first, second = site.live(5, short), site.live(6, short)
+    (site.registry.folder(first.version) / "version.json").write(b"")
+
+    assert site.live(7, short, until="encode").parent == second.version
+
+
 def test_a_damaged_outcome_spoils_only_its_own_version(site):
     (site.registry.root / f"outcomes/{site.champion}.json").write(b"")
 

@@ -50,7 +50,9 @@ class Registry:
         """Extend a version's lineage back to this day. Each stores only its window's; its parents have the rest."""
         lineage, oldest = version.lineage, version
         while (start := oldest.lineage_start) and start > since and oldest.parent:
-            oldest = self.version(oldest.parent)
+            if not (parent := read_if_whole(self.folder(oldest.parent) / "version.json", Version)):
+                break  # the days before `lineage_start` then count as learnt
+            oldest = parent
             older = [entry for entry in oldest.lineage if entry.day < start]
             lineage = [*restated(older, oldest.row_ordering, version.row_ordering, [], oldest.day), *lineage]
         return version.model_copy(update={"lineage": lineage, "lineage_start": oldest.lineage_start})

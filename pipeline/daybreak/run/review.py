@@ -149,4 +149,4 @@ def _days_at_fault(bad: Version, predecessor: Version | None) -> set[date]:
     """Find the days that a bad model was the first to learn. For a first champion, blame the one that flattered it."""
     if predecessor is None:
         return {bad.day}
-    return {entry.day for entry in bad.lineage} - {entry.day for entry in predecessor.lineage}
+    return {log.day for log in bad.logs} - {entry.day for entry in predecessor.lineage}
