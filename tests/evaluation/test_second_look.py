@@ -72,10 +72,13 @@ def test_a_first_champion_that_falls_from_perfect_to_fair_had_a_leak(own, now, i
     assert bool(was_too_good(measured(own), look(2, now), share=0.6)) == is_blamed
 
 
-@pytest.mark.parametrize(("losses", "suspect"), [(1, None), (2, day(1)), (3, None), (4, day(3))])
-def test_every_other_run_leaves_out_the_rows_that_two_losers_have_learnt(losses, suspect):
+@pytest.mark.parametrize(
+    ("losses", "loss", "suspect"),
+    [(1, 0.1, None), (2, 0.1, day(1)), (3, 0.1, None), (4, 0.1, day(3)), (2, 0.02, None), (4, 0.02, day(3))],
+)
+def test_every_other_run_leaves_out_the_rows_that_two_losers_have_learnt(losses, loss, suspect):
     lost, weak = (
-        Verdict(findings=[GateFinding(test=test, decision="rejected", reason="")])
+        Verdict(findings=[GateFinding(test=test, decision="rejected", reason="", interval=(-loss - 0.02, 0.02 - loss))])
         for test in ("max_auc_loss", "min_auc")
     )
 

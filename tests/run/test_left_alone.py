@@ -114,6 +114,7 @@ def test_a_lasting_change_of_the_label_is_held_until_one_approval(site):
 
     assert site.learnt() >= {5, 6, 7}
     assert statuses(site, [8], rate=0.6) == ["promoted"]
+    assert statuses(site, [9]) == ["bad_data"]
 
 
 def test_a_change_of_the_label_that_ends_unapproved_was_a_fault(site):

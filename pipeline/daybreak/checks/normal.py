@@ -83,7 +83,10 @@ def follow(
         elif day in accepted:
             normal = normal.changed_to([day])
         elif change := lasting_change(failed := [*failed, check], agree, limits.lasting_days, day == days[-1]):
-            normal = normal.changed_to(change.days[-limits.baseline_days :])
+            # After a rise in clicks, the old rate is just what a tracker that loses some would report.
+            normal = Normal(
+                days=change.days[-limits.baseline_days :], former=() if change.needs_approval else normal.days
+            )
             changes.append(change)
             good.update(change.days)
         else:

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from daybreak.evaluation.gate import CLEARLY, Verdict
-from daybreak.evaluation.metrics import Comparison, Estimate
+from daybreak.evaluation.metrics import INTERVAL_ERRORS, Comparison, Estimate
 from daybreak.record import Record
 
 PREDECESSORS = 3
@@ -118,13 +118,19 @@ def bad_days(looks: Sequence[Look], collapsed: dict[date, float]) -> dict[date, 
 
 
 def last_suspect_day(verdicts: dict[date, Verdict]) -> date | None:
-    """Find the newest day whose rows two models in a row have learnt, both of which lost to the champion.
+    """Find the newest day whose rows two models have learnt, both of which lost to the champion by more than chance.
 
-    Only every other run leaves such days out, as the cause may lie elsewhere, and the model then needs its rows.
+    Narrow losses count once there are four. Only every other run leaves such days out, as the cause may lie elsewhere,
+    and the model then needs its rows.
     """
-    lost = sorted(
-        day
-        for day, verdict in verdicts.items()
-        if any(each.test in _COMPARISONS and each.decision == "rejected" for each in verdict.findings)
-    )
-    return lost[-2] if lost and len(lost) % 2 == 0 else None
+    losses = {day: errors for day, verdict in sorted(verdicts.items()) if (errors := _loss_in_errors(verdict))}
+    if not losses or len(losses) % 2 or (len(losses) == 2 and min(losses.values()) < CLEARLY):
+        return None
+    return list(losses)[-2]
+
+
+def _loss_in_errors(verdict: Verdict) -> float:
+    """Say by how many standard errors a candidate lost its comparison with the champion; 0 if it did not."""
+    lost = (each for each in verdict.findings if each.test in _COMPARISONS and each.decision == "rejected")
+    intervals = (each.interval for each in lost if each.interval)
+    return max((INTERVAL_ERRORS * abs(high + low) / max(high - low, 1e-12) for low, high in intervals), default=0)
