@@ -12,6 +12,8 @@ from sklearn.metrics import roc_auc_score
 from daybreak.config.load import load_config
 from daybreak.errors import PermanentError
 from daybreak.models import kinds
+from daybreak.run import replay
+from daybreak.run.compare import compare
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.tune import overrides
 from daybreak.storage.uris import locate
@@ -228,3 +230,15 @@ def test_the_three_commands_work_on_a_real_network_with_the_workdir_in_s3(tmp_pa
     assert min(network["auc"], regression["auc"]) > 0.68
     assert tuned["auc_gain"]["low"] < tuned["auc_gain"]["high"]
     assert daybreak_json("explain", project.path)["features"][0]["low"] > 0
+
+
+@pytest.mark.full
+def test_a_replay_on_spark_gives_what_one_in_this_process_does(project, cluster, monkeypatch):
+    def compared():
+        shutil.rmtree(project.folder / "work")
+        return compare({"ours": project.config()}, cluster, day(1), day(2)).results[1]
+
+    here = compared()
+    monkeypatch.setattr(replay, "SMALL_DAY_ROWS", 0)
+
+    assert dict(compared().auc_gain) == pytest.approx(dict(here.auc_gain), abs=1e-6)
