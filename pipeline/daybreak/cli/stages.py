@@ -22,9 +22,9 @@ def run(
     config_path: ConfigPath,
     day: Day = None,
     first: Annotated[
-        str | None, typer.Option("--from", metavar="YYYY-MM-DD", help="Replay days from this one.")
+        str | None, typer.Option("--from", metavar="YYYY-MM-DD", help="Run each day from this one.")
     ] = None,
-    last: Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day to replay.")] = None,
+    last: Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day to run.")] = None,
     no_promote: Annotated[bool, typer.Option("--no-promote", help="Judge, and leave the champion alone.")] = False,
     overrides: Overrides = None,
     as_json: AsJson = False,

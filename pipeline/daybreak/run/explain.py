@@ -19,6 +19,7 @@ from daybreak.registry.versions import Version
 from daybreak.run.leases import running
 from daybreak.run.resources import Resources
 from daybreak.split.lineage import untouched
+from daybreak.split.ordering import Ordering
 from daybreak.split.reading import count_rows
 from daybreak.split.row_ranges import RowRange, row_ranges_of
 from daybreak.storage.manifests import require_manifest
@@ -68,4 +69,4 @@ def _holdout(version: Version, logs: LogsConfig, resources: Resources) -> list[R
         with suppress(NoRowsError):
             days.append(converter.convert(version.day - timedelta(back), strict=False))
     rows = [row_range for clean in days for row_range in row_ranges_of(clean, resources.work, is_fixed)]
-    return untouched(rows, version.lineage_under(version.row_ordering, rows))
+    return untouched(rows, version.lineage_under(Ordering.of(logs.source, logs.timezone, version.meaning), rows))

@@ -12,6 +12,7 @@ from importlib import metadata
 
 from daybreak import progress
 from daybreak.config.gate import GateConfig
+from daybreak.config.logs import LogsConfig
 from daybreak.config.root import Config
 from daybreak.distributed.launcher import ranks_in_this_process
 from daybreak.errors import PermanentError
@@ -30,7 +31,7 @@ from daybreak.registry.versions import Status
 from daybreak.rows.inputs import resolve_features
 from daybreak.run.leases import running
 from daybreak.run.repair import delete_folder
-from daybreak.run.results import RunResult
+from daybreak.run.results import RunResult, Stage
 from daybreak.run.stages import run_day
 from daybreak.spark import Cluster, InlineCluster
 from daybreak.split.holdout import earlier_days
@@ -47,13 +48,13 @@ LEAST_SHARED_ROWS = 0.9
 
 class ReplayedDay(Record):
     day: date
-    scores: list[str] = []  # noqa: RUF012 - pydantic copies it
+    scores: list[str]
     """Files within the workdir. There are none for bad data, or before the first model."""
-    had_champion: bool = False
+    had_champion: bool
     """Until a model has passed the gate, the newest one scores the day."""
-    status: Status | None = None
+    status: Status | None
     """Of the day's own run. The last day is only checked, as no day is left to judge its model by."""
-    holdout_logloss: float | None = None
+    holdout_logloss: float | None
 
 
 class Replay(Manifest):
@@ -81,7 +82,7 @@ class Replayer:
             )
         self._config, self._spark, self._work = config, cluster, config.work_location
         self._range = [first + timedelta(offset) for offset in range((last - first).days + 1)]
-        self._converters: list[tuple[Config, Converter]] = []
+        self._converters: list[tuple[LogsConfig, Converter]] = []
         self._leases = ExitStack()
 
     def __enter__(self) -> "Replayer":
@@ -161,7 +162,7 @@ class Replayer:
         return Paired(days, found, notes)
 
     def _play(self, config: Config, title: str, days: Sequence[date], folder: Location) -> Replay:
-        converter, replayed, newest = self._converter(config), [], None
+        replayed = list[ReplayedDay]()
         is_here = self._is_small and not config.train.hosts and not config.train.hostfile
         with (
             self._scratch() as scratch,
@@ -169,43 +170,40 @@ class Replayer:
             ranks_in_this_process() if is_here else nullcontext(),
         ):
             own = config.model_copy(update={"workdir": scratch.uri, "registry": (scratch / "registry").uri})
-            registry = Registry(own.registry_location)
             for done, day in enumerate(days, 1):
-                champion, until = registry.pointer().champion, "check" if day == days[-1] else "promote"
                 with progress.silenced(), suppress(NoRowsError):
-                    result = run_day(own, self._cluster, day, until, converter=converter)  # type: ignore[arg-type]
-                    ended = result if isinstance(result, RunResult) else None
-                    scores = []
-                    if (version := champion or newest) and not (ended and ended.status == "bad_data"):
-                        model = StoredModel(registry.folder(version), kind_of(config.model))
-                        scores = self._score(model, converter.convert(day, strict=True), folder)
-                    status, metrics = (ended.status, ended.metrics) if ended else (None, None)
-                    newest = (ended.version if ended else None) or newest
-                    replayed.append(
-                        ReplayedDay(
-                            day=day,
-                            scores=scores,
-                            had_champion=champion is not None,
-                            status=status,
-                            holdout_logloss=metrics.logloss if metrics else None,
-                        )
-                    )
+                    replayed.append(self._play_day(own, day, "check" if day == days[-1] else "promote", folder))
                 advance(done, str(day))
         return Replay(days=replayed)
 
-    def _score(self, model: StoredModel, clean: CleanDay, folder: Location) -> list[str]:
-        rows, columns = row_ranges_of(clean, self._work, is_fixed=False), GateConfig(group_by=self.group_by)
-        files = score_holdout(self._cluster, self._work, rows, {SCORE: model}, columns, folder)
-        return [file.relative_to(self._work) for file in files]
+    def _play_day(self, config: Config, day: date, until: Stage, folder: Location) -> ReplayedDay:
+        """Run a day and, unless its data is bad, score it with the model that was in use before."""
+        registry, converter = Registry(config.registry_location), self._converter(config)
+        champion = registry.pointer().champion
+        in_use = champion or max(registry.names(), default=None)
+        result = run_day(config, self._cluster, day, until, converter=converter)
+        status, metrics = (result.status, result.metrics) if isinstance(result, RunResult) else (None, None)
+        files = []
+        if in_use and status != "bad_data":
+            rows = row_ranges_of(converter.convert(day, strict=True), self._work, is_fixed=False)
+            models = {SCORE: StoredModel(registry.folder(in_use), kind_of(config.model))}
+            files = score_holdout(self._cluster, self._work, rows, models, GateConfig(group_by=self.group_by), folder)
+        return ReplayedDay(
+            day=day,
+            scores=[file.relative_to(self._work) for file in files],
+            had_champion=champion is not None,
+            status=status,
+            holdout_logloss=metrics.logloss if metrics else None,
+        )
 
     def _converter(self, config: Config) -> Converter:
         """Give the converter for a config's logs. Whatever its name, it shares the clean rows of the same files."""
         for other, converter in self._converters:
-            if other.logs == config.logs:
+            if other == config.logs:
                 return converter
         is_same = (config.source.path, config.folder) == (self._config.source.path, self._config.folder)
         converter = Converter(config.logs, self._work if is_same else config.work_location, self._spark, is_guest=True)
-        self._converters.append((config, converter))
+        self._converters.append((config.logs, converter))
         return converter
 
     def _folder(self, name: str) -> Location:
