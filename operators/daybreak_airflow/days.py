@@ -72,7 +72,7 @@ class DayOperator(ConfiguredOperator):
         for stage in self.replaced:
             needs_approval = config.airflow.approval == "always"
             command = promote_command(form["dry_run"], needs_approval) if stage == "promote" else [stage]
-            push(stage, stage_arguments(command, self.config_path, day, overrides))
+            push(stage, stage_arguments(command, self.config_path, day, overrides, context))
         return day.isoformat()
 
 

@@ -9,13 +9,15 @@ from typing import Any, ClassVar, cast
 from airflow.sdk import Context, XComArg
 from airflow.sdk.exceptions import AirflowSkipException
 
-from daybreak.config.airflow import DAG_RUN
 from daybreak.config.logs import streams_needed
 from daybreak_airflow.base import CommandOperator, ImmatureLabelsError, Result
 
 
-def stage_arguments(command: Sequence[str], config_path: str, day: object, overrides: Sequence[str]) -> list[str]:
-    return [*command, config_path, "--day", str(day), *(f"--set={each}" for each in overrides), "--json"]
+def stage_arguments(
+    command: Sequence[str], config_path: str, day: object, overrides: Sequence[str], context: Context
+) -> list[str]:
+    options = [*(f"--set={each}" for each in overrides), f"--dag-run={context.get('run_id', '')}"]
+    return [*command, config_path, "--day", str(day), *options, "--json"]
 
 
 def promote_command(dry_run: bool, needs_approval: bool) -> list[str]:
@@ -53,16 +55,14 @@ class StageOperator(CommandOperator):
         return result
 
     def _run(self, command: Sequence[str], context: Context) -> Result:
-        run = {DAG_RUN: f"{self.dag_id}/{context.get('run_id')}"}
-        arguments = stage_arguments(command, self.config_path, self.day, cast(Sequence[str], self.overrides))
+        arguments = stage_arguments(command, self.config_path, self.day, cast(Sequence[str], self.overrides), context)
         if not self.spark_submit:
-            return self.daybreak(arguments, (), **run)
+            return self.daybreak(arguments)
         return self.daybreak(
             arguments,
             launcher=[*self.spark_submit, str(files("daybreak") / "cli/submit.py")],
             PYSPARK_DRIVER_PYTHON=self.interpreter,
             PYSPARK_PYTHON=os.environ.get("PYSPARK_PYTHON", self.interpreter),
-            **run,
         )
 
 

@@ -33,7 +33,7 @@ with create_session() as session:
     xcom = {each.task_id: each.value for each in stored}
     tasks = {each.task_id: [each.state, each.try_number] for each in run.get_task_instances(session=session)}
     events = session.query(AssetEvent).count()
-answer({"state": run.state, "asset_events": events, "tasks": tasks, "xcom": xcom})
+answer({"run_id": run.run_id, "state": run.state, "asset_events": events, "tasks": tasks, "xcom": xcom})
 """
 ANSWER = """
 def answer(value):

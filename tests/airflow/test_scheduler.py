@@ -82,7 +82,7 @@ def test_from_a_held_model_to_its_approval_and_its_rollback(project, server):
     assert abs(datetime.fromisoformat(f"{expiry}Z") - expected).total_seconds() < 300
     assert ignored.finish()["approve"] == "skipped"
 
-    second = project.run(2, "train.warm_start=false", mode="dry_run").version
+    second = project.run(2, "train.warm_start=false", mode="propose").version
     fresh = server.trigger("test", day=str(day(2)), start_fresh=True)
     assert answer(stale, old_option)["promoted"] == "skipped"
     assert (project.registry.pointer().champion, server.announced()) == (first, [])

@@ -75,7 +75,8 @@ def test_a_passing_fault_is_retried_and_a_rejected_model_is_no_failure(airflow, 
     assert "rank 1 is 100% lost" in airflow.log
     assert not psutil.pid_exists(pid_in(tmp_path / "orphan"))
 
-    common = f"{tmp_path}/daybreak.yaml --day 2026-03-01 --set=train.warm_start=false --set=train.workers=3 --json"
+    common = f"{tmp_path}/daybreak.yaml --day 2026-03-01 --set=train.warm_start=false --set=train.workers=3"
+    common += f" --dag-run={run['run_id']} --json"
     commands = ["convert", "check", "encode", "shard", "train", "train", "run --no-promote"]
     assert (tmp_path / "commands").read_text().splitlines() == [f"-m daybreak {each} {common}" for each in commands]
     assert run["xcom"]["validate"] == ["validate", *common.split()]

@@ -1,5 +1,6 @@
 """A config that changes while the pipeline runs never makes the gate's comparison unfair."""
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -45,7 +46,13 @@ def test_the_champion_keeps_its_own_side_table_and_is_not_replaced_unjudged_once
     assert coarse.champion_metrics.auc == pytest.approx(true_auc(project, first.version, coarse, 2))
     assert coarse.status == "rejected"
 
-    (tmp_path / "items.csv").unlink()
+    (tmp_path / "items.csv").rename(tmp_path / "moved.csv")
+    replaced = project.run(2, "source.joins=[{path: coarse.csv, key: item}]", "train.seed=1", cluster=cluster)
+    assert (replaced.status, replaced.champion) == ("held", first.version)
+
+    moved = project.run(2, "source.joins=[{path: moved.csv, key: item}]", until="validate", cluster=cluster)
+    assert moved.champion_metrics.auc == coarse.champion_metrics.auc
+
     without = project.run(2, "source.joins=[]", "features.categorical=[user]", ACCEPTED, cluster=cluster)
     assert (without.status, without.champion) == ("held", first.version)
     assert "cannot be scored through its own joins" in without.notes[-1]
@@ -63,6 +70,47 @@ def test_an_expired_day_is_not_learnt_with_its_old_label(tmp_path):
 
     assert result.rows.trained + result.rows.holdout == ROWS
     assert f"{day(1)} is passed over: its logs have expired" in " ".join(result.notes)
+
+
+@pytest.mark.slow
+def test_an_expired_day_is_left_out_if_its_label_was_joined_from_another_table(tmp_path, cluster):
+    source = {"path": DAILY, "timestamp": "ts", "joins": [{"path": "old.csv", "key": "click"}]}
+    project = Project(tmp_path, days=2, model=QUICK, source=source, label="y")
+    (tmp_path / "old.csv").write_text("click,y\n0,0\n1,1\n")
+    (tmp_path / "new.csv").write_text("click,y\n0,1\n1,0\n")
+    project.run(1, until="convert", cluster=cluster)
+    (tmp_path / f"logs/{day(1)}/part.csv").unlink()
+
+    result = project.run(2, "source.joins=[{path: new.csv, key: click}]", until="check", cluster=cluster)
+
+    assert "made under another definition of y" in " ".join(result.notes)
+
+
+@pytest.mark.slow
+def test_the_champion_derives_hours_in_its_own_time_zone(tmp_path, cluster):
+    source = {"path": DAILY, "timestamp": "ts", "derive": {"hour": "hour(ts)"}}
+    project = Project(tmp_path, model=QUICK, source=source, features={"categorical": ["hour"]})
+    for number in (1, 2):
+        rows = logged(number).rows
+        project.write(number, rows.drop_columns("click").append_column("click", pa.array(np.arange(ROWS) // 750 % 2)))
+    project.run(1, "holdout.fraction=0.2", cluster=cluster)
+
+    result = project.run(2, "timezone=Europe/Moscow", "holdout.fraction=0.6", until="validate", cluster=cluster)
+
+    assert result.champion_metrics.auc > 0.8
+
+
+def test_old_days_under_another_timestamp_are_skipped_with_the_cause(tmp_path):
+    project = Project(tmp_path, model=QUICK, source={"path": ALL, "timestamp": "ts"})
+    for number in (1, 2):
+        rows = logged(number).rows
+        project.write(number, rows.append_column("received", rows["ts"]))
+    project.run(1)
+
+    result = project.run(2, "source.timestamp=received")
+
+    assert result.status == "skipped"
+    assert "dealt its rows into days in another way" in result.reasons[0]
 
 
 def learnt_keys(project, version):

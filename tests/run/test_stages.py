@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.run.stages import STAGES
 from tests.runs import ROWS, day, logged
@@ -38,6 +39,34 @@ def test_a_late_file_of_an_earlier_day_waits_too(project):
     deliver_late(project, 2)
 
     assert project.run(3, goes_on=True).version == trained.version
+
+
+def test_a_run_that_stays_on_replaced_logs_says_so(project, capfd):
+    project.run(3, until="train", goes_on=True)
+    project.write(3, logged(3).rows[:5000])
+
+    assert project.run(3, goes_on=True).rows.kept == ROWS
+    assert "files have changed since this run converted them" in " ".join(capfd.readouterr().err.split())
+
+
+def test_promote_trains_nothing_after_encode_has_skipped_the_run(project):
+    airflow, reordered = CALLERS["Airflow"], "source.timestamp=null"
+    assert project.run(2, reordered, until="encode", **airflow).status == "skipped"
+    deliver_late(project, 2)
+
+    assert project.run(2, reordered, **airflow).status == "skipped"
+    assert len(folders(project, f"runs/{day(2)}-*/training.json")) == 1
+
+
+def test_under_an_edited_config_a_cleared_train_begins_anew_and_validate_refuses_to(project):
+    airflow, edit = CALLERS["Airflow"], "model.l2=3"
+    first = project.run(3, until="train", **airflow)
+
+    with pytest.raises(PermanentError, match="Clear convert"):
+        project.run(3, edit, until="validate", **airflow)
+    second = project.run(3, edit, until="train", **airflow)
+
+    assert project.run(3, edit, **airflow).version == second.version != first.version
 
 
 def test_a_cleared_task_stays_on_its_run_until_convert_is_cleared(project):
@@ -87,6 +116,15 @@ def test_a_dry_run_leaves_the_days_held_model_as_it_was(project, overrides):
     assert registry.newest_of(day(3)).version == held.version
     pointer, void = decisions.approve(registry, registry.version(held.version), project.second, "")
     assert (pointer.champion, void) == (held.version, None)
+
+
+def test_a_version_from_a_dry_run_is_the_newest_once_a_real_run_proposes_it(project):
+    project.run(3, "train.seed=1", mode="dry_run")
+    project.run(3, mode="propose")
+
+    latest = project.run(3, "train.seed=1", mode="propose")
+
+    assert project.registry.newest_of(day(3)).version == latest.version
 
 
 def test_a_real_run_after_a_dry_one_still_displaces_the_held_model(project):

@@ -6,10 +6,8 @@ import sys
 import typer
 
 from daybreak.cli import modelling, registry, stages, tools, up
-from daybreak.cli.options import dag_run
 from daybreak.cli.output import keep_stdout_for_results
 from daybreak.errors import DaybreakError
-from daybreak.ingest.errors import ImmatureError
 from daybreak.storage.scratch import own_scratch
 
 app = typer.Typer(
@@ -58,8 +56,4 @@ def main() -> None:
         app(prog_name="daybreak")
     except (DaybreakError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        if isinstance(error, ImmatureError) and dag_run():
-            from daybreak.config.airflow import IMMATURE_EXIT_STATUS
-
-            sys.exit(IMMATURE_EXIT_STATUS)
         sys.exit(error.exit_status if isinstance(error, DaybreakError) else 1)

@@ -1,6 +1,5 @@
 """The arguments that commands share."""
 
-import os
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +16,9 @@ Day = Annotated[
 ]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a config key.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+DagRun = Annotated[
+    str | None, typer.Option(metavar="ID", help="A scheduler's name for the run. Its stages all use the same logs.")
+]
 Reason = Annotated[str, typer.Option(help="Why; it is kept in the registry's history.")]
 VersionName = Annotated[str | None, typer.Option("--version", help="A version that `daybreak models` lists.")]
 
@@ -37,10 +39,3 @@ def day_of(text: str | None, config: "Config") -> date:
     if day is None or day.year < 1900:
         raise PermanentError(f"{text!r} is not a day. Write it as 2026-03-01.")
     return day
-
-
-def dag_run() -> str | None:
-    """Name the Airflow run whose task has started this command, if one has."""
-    from daybreak.config.airflow import DAG_RUN
-
-    return os.environ.get(DAG_RUN)

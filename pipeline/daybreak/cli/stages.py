@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from daybreak.cli.options import AsJson, ConfigPath, Day, Overrides, Reason, VersionName, dag_run, day_of, load
+from daybreak.cli.options import AsJson, ConfigPath, DagRun, Day, Overrides, Reason, VersionName, day_of, load
 from daybreak.cli.output import print_json, print_lines, print_result, print_table, shown
 from daybreak.cli.registry import promote_by_force
 from daybreak.errors import PermanentError
@@ -28,12 +28,13 @@ def run(
     no_promote: Annotated[bool, typer.Option("--no-promote", help="Judge, and leave the champion alone.")] = False,
     overrides: Overrides = None,
     as_json: AsJson = False,
+    dag_run: DagRun = None,
 ) -> None:
     """Run all stages: from a day's raw logs to a verdict, and a new champion if it passes."""
     config = load(config_path, overrides)
     mode: Mode = "dry_run" if no_promote else "promote"
     if first is None and last is None:
-        result = _run_until("promote", config, day_of(day, config), as_json, mode, goes_on=False)
+        result = _run_until("promote", config, day_of(day, config), as_json, dag_run, mode, goes_on=False)
         _suggest_force(result, config_path, as_json)
     elif day is not None or first is None or day_of(first, config) > day_of(last, config):
         raise PermanentError("Give --day; or --from and --to, the earlier day first.")
@@ -50,6 +51,7 @@ def promote(
     reason: Reason = "",
     overrides: Overrides = None,
     as_json: AsJson = False,
+    dag_run: DagRun = None,
 ) -> None:
     """Store the day's model as a version, and make it champion if it has passed."""
     config = load(config_path, overrides)
@@ -58,13 +60,19 @@ def promote(
     elif version:
         raise PermanentError("--version goes with --force and --reason. Without them, give --day.")
     else:
-        _suggest_force(_run_until("promote", config, day_of(day, config), as_json), config_path, as_json)
+        _suggest_force(_run_until("promote", config, day_of(day, config), as_json, dag_run), config_path, as_json)
 
 
 def _command(stage: "Stage", description: str) -> Callable[..., None]:
-    def command(config_path: ConfigPath, day: Day = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    def command(
+        config_path: ConfigPath,
+        day: Day = None,
+        overrides: Overrides = None,
+        as_json: AsJson = False,
+        dag_run: DagRun = None,
+    ) -> None:
         config = load(config_path, overrides)
-        _run_until(stage, config, day_of(day, config), as_json)
+        _run_until(stage, config, day_of(day, config), as_json, dag_run)
 
     command.__name__, command.__doc__ = stage, description
     return command
@@ -81,23 +89,35 @@ STAGES = (
 
 
 def _run_until(
-    stage: "Stage", config: "Config", day: date, as_json: bool, mode: "Mode" = "promote", goes_on: bool = True
+    stage: "Stage",
+    config: "Config",
+    day: date,
+    as_json: bool,
+    dag_run: str | None,
+    mode: "Mode" = "promote",
+    goes_on: bool = True,
 ) -> dict[str, Any]:
+    from daybreak.config.airflow import IMMATURE_EXIT_STATUS
+    from daybreak.ingest.errors import ImmatureError
     from daybreak.run.stages import run_day
     from daybreak.spark import Cluster
 
-    with Cluster(config.spark) as cluster:
-        result = run_day(config, cluster, day, stage, mode, goes_on=goes_on, dag_run=dag_run()).model_dump(mode="json")
+    try:
+        with Cluster(config.spark) as cluster:
+            result = run_day(config, cluster, day, stage, mode, goes_on=goes_on, dag_run=dag_run).model_dump(
+                mode="json"
+            )
+    except ImmatureError as error:
+        error.exit_status = IMMATURE_EXIT_STATUS if dag_run else error.exit_status
+        raise
     print_result(result, as_json)
     fail_on_bad_data([result])
     return result
 
 
 def _suggest_force(result: dict[str, Any], config_path: str, as_json: bool) -> None:
-    """Spell out the command that a held model's reasons name."""
-    from daybreak.evaluation.gate import FORCE
-
-    if not as_json and result["status"] == "held" and any(FORCE in reason for reason in result["reasons"]):
+    """Spell out the command that takes a held model."""
+    if not as_json and result["status"] == "held":
         command = ["daybreak", "promote", config_path, "--force", "--version", result["version"], "--reason", "WHY"]
         print_lines("", f"To take this model, once: {shlex.join(command)}")
 
@@ -138,10 +158,16 @@ def fail_on_bad_data(runs: list[dict[str, Any]]) -> None:
         raise PermanentError("\n".join(f"{each['day']} failed its check. {' '.join(each['reasons'])}" for each in bad))
 
 
-def propose(config_path: ConfigPath, day: Day = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
+def propose(
+    config_path: ConfigPath,
+    day: Day = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+    dag_run: DagRun = None,
+) -> None:
     """Like promote, but a model that passes is held for `daybreak approve`."""
     config = load(config_path, overrides)
-    _run_until("promote", config, day_of(day, config), as_json, "propose")
+    _run_until("promote", config, day_of(day, config), as_json, dag_run, "propose")
 
 
 def approve(

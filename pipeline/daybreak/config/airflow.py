@@ -6,10 +6,8 @@ from pydantic import Field, field_validator
 
 from daybreak.config.section import OneOrMore, Section, Text
 
-DAG_RUN = "DAYBREAK_DAG_RUN"
-"""The variable in which an Airflow task names its DAG run to the command that it starts."""
 IMMATURE_EXIT_STATUS = 75
-"""What such a command exits with, where waiting for events can help. It is EX_TEMPFAIL."""
+"""What a command with `--dag-run` exits with, where waiting for events can help. It is EX_TEMPFAIL."""
 
 
 class WaitConfig(Section):

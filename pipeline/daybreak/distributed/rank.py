@@ -31,7 +31,7 @@ class Assignment:
     tell: Tell
     cache: Path | None
     scratch: Path
-    """A local folder that the keeper removes, however the job ends."""
+    """A local folder that the supervisor removes, however the job ends."""
 
 
 def main(folder: Path) -> None:

@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.config.logs import LogsConfig
-from daybreak.config.source import SourceConfig
 from daybreak.errors import PermanentError
 from daybreak.features.schema import Schema
 from daybreak.hashing import mix
@@ -25,7 +24,7 @@ from daybreak.ingest.manifest import CleanDay, Conversion
 from daybreak.ingest.tables.find import find_data
 from daybreak.ingest.unlabelled import as_learnt, plan_inputs
 from daybreak.rows.clean import read_clean
-from daybreak.rows.meaning import Meaning
+from daybreak.rows.meaning import Meaning, OwnShaping
 from daybreak.rows.metadata import COPY_BITS, ITEM, LINE, origins_of
 from daybreak.rows.names import resolve
 from daybreak.spark import Cluster
@@ -62,7 +61,7 @@ class OwnRows:
         return own.take(places) if places.null_count <= max(MOST_LOST_ROWS, MOST_LOST_SHARE * len(rows)) else None
 
 
-def needs_own_rows(own: SourceConfig, meaning: Meaning, today: LogsConfig, conversion: Conversion) -> bool:
+def needs_own_rows(own: OwnShaping, meaning: Meaning, today: LogsConfig, conversion: Conversion) -> bool:
     """Tell whether today's clean rows hold any of a model's inputs in another form than it learnt."""
     source = today.source
     stored = {
@@ -70,16 +69,18 @@ def needs_own_rows(own: SourceConfig, meaning: Meaning, today: LogsConfig, conve
     }
     return bool(
         meaning.redefined(Meaning.of(today, {}), meaning.inputs)
-        or any(join not in source.joins for join in own.joins)
-        or any(source.explode.get(name) != listed for name, listed in own.explode.items())
+        or (own.timezone != today.timezone and meaning.derivations(meaning.inputs))
+        or any(join not in source.joins for join in own.source.joins)
+        or any(source.explode.get(name) != listed for name, listed in own.source.explode.items())
         or any(storage not in (meaning.inputs[name], "text", "integer") for name, storage in stored.items())
     )
 
 
 def make_own_rows(
-    cluster: Cluster, today: LogsConfig, own: SourceConfig, schema: Schema, days: Sequence[CleanDay], folder: Location
+    cluster: Cluster, today: LogsConfig, own: OwnShaping, schema: Schema, days: Sequence[CleanDay], folder: Location
 ) -> OwnRows:
     """Convert the days' logs again into `folder`, as `predict` would for this model."""
+    own = own._replace(side_tables=own.side_tables or ())  # a verdict must not rest on a guess that a table has moved
     by_digest = defaultdict[str, list[ShapedFile]](list)
     for clean in days:
         config, pattern = as_learnt(today, own, schema.features, clean.day), pattern_for(today.source.path, clean.day)

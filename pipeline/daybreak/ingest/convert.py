@@ -76,6 +76,11 @@ class Converter:
             clean = self._clean_day(day, strict)
         return clean
 
+    def has_other_files(self, clean: CleanDay) -> bool:
+        """Tell whether a day's log files have changed since this conversion of them. Expiry is no change."""
+        files = find_data(pattern_for(self._config.source.path, clean.day), self._config.folder)
+        return bool(files) and clean.conversion.inputs_id != reuse.inputs_id(files, self._config.folder)
+
     def _was_overtaken(self, clean: CleanDay) -> bool:
         """Whether the files that show a stream to be complete may have come while the day was being converted."""
         config = self._config
@@ -205,6 +210,15 @@ class Converter:
             is_exhaustive=all(layout.lists_all_columns for layout in logs.layouts),
             empty_files=[uri for index, uri in enumerate(writer.source_uris) if index not in with_rows],
             joined=tuple(name for join in plan.joins for name in join.added),
+            side_tables=tuple(side_tables),
+            made_by={
+                **{
+                    name: fingerprint(stated)
+                    for stated, join in zip(config.source.joins, plan.joins, strict=True)
+                    for name in join.added
+                },
+                **{name: fingerprint(listed) for name, listed in config.source.explode.items()},
+            },
             seconds=time.monotonic() - started,
             local_numbers=reuse.local_numbers(plan),
             days=days,

@@ -108,6 +108,10 @@ class Conversion(Manifest):
     empty_files: list[str]
     joined: tuple[str, ...] = ()
     """The columns that side tables added."""
+    side_tables: tuple[str, ...] = ()
+    """The SHA-256 of each of their files."""
+    made_by: dict[str, str] = Field(default={})
+    """For each joined or exploded column, a fingerprint of the config's entry that made it."""
     seconds: float = 0.0
     local_numbers: tuple[str, ...] = ()
     """Text columns that may hold numbers with a decimal comma, which only converting again can read."""

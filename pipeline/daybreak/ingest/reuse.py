@@ -56,7 +56,10 @@ def require_same_meaning(conversion: Conversion, config: LogsConfig) -> None:
     if before := conversion.meaning:
         now, features = Meaning.of(config, {}), resolve_features(config, conversion.columns, lenient=True)
         stored = [name for name in column_types(features) if resolve(name, conversion.columns)]
-        changed = [*before.changed_targets(now), *before.redefined(now, stored)]
+        entries = {fingerprint(each) for each in (*config.source.joins, *config.source.explode.values())}
+        read = [name for sql in (now.label, now.weight, now.filter, *stored) if sql for name in now.columns_behind(sql)]
+        rejoined = [name for name, entry in conversion.made_by.items() if entry not in entries and resolve(name, read)]
+        changed = [*before.changed_targets(now), *before.redefined(now, stored), *rejoined]
     if changed:
         raise PermanentError(
             f"its logs have expired, and its clean rows were made under another definition of {', '.join(changed)}. "

@@ -5,27 +5,35 @@ from datetime import date
 
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.logs import LogsConfig
-from daybreak.config.source import JoinConfig, SourceConfig
+from daybreak.config.source import JoinConfig
 from daybreak.ingest.file_sample import FileSample
-from daybreak.ingest.files import find_files, pattern_for
+from daybreak.ingest.files import pattern_for
 from daybreak.ingest.plan import ConversionPlan, plan_conversion
 from daybreak.ingest.shaping import Shaping
+from daybreak.ingest.tables.find import find_data
 from daybreak.rows.expressions import Expression
 from daybreak.rows.inputs import column_types
-from daybreak.rows.meaning import Meaning
+from daybreak.rows.meaning import Meaning, OwnShaping
 from daybreak.rows.names import resolve
+from daybreak.storage.artifacts import sha256
+from daybreak.storage.location import Location
 
 
-def as_learnt(config: LogsConfig, own: SourceConfig, features: FeaturesConfig, day: date) -> LogsConfig:
+def as_learnt(config: LogsConfig, own: OwnShaping, features: FeaturesConfig, day: date) -> LogsConfig:
     """Give today's config a model's own features, joins, lists and `derive`. Files are still read as today's are."""
 
-    def found(join: JoinConfig) -> JoinConfig:
-        """Follow a side table that has moved, to the one that today's config joins in the same way."""
-        alike = (each for each in config.source.joins if (each.keys, each.prefix) == (join.keys, join.prefix))
-        return join if find_files(pattern_for(join.path, day), config.folder) else next(alike, join)
+    def files(join: JoinConfig) -> list[Location]:
+        return [file.location for file in find_data(pattern_for(join.path, day), config.folder)]
 
-    shaping = {"joins": tuple(map(found, own.joins)), "explode": own.explode, "derive": own.derive}
-    return replace(config, source=config.source.model_copy(update=shaping), features=features)
+    def is_moved(join: JoinConfig, to: JoinConfig) -> bool:
+        is_alike = (to.keys, to.prefix) == (join.keys, join.prefix)
+        return is_alike and (own.side_tables is None or all(sha256(file) in own.side_tables for file in files(to)))
+
+    def found(join: JoinConfig) -> JoinConfig:
+        return join if files(join) else next((each for each in config.source.joins if is_moved(join, each)), join)
+
+    shaping = {"joins": tuple(map(found, own.source.joins)), "explode": own.source.explode, "derive": own.source.derive}
+    return replace(config, source=config.source.model_copy(update=shaping), features=features, timezone=own.timezone)
 
 
 def plan_inputs(config: LogsConfig, logs: FileSample, day: date) -> ConversionPlan:

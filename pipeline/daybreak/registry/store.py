@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime
 
 from daybreak import progress
 from daybreak.config.section import suggestion
@@ -74,7 +74,8 @@ class Registry:
         if not (outcomes := self.outcomes(str(day))):
             raise PermanentError(f"{day} has no version. Run that day first, or name one with --version.")
         real = [outcome for outcome in outcomes if not outcome.is_dry_run]
-        return max((self.version(outcome.version) for outcome in real or outcomes), key=lambda each: each.created)
+        newest = max(real or outcomes, key=lambda each: each.first_real_run or self.version(each.version).created)
+        return self.version(newest.version)
 
     def champion(self, pointer: Pointer) -> Version | None:
         return self.version(pointer.champion) if pointer.champion else None
@@ -107,6 +108,9 @@ class Registry:
         """Store a version's latest judgement. A dry run's never replaces a real one."""
         location = self.root / f"outcomes/{outcome.version}.json"
         before = read_if_whole(location, Outcome)
+        if before and not outcome.is_dry_run:
+            first = datetime.now(UTC) if before.is_dry_run else before.first_real_run
+            outcome = outcome.model_copy(update={"first_real_run": first})
         if before != outcome and not (outcome.is_dry_run and before and not before.is_dry_run):
             location.write(outcome.to_bytes())
 

@@ -15,7 +15,7 @@ from daybreak.evaluation.metrics import Evaluation
 from daybreak.evaluation.second_look import Look
 from daybreak.ingest.manifest import RowCounts
 from daybreak.record import STORED, Record
-from daybreak.rows.meaning import Meaning
+from daybreak.rows.meaning import Meaning, OwnShaping
 from daybreak.split.lineage import Learnt, extended
 from daybreak.split.ordering import Ordering, restated
 from daybreak.split.row_ranges import FIXED, RowRange
@@ -59,6 +59,8 @@ class Version(Manifest):
     """The fingerprint of a custom model's."""
     fits: tuple[CoordinateFit, ...] = ()
     meaning: Meaning
+    side_tables: tuple[str, ...] | None = None
+    """The SHA-256 of the files that were joined to its day. Format 1 has none."""
     ordering: Ordering | None = None
     """That of the lineage. In format 1 it follows from the config."""
     lineage: list[Learnt]
@@ -80,6 +82,10 @@ class Version(Manifest):
         """How its rows were read and shaped. A variable that is no longer set stands as its name."""
         written = self._setting("source")
         return SourceConfig.model_validate(written | {"derive": self.meaning.derive}, extra="ignore", context=STORED)
+
+    @property
+    def shaping(self) -> OwnShaping:
+        return OwnShaping(self.source, self.row_ordering.timezone, self.side_tables)
 
     @property
     def row_ordering(self) -> Ordering:
@@ -127,5 +133,7 @@ class Outcome(Manifest):
     notes: list[str]
     is_dry_run: bool = False
     """No run that might have promoted it has judged it."""
+    first_real_run: datetime | None = None
+    """When such a run first did, where a dry run had made the version."""
     report: str
     """Within the registry. It is named by its SHA-256."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from daybreak.config.logs import LogsConfig
+from daybreak.config.source import SourceConfig
 from daybreak.errors import PermanentError
 from daybreak.record import Record, fingerprint
 from daybreak.rows.column_types import ColumnType, Storage
@@ -17,6 +18,15 @@ class Definition(NamedTuple):
     sql: str
     steps: dict[str, str]
     events: dict[str, str]
+
+
+class OwnShaping(NamedTuple):
+    """How a stored model's rows were made from the logs. It is always scored on rows that are made so."""
+
+    source: SourceConfig
+    timezone: str
+    side_tables: Collection[str] | None
+    """The SHA-256 of the joined files, by which a table is known after a move. None takes any with the same key."""
 
 
 class Meaning(Record):
@@ -49,14 +59,18 @@ class Meaning(Record):
                 needed += _names_in(sql, needed)
         return dict(reversed(steps.items()))
 
+    def columns_behind(self, sql: str) -> list[str]:
+        """List the columns that an expression reads, itself or through `derive`."""
+        known = [*self.derive, *self.events, *self.inputs]
+        names = _names_in(sql, known)
+        return [*names, *(name for step in self.derivations(names).values() for name in _names_in(step, known))]
+
     def definition(self, sql: str | None) -> Definition | None:
         """Trace a column, or an expression, back to the logs."""
         if sql is None:
             return None
         known = [*self.derive, *self.events, *self.inputs]
-        names = _names_in(sql, known)
-        steps = self.derivations(names)
-        names += [name for step in steps.values() for name in _names_in(step, known)]
+        steps, names = self.derivations(_names_in(sql, known)), self.columns_behind(sql)
         return Definition(
             canonical_sql(sql),
             {fold(name): canonical_sql(step) for name, step in steps.items()},

@@ -38,7 +38,7 @@ def explain(version: Version, logs: LogsConfig, group_by: str | None, resources:
     cluster, work = resources.cluster, resources.work
     model = StoredModel(resources.registry.verified(version, "saved_model", "features"), kind_of(version.model))
     features = require_manifest(model.folder / "features" / SCHEMA_FILE, Schema).features
-    own = as_learnt(logs, version.source, features, version.day)
+    own = as_learnt(logs, version.shaping, features, version.day)
     own = replace(
         own,
         source=own.source.model_copy(update={"filter": version.meaning.filter}),

@@ -82,6 +82,7 @@ def _version(validator: Validator, judgement: Judgement) -> Version:
         code=settings.code,
         fits=candidate.training.fits,
         meaning=settings.meaning,
+        side_tables=validator.days[-1].conversion.side_tables,
         ordering=settings.ordering,
         lineage=run.split.lineage,
         lineage_start=run.lineage_start,

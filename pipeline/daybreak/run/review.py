@@ -88,7 +88,7 @@ class Reviewer:
         return (
             settings.ordering.has_same_days(version.row_ordering)
             and is_same_task(version.meaning, settings.meaning, conversion.columns)
-            and not needs_own_rows(version.source, version.meaning, self.logs, conversion)
+            and not needs_own_rows(version.shaping, version.meaning, self.logs, conversion)
         )
 
     def _look(self, line: Sequence[Version]) -> list[Look]:

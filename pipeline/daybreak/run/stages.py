@@ -54,6 +54,14 @@ from daybreak.training.job import plan_reading
 STAGES: tuple[Stage, ...] = get_args(Stage)
 JUDGING_ATTEMPTS = 8
 _NOTHING_TO_JUDGE = "The champion has learnt all the newest rows, so there are none to judge a new model on."
+_MAY_BE_LEARNT = (
+    "The champion dealt its rows into days in another way, so it may have learnt these, and there are none to judge "
+    "on. A day that is logged over two days after it was trained will do. To replay old days, use a new registry."
+)
+_STAYS_ON_ITS_LOGS = (
+    "Warning: the day's files have changed since this run converted them, and it goes on with the old rows. To take "
+    "the new ones now, start again from convert."
+)
 
 
 def run_day(
@@ -74,23 +82,26 @@ def run_day(
     """
     resources = Resources(cluster, config.work_location, Registry(config.registry_location))
     learning = (config.features, config.model, config.train.learning_settings(), config.holdout, config.check)
-    key = fingerprint(config.source, config.label, config.weight, config.timezone, learning, dag_run)
-    location = bookmark_location(resources.work, day, key)
+    settings_id = fingerprint(config.source, config.label, config.weight, config.timezone, learning)
+    location = bookmark_location(resources.work, day, fingerprint(dag_run) if dag_run else settings_id)
 
     def attempt(is_repaired: bool) -> StageResult:
         left = read_manifest(location, Bookmark)
         has_ended = bool(left and left.run and not dag_run and resources.registry.names(left.run))
-        follows = left and (until != "convert" if dag_run else goes_on and left.is_followed_by(until, has_ended))
+        follows = left and (
+            left.binds_task(until, settings_id) if dag_run else goes_on and left.binds_person(until, has_ended)
+        )
         converting = converter if converter and not is_repaired else Converter(config.logs, resources.work, cluster)
         stages = _Stages(config, resources, converting, day, until, mode, left if follows else None)
         for stage in STAGES:
             result: StageResult = getattr(stages, stage)()
             if result.stage in (until, "promote"):
                 break
-        if isinstance(result, RunResult) and result.version is None:
+        bookmark = stages.bookmark.model_copy(update={"settings_id": settings_id})
+        if isinstance(result, RunResult) and result.version is None and (result.status == "bad_data" or not dag_run):
             location.delete()  # nothing was made, so the next command looks at the logs again
-        elif stages.bookmark != left and not (left and has_ended and stages.bookmark.is_start_of(left)):
-            location.write(stages.bookmark.to_bytes())
+        elif bookmark != left and not (left and has_ended and bookmark.is_start_of(left)):
+            location.write(bookmark.to_bytes())
         return result
 
     with running(resources.work, day):
@@ -132,6 +143,8 @@ class _Stages:
         work, followed = self._resources.work, self._followed
         if followed and (days := reopen_days(work, followed.window.days if followed.window else [followed.today])):
             self._days, self.bookmark = days, followed
+            if self._converter.has_other_files(days[-1]):
+                progress.say(_STAYS_ON_ITS_LOGS)
         else:
             self._days = [self._converter.convert(self._day, strict=True)]
             self.bookmark = Bookmark(today=self._days[0].reference(work))
@@ -175,7 +188,8 @@ class _Stages:
             return self._ended("skipped", reason)
         self._run = run = run or self._plan(request, champion)
         if not run.holdout_rows:
-            return self._ended("skipped", _NOTHING_TO_JUDGE)
+            is_reordered = champion and champion.row_ordering != run.settings.ordering
+            return self._ended("skipped", _MAY_BE_LEARNT if is_reordered else _NOTHING_TO_JUDGE)
         if not run.training_rows or not (encoding := encode_run(run, resources)).rows:
             return self._ended("skipped", "There are no new rows to learn before the holdout.")
         self._encoding, folder = encoding, resources.folder_of(run.name) / encoding.folder

@@ -162,7 +162,7 @@ class Validator:
         """Score both models, or find them scored. Returns that with its folder, and any notes."""
         candidate, gate, resources, started = self.candidate, self.gate, self.resources, time.monotonic()
         is_reshaped = champion and needs_own_rows(
-            champion.source, champion.meaning, self.logs, self.days[-1].conversion
+            champion.shaping, champion.meaning, self.logs, self.days[-1].conversion
         )
         measured = [
             candidate.version,
@@ -206,7 +206,9 @@ class Validator:
         days = [clean for clean in self.days if any(source.digest in sources for source in clean.manifest.sources)]
         schema = require_manifest(stored / "features" / SCHEMA_FILE, Schema)
         try:
-            return make_own_rows(self.resources.cluster, self.logs, champion.source, schema, days, folder / "own"), None
+            return make_own_rows(
+                self.resources.cluster, self.logs, champion.shaping, schema, days, folder / "own"
+            ), None
         except PermanentError as error:
             return OwnRows({}), f"The champion cannot be scored through its own joins and derive. {error}"
 

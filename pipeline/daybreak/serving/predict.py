@@ -37,7 +37,7 @@ def predict(config: LogsConfig, registry: Registry, file: Location, version_name
     version = registry.find(version_name)
     model = registry.verified(version, "saved_model", "features")
     schema = require_manifest(model / "features" / SCHEMA_FILE, Schema)
-    config = as_learnt(config, version.source, schema.features, day)
+    config = as_learnt(config, version.shaping, schema.features, day)
     logs = _sample(config, file)
     if not logs.with_content:
         return PREDICTIONS.empty_table()
