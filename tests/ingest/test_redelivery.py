@@ -16,7 +16,7 @@ def second_day(folder, cluster, timestamp="ts"):
     return convert(folder, cluster=cluster, day=date(2026, 3, 2), source=source)
 
 
-@pytest.mark.parametrize("timestamp", ["ts", None])
+@pytest.mark.parametrize("timestamp", ["ts", pytest.param(None, marks=pytest.mark.full)])
 def test_a_row_delivered_again_the_next_day_is_dropped_and_an_id_used_again_is_not(tmp_path, cluster, timestamp):
     before = put(tmp_path / "2026-03-01/log.csv", FIRST)
     put(tmp_path / "2026-03-02/log.csv", SECOND)
@@ -27,6 +27,7 @@ def test_a_row_delivered_again_the_next_day_is_dropped_and_an_id_used_again_is_n
     assert second_day(tmp_path, NoCluster(), timestamp) == clean
 
 
+@pytest.mark.full
 def test_a_broken_day_before_stops_nothing_and_counts_once_it_is_whole(tmp_path, cluster):
     padding = "".join(f"x{number},2026-03-01T01:00:00,eve,1,0\n" for number in range(100_000))
     put(tmp_path / "2026-03-01/log.csv.gz", gzip.compress((HEADER + padding).encode())[:-100])

@@ -23,7 +23,7 @@ def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson
     registry = _registry(load(config_path, overrides))
     pointer = registry.pointer()
     registry.champion(pointer)
-    outcomes = [outcome for outcome in registry.outcomes() if outcome.version not in pointer.removed]
+    outcomes = registry.outcomes_of(sorted({*registry.names()} - pointer.removed))
     if as_json:
         history = [event.model_dump(mode="json") for event in pointer.history]
         versions = [_listed(registry, outcome, pointer) for outcome in outcomes]
