@@ -95,6 +95,16 @@ def test_features_that_move_with_time_are_no_fault(project):
         assert project.add(number, day | moving).reasons == []
 
 
+@pytest.mark.parametrize("days", [2, 7, 8])
+def test_campaigns_that_live_a_week_may_turn_over_in_five_days_without_logs(project, days):
+    project.configure(features={"categorical": ["campaign"]})
+    for number in (*range(days), days + 5):
+        campaigns = np.random.default_rng(number).integers(28, size=2000) + 4 * number
+        result = project.add(number, ordinary_day(number) | {"campaign": campaigns})
+
+    assert (result.reasons, bool(result.baseline)) == ([], True)
+
+
 def test_rows_that_repeat_by_chance_on_a_busy_day_are_not_duplicates(project):
     project.configure(source={"path": "{day}.csv"}, features={"categorical": ["item"]})
     random = np.random.default_rng(0)

@@ -84,6 +84,10 @@ class DriftComparison:
         spanned = max(self._days[-1] - self._days[0], timedelta(hours=12))
         return min(1.0, most * self._gap / spanned) if self._gap > max(spanned, timedelta(1)) else most
 
+    def turnover_in_gap(self) -> float:
+        """Give the share of today's ids that a gap in the logs has replaced. The distribution moves by as much."""
+        return min(self.today(unseen_share).measured, self.usual(unseen_share)) if self._gap > timedelta(1) else 0.0
+
     def _precedents(self) -> Iterator[tuple[ValueHistogram, ValueHistogram]]:
         """Ids turn over, so after a gap in the baseline the earlier days are compared across a gap as long."""
         for index, day in enumerate(self._days[1:], 1):
@@ -122,7 +126,8 @@ def check_feature(
     if limits.max_drift is not None and today.is_numeric:
         yield _numeric_drift(name, comparison, today, earlier, limits.max_drift)
     elif limits.max_drift is not None:
-        yield _drift(name, comparison.today(total_variation), comparison.usual(total_variation), limits.max_drift)
+        usual = max(comparison.usual(total_variation), comparison.turnover_in_gap())
+        yield _drift(name, comparison.today(total_variation), usual, limits.max_drift)
 
 
 def _is_comparable(today: ColumnSample, earlier: Sequence[ColumnSample]) -> bool:
