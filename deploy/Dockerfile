@@ -34,7 +34,7 @@ USER daybreak
 ENV PATH=/opt/daybreak/bin:$PATH \
     PYSPARK_PYTHON=/opt/daybreak/bin/python
 RUN python -m venv /opt/daybreak \
-    && pip install --constraint /opt/source/requirements.txt /opt/source
+    && pip install --constraint /opt/source/requirements.txt "/opt/source[delta,iceberg]"
 
 FROM installed AS stages
 RUN daybreak setup
