@@ -12,7 +12,8 @@ from daybreak.models.kinds import NETWORKS
 from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
 from daybreak.tasks.task import BinaryTask
-from daybreak.training.schedule import default_epochs, rate_share
+from daybreak.training.epochs import default_epochs
+from daybreak.training.schedule import rate_share
 from tests.encoded import DAY, encoded
 from tests.training.jobs import FEATURES, columns, examples, job_for, logits, restored, trained_here
 

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from daybreak.config.section import OneOrMore, Section, Text
 
 Transform = Literal["log", "standardise", "buckets", "none"]
+USUAL_MIN_COUNT = 2
 
 
 class Feature(Section):
@@ -35,7 +36,11 @@ class NumericFeature(Feature):
 
 
 class CategoricalFeature(Feature):
-    min_count: int = Field(default=2, ge=1, description="Times a value is seen, over all days, before it gets a row.")
+    min_count: PositiveInt | None = Field(
+        default=None,
+        description="Times a value is seen, over all days, before it gets a row. By default 2; "
+        "but under a penalty, 1 while a feature has at most 100,000 values.",
+    )
     max_size: int = Field(default=10_000_000, ge=1, le=2**30, description="The most values that have a row.")
     max_age_days: int = Field(default=90, ge=1, description="A value not seen for longer loses its row and count.")
     hash_buckets: int | None = Field(
@@ -46,6 +51,7 @@ class CategoricalFeature(Feature):
     @model_validator(mode="after")
     def _one_owner(self) -> Self:
         own = self.model_dump(exclude_defaults=True).keys() & {"min_count", "max_size", "max_age_days", "hash_buckets"}
+        own -= {"min_count"} if self.min_count == USUAL_MIN_COUNT else set()
         if self.table and own:
             raise ValueError(f"{self.name} shares the table of {self.table}; set {min(own)} there.")
         return self
@@ -67,6 +73,16 @@ class FeaturesConfig(Section):
     @property
     def entries(self) -> tuple[NumericFeature | CategoricalFeature, ...]:
         return (*self.numeric, *self.categorical, *self.multi_hot)
+
+    def replacing_min_count(self, old: int | None, new: int | None) -> "FeaturesConfig":
+        def replaced(features: tuple[CategoricalFeature, ...]) -> tuple[CategoricalFeature, ...]:
+            return tuple(
+                each.model_copy(update={"min_count": new}) if each.min_count == old else each for each in features
+            )
+
+        return self.model_copy(
+            update={"categorical": replaced(self.categorical), "multi_hot": replaced(self.multi_hot)}
+        )
 
     @model_validator(mode="after")
     def _some_and_distinct(self) -> Self:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, SerializeAsAny, TypeAd
 
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.section import Section, Text, suggestion
+from daybreak.config.training import TrainConfig
 from daybreak.record import STORED
 
 
@@ -31,6 +32,12 @@ class ModelSettings(Section):
     def id_column(self) -> str | None:
         """The column that names the rows in the model's own files of scores."""
         return None
+
+    def is_penalised(self, train: TrainConfig) -> bool:
+        """Tell whether a new model's embeddings would be learnt under a penalty, and not by `train.optimizer`."""
+        if self.network and train.penalty == "auto":
+            return self.network.has_linear_part and train.optimizer == "adam"
+        return bool(self.network and train.penalty)
 
     def with_own_columns(self, features: FeaturesConfig) -> FeaturesConfig:
         """Add the inputs that these settings name."""
@@ -62,11 +69,15 @@ class NetworkSettings(ModelSettings):
         default=None, min_length=1, description="Layer widths, ending in embedding_dim. By default 64, then that."
     )
     top_mlp: tuple[PositiveInt, ...] = Field(default=(256, 128, 1), min_length=1, description="Widths, ending in 1.")
-    linear: bool = Field(default=True, description="Add a linear term in the inputs, which helps on small data.")
+    linear: bool = Field(default=True, description="Add a bias for each id, a curve for each number, and pairs.")
 
     @property
     def network(self) -> "NetworkSettings":
         return self
+
+    @property
+    def has_linear_part(self) -> bool:
+        return self.linear
 
     @property
     def bottom_widths(self) -> tuple[int, ...]:
@@ -111,6 +122,10 @@ class Dcnv2Settings(NetworkSettings):
 class CustomSettings(NetworkSettings):
     kind: Literal["custom"]
     build: Text | None = Field(default=None, description="package.module:function, which returns your Keras model.")
+
+    @property
+    def has_linear_part(self) -> bool:
+        return False
 
     @model_validator(mode="after")
     def _names_a_function(self) -> Self:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
 from daybreak.config.section import OneOrMore, Section, Text, as_switch
 
@@ -28,13 +28,21 @@ def _switch(value: Any) -> Any:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
+def _off_is_none(value: Any) -> Any:
+    value = as_switch(value)
+    return ("auto" if value else None) if isinstance(value, bool) else value
+
+
 class TrainConfig(Section):
     workers: int = Field(default=2, ge=1, description="Horovod ranks. The model does not depend on their number.")
     batch_size: PositiveInt | None = Field(
         default=None, description="Rows per step, over all ranks. By default 64 to 4,096, by the number of rows."
     )
     epochs: PositiveInt | None = Field(
-        default=None, description="Passes over the rows. By default 1 or 2, by the data."
+        default=None, description="Passes over the rows. By default a first run chooses, and later ones make one."
+    )
+    penalty: Annotated[PositiveFloat | Literal["auto"] | None, BeforeValidator(_off_is_none)] = Field(
+        default="auto", description="How hard embeddings are held to zero: auto, a number, or off."
     )
     early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switch)] = Field(
         default=None, description="true, or its settings: keep the epoch that does best on rows set aside."
@@ -86,6 +94,11 @@ class TrainConfig(Section):
     @property
     def most_epochs(self) -> int:
         return self.epochs or (10 if self.early_stopping else 1)
+
+    @property
+    def fixed_penalty(self) -> float | None:
+        """The penalty, where it is a number. A job's config has one, or none, by the time that its ranks start."""
+        return None if self.penalty == "auto" else self.penalty
 
     def learning_settings(self) -> dict[str, object]:
         """The settings that decide what is learnt or stored; the others decide only how fast."""

@@ -87,6 +87,13 @@ class FusedTables:
             for variable, values in zip(self.variables, [moved, *updated], strict=True):
                 variable.scatter_update(tf.IndexedSlices(values, rows))
 
+    def rewrite(self, rows: NDArray[np.int64], change: Callable[..., Sequence[tf.Tensor]]) -> None:
+        """Replace these rows of this rank's matrix and state by a function of them."""
+        with self.device():
+            changed = change(*(tf.gather(variable, rows) for variable in self.variables))
+            for variable, values in zip(self.variables, changed, strict=True):
+                variable.scatter_update(tf.IndexedSlices(values, rows))
+
     def read(self, shard: Shard, rows: NDArray[np.int64], slot: int) -> NDArray[np.float32]:
         with self.device():
             return np.asarray(tf.gather(self.variables[slot], shard.places(rows)))

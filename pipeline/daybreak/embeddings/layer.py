@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
@@ -21,19 +20,6 @@ from daybreak.embeddings.placement import Placement, Shard, group_of, plan_table
 from daybreak.features.schema import FIRST_ROW, Input, Schema
 from daybreak.hashing import GOLDEN, Hashes, mix, seeded, to_unit
 from daybreak.loading.batch import Bag
-
-INITIAL_RANGE = 0.01
-
-
-def initial_rows(table: str, ids: Hashes, columns: range, seed: int) -> NDArray[np.float32]:
-    starts, rows = seeded(ids, seed, f"embedding {table}"), np.empty((len(columns), len(ids)), np.float32)
-    for index, column in enumerate(columns):
-        rows[index] = (2 * to_unit(mix(starts + np.uint64(column * GOLDEN % 2**64))) - 1) * INITIAL_RANGE
-    return rows.T
-
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)
@@ -171,6 +157,20 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         for group, shard in self.shards(table):
             group.write(shard, rows, columns or range(self.width), values, slot)
 
+    def initial_rows(self, table: str, ids: Hashes, columns: range, seed: int) -> NDArray[np.float32]:
+        """Draw the values that these ids start with. They depend on nothing else, so any rank draws the same."""
+        starts, rows = seeded(ids, seed, f"embedding {table}"), np.empty((len(columns), len(ids)), np.float32)
+        for index, column in enumerate(columns):
+            uniform = 2 * to_unit(mix(starts + np.uint64(column * GOLDEN % 2**64))) - 1
+            rows[index] = uniform * (self.rule or _LAZY_ADAM).initial_range(column)
+        return rows.T
+
+    def rewrite(self, change: Callable[..., Sequence[tf.Tensor]]) -> None:
+        """Replace all values and their optimizer state by a function of them, which works element by element."""
+        for group in self._groups:
+            for chunk in chunks(range(group.shapes[0][0]), self.width):
+                group.rewrite(numbers_in(chunk), change)
+
     def shards(self, table: str | None = None) -> list[tuple[FusedTables, Shard]]:
         """This rank's."""
         return [(group, shard) for group in self._groups for shard in group.shards if table in (None, shard.table)]
@@ -190,7 +190,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         for group, shard in self.shards():
             for chunk in chunks(shard.rows, self.width) if shard.table in by_number else ():
                 rows = numbers_in(chunk)
-                values = initial_rows(shard.table, mix(rows.astype(np.uint64)), shard.columns, seed)
+                values = self.initial_rows(shard.table, mix(rows.astype(np.uint64)), shard.columns, seed)
                 group.write(shard, rows, shard.columns, values * (rows >= FIRST_ROW)[:, None], 0)
 
     def _lookup(self, keys: tf.Tensor, training: bool) -> tf.Tensor:

@@ -36,6 +36,10 @@ class Rule(ABC):
     @abstractmethod
     def step(self, update: Update) -> Descent: ...
 
+    def initial_range(self, column: int) -> float:
+        """Bound the values that a column of a new embedding starts with."""
+        return 0.01
+
 
 class SGD(Rule):
     slots, default_rate = 0, 0.3
@@ -92,6 +96,34 @@ class GlobalAdam(Adam):
     """Dense Adam, as HugeCTR's global update: a step costs as much as the tables are large."""
 
     is_global = True
+
+
+@dataclass(frozen=True)
+class Posterior(Rule):
+    """Keeps a Gaussian belief about each value, whose prior has mean 0 and precision `penalty`.
+
+    The gradient g is summed over rows, not averaged. The state, a value's evidence, is the sum of g^2, which estimates
+    the curvature of the loss. With precision P = penalty + evidence, the value moves by Newton's step g / P. So a new
+    id learns at once and an old one is steady. A little of Adagrad's step, g / sqrt(P), keeps the commonest ids moving.
+    """
+
+    slots, default_rate = 1, 1.0
+    penalty: tf.Variable
+    adagrad_rate: float = 0.01
+
+    def step(self, update: Update) -> Descent:
+        squares, evidence = tf.square(update.gradient), update.state[0]
+        # A large gradient damps its own step. Were a small one to do so, rare clicks would count for less.
+        root = tf.math.rsqrt(self.penalty + evidence + squares * (squares / (squares + self.penalty)))
+        return update.gradient * root * (root + self.adagrad_rate), (evidence + squares,)
+
+    def initial_range(self, column: int) -> float:
+        """Start the first column, an id's bias, near zero. The others need a size for their products to grow from."""
+        return 0.06 if column else 0.005
+
+    def fade(self, values: tf.Tensor, evidence: tf.Tensor, kept: float, penalty: float) -> tuple[tf.Tensor, tf.Tensor]:
+        """Compute the belief that a share of the evidence gives, under a new penalty."""
+        return values * kept * (self.penalty + evidence) / (penalty + kept * evidence), kept * evidence
 
 
 def rule_for(name: OptimizerName, accumulator_decay: float = 1.0) -> Rule:

@@ -80,6 +80,8 @@ def plan_for(config: TrainConfig, ranks: int, rows: Mapping[str, int], width: in
 
 def bytes_per_row(config: TrainConfig, width: int) -> int:
     """Of an embedding, with its optimizer state."""
+    if config.fixed_penalty:
+        return 8 * width
     return 4 * (width + 1 if config.optimizer == "rowwise_adagrad" else width * (1 + _SLOTS[config.optimizer]))
 
 

@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daybreak.config.features import CategoricalFeature
+from daybreak.config.features import USUAL_MIN_COUNT, CategoricalFeature
 from daybreak.features.schema import FIRST_ROW
 from daybreak.rows.ids import former_spellings, respelled
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table, read_table
 
 MAX_WAITING = 20_000_000
+SMALL_TABLE = 100_000
+"""Where a feature has no more values, by default each gets a row at first sight, so that none of its rows is lost."""
 COUNTS = pa.schema({"value": pa.large_string(), "count": pa.int64(), "last_day": pa.int32(), "row": pa.int32()})
 """Days are ordinals. A stored vocabulary also has `is_new`: the row was given out in this run, and starts afresh."""
 _BY_MERIT = [("count", "descending"), ("last_day", "descending"), ("value", "ascending")]
@@ -51,8 +53,10 @@ def extend_vocabulary(inherited: pa.Table, counts: pa.Table, feature: Categorica
     holders, waiting = known.filter(pc.field("row").is_valid()), known.filter(pc.field("row").is_null())
     if len(holders) > feature.max_size:
         holders = holders.sort_by(_BY_MERIT)[: feature.max_size]
-    is_due = pc.field("count") >= feature.min_count
-    due, room = waiting.filter(is_due).sort_by(_BY_MERIT), feature.max_size - len(holders)
+    is_due, room = pc.field("count") >= (feature.min_count or USUAL_MIN_COUNT), feature.max_size - len(holders)
+    if feature.min_count is None and len(known) <= SMALL_TABLE:
+        is_due = pc.field("count") > 0
+    due = waiting.filter(is_due).sort_by(_BY_MERIT)
     admitted, waiting = due[:room], pa.concat_tables([due[room:], waiting.filter(~is_due)])
     if len(waiting) > MAX_WAITING:
         waiting = waiting.sort_by(_BY_MERIT)[:MAX_WAITING]

@@ -15,10 +15,11 @@ from daybreak.distributed.rank_progress import Report
 from daybreak.embeddings.placement import Placement, bytes_per_row, describe_plan, plan_for
 from daybreak.export.scorer import SavedModelScorer, Scorer
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import read_manifest
+from daybreak.storage.manifests import read_manifest, require_manifest
+from daybreak.storage.uris import locate
+from daybreak.training.epochs import FIRST_PENALTY, default_epochs, plan_search
 from daybreak.training.fit import fit_on_ranks
-from daybreak.training.job import LATEST_FILE, Job, LatestCheckpoint, Training
-from daybreak.training.schedule import default_epochs
+from daybreak.training.job import INDEX_FILE, LATEST_FILE, Job, LatestCheckpoint, StoredPenalty, Training
 
 if TYPE_CHECKING:
     from daybreak.export.encoder import Term
@@ -98,14 +99,16 @@ class NetworkKind(DistributedKind):
         return network
 
     def prepare(self, job: Job) -> Job:
-        train = job.train
-        if not train.epochs and not train.early_stopping:
-            table_rows = sum(each.rows for each in job.network_schema().tables)
-            epochs = default_epochs(job.shards.rows, table_rows, is_fresh=job.parent_uri is None)
-            train = train.model_copy(update={"epochs": epochs})
         if latest := read_manifest(job.run / LATEST_FILE, LatestCheckpoint):
             progress.say(f"Resuming from {latest.checkpoint}.")
-        return job.model_copy(update={"train": train, "resume_from": latest and latest.checkpoint})
+        job = job.model_copy(update={"resume_from": latest and latest.checkpoint})
+        train, search = job.train.model_copy(update={"penalty": _first_penalty(job)}), None
+        if not train.epochs and not train.early_stopping:
+            table_rows, is_fresh = sum(each.rows for each in job.network_schema().tables), job.parent_uri is None
+            if train.penalty and is_fresh:
+                search = plan_search(job.shards, table_rows, chooses_penalty=job.train.penalty == "auto")
+            train = train.model_copy(update={"epochs": default_epochs(job.shards.rows, table_rows, is_fresh)})
+        return job.model_copy(update={"train": train, "search": search})
 
     def plan_tables(self, job: Job) -> list[Placement]:
         assert job.model.network
@@ -126,3 +129,20 @@ class NetworkKind(DistributedKind):
 
         network = restore(self.build, job.output / "checkpoint", job.tasks).model
         return {"network": Term(network, network.variables)}
+
+
+def _first_penalty(job: Job) -> float | None:
+    """Find the penalty that a job starts with. With `auto`, stored weights keep the one that they had."""
+    if not job.model.is_penalised(job.train):
+        return None
+    parent = locate(job.parent_uri) / "checkpoint" if job.parent_uri else None
+    origin = job.run / job.resume_from if job.resume_from else parent
+    if job.train.fixed_penalty or origin is None:
+        return job.train.fixed_penalty or FIRST_PENALTY
+    penalty = require_manifest(origin / INDEX_FILE, StoredPenalty).penalty
+    if penalty is None:
+        progress.say(
+            "This model was begun without a penalty, and goes on without. One with a penalty is usually better: "
+            "to begin it, run once with train.warm_start: false."
+        )
+    return penalty

@@ -10,19 +10,33 @@ import numpy as np
 import tensorflow as tf
 
 from daybreak.embeddings.layer import DistributedEmbeddings
+from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag
+from daybreak.models.ramps import Ramps
 from daybreak.training.network import Labels, Logits, Network, NetworkSpec, Values
 
 Axis = int | Labels
 Layers = list[keras.layers.Dense]
-LINEAR_START = 0.25
-"""Away from zero, so that embeddings get a gradient from the first step."""
+
+LARGE_TABLE, SUMMARY_ROWS = 1000, 4
+"""Hidden tastes are between features with many ids, so up to this many rows a table's gate and bias grow with it.
+The bottom MLP's output is gated as a table of the second size is."""
+PAIRS_NORM = 2.0
+"""The root of the summed squares of all pairs' first weights, so that more features add no more noise."""
+BIAS_START, SPREAD_START = 1.7, 0.25
+"""The first weights of embeddings in the linear term: of one column under a penalty, and otherwise of each."""
+BIAS_PACE, CURVE_PACE, RAW_PACE = 6.0, 4.0, 0.1
+"""Multiples of the learning rate. Few weights draw a whole curve or scale a whole table; raw numbers may be large."""
 
 
 class EmbeddingNetwork(Network):
-    """logit = tower(interact(bottom(numbers), embeddings)) + linear(numbers, embeddings), with a tower for each task.
+    """logit = tower(interact(z, e)) + linear(numbers, e) + sum_(i<j) g_i g_j e_i . e_j, for each task.
 
-    The bottom MLP sees each number, whether it is missing, and a constant, so it has an output with no numbers too.
+    z is the bottom MLP's output and e are the embeddings. The bottom MLP sees each number, whether it is missing, its
+    ramps and a constant, so it has an output with no numbers too. The last term is a factorisation machine (Rendle,
+    2010) over z and e, with a learnt gate g for each feature. It leaves out each vector's first column, which is the
+    id's bias in the linear term. With `linear: false` there is only the tower, and there are no ramps.
+
     A subclass makes its layers in `build`, with `dense` and `mlp`, and applies them in `interact`.
     """
 
@@ -36,10 +50,14 @@ class EmbeddingNetwork(Network):
         self.embedding_labels: Labels = [
             (name, str(at)) for name in self.vector_names for at in range(settings.embedding_dim)
         ]
+        self._ramps = Ramps(schema.dense) if settings.linear and schema.dense else None
         numbers: Labels = [
             ("constant",),
             *((role, each.identity) for role in ("value", "missing") for each in schema.dense),
+            *(self._ramps.labels if self._ramps else ()),
         ]
+        if self._ramps:
+            self.frozen["ramps/knots"], self._axes["ramps"] = self._ramps.knots, (self._ramps.labels, 4)
         # The main task's weights have no suffix, so they keep their names when other tasks come and go.
         suffixes = {task: f"_{task}" if at else "" for at, task in enumerate(spec.tasks)}
         self._bottom = self.mlp("bottom", numbers, settings.bottom_widths)
@@ -48,6 +66,11 @@ class EmbeddingNetwork(Network):
         }
         hidden, widths = self.build(settings)
         self._towers = {task: self.mlp(f"top{end}", hidden, widths) for task, end in suffixes.items()}
+        self._gates, self._paces = dict[str, tf.Variable](), dict[str, Values]()
+        if settings.linear and schema.embedded:
+            self._add_gates(schema, suffixes)
+        if settings.linear and spec.train.fixed_penalty:
+            self._start_as_regression(spec, numbers)
         self._logits = tf.function(self.logits, jit_compile=True, autograph=False) if spec.train.xla else self.logits
 
     @abstractmethod
@@ -65,13 +88,15 @@ class EmbeddingNetwork(Network):
     def logits(self, numbers: tf.Tensor, embeddings: tf.Tensor, training: bool = False) -> Logits:
         """Compute all that follows the lookup. `numbers` are NaN where missing."""
         is_missing, ones = tf.math.is_nan(numbers), tf.ones([tf.shape(numbers)[0], 1])
-        numbers = tf.concat([ones, tf.where(is_missing, 0.0, numbers), tf.cast(is_missing, "float32")], 1)
+        ramps = [self._ramps(numbers)] if self._ramps else []
+        numbers = tf.concat([ones, tf.where(is_missing, 0.0, numbers), tf.cast(is_missing, "float32"), *ramps], 1)
         summary = through(self._bottom, numbers)
         hidden = self.interact(summary, tf.cast(embeddings, summary.dtype), training)
 
         def logit(task: str) -> tf.Tensor:
-            linear = (layer(x) for layer, x in zip(self._linear[task], (numbers, flat(embeddings)), strict=False))
-            return tf.add_n([tf.cast(term, "float32") for term in (through(self._towers[task], hidden), *linear)])[:, 0]
+            terms = [layer(x) for layer, x in zip(self._linear[task], (numbers, flat(embeddings)), strict=False)]
+            terms += [self._pairs(self._gates[task], summary, embeddings)] if self._gates else []
+            return tf.add_n([tf.cast(term, "float32") for term in (through(self._towers[task], hidden), *terms)])[:, 0]
 
         return {task: logit(task) for task in self._towers}
 
@@ -105,15 +130,65 @@ class EmbeddingNetwork(Network):
                 stored = np.insert(stored, len(old), 0, axis).take([places.get(label, len(old)) for label in new], axis)
         return stored
 
+    def missing(self, name: str, variable: tf.Variable) -> Values:
+        """Shut the gates of a parent that had none, so that no score changes."""
+        return super().missing(name, variable) * np.float32(name != "pairs/gates")
+
+    def pace(self, name: str) -> Values | float:
+        return self._paces.get(name, 1.0)
+
+    def adapt(self, numbers: Values) -> None:
+        if self._ramps:
+            self._ramps.adapt(numbers)
+
     def start_at(self, logit: float) -> None:
         next(iter(self._towers.values()))[-1].bias.assign([logit])
 
     def _linear_term(self, numbers: Labels, suffix: str) -> Layers:
         layers = [self.dense(f"linear_numbers{suffix}", numbers, 1, use_bias=False, kernel_initializer="zeros")]
         if self.embedding_labels:
-            options = {"use_bias": False, "kernel_initializer": keras.initializers.Constant(LINEAR_START)}
+            options = {"use_bias": False, "kernel_initializer": keras.initializers.Constant(SPREAD_START)}
             layers.append(self.dense(f"linear_embeddings{suffix}", self.embedding_labels, 1, None, **options))
         return layers
+
+    def _add_gates(self, schema: Schema, suffixes: dict[str, str]) -> None:
+        sizes = np.sqrt([SUMMARY_ROWS / LARGE_TABLE, *_relative_sizes(schema)])
+        norm = np.linalg.norm(np.tril(np.outer(sizes, sizes), -1))
+        gates = (sizes[1:] * np.sqrt(PAIRS_NORM / norm)).astype(np.float32)
+        for task, end in suffixes.items():
+            self._gates[task] = self.weights[f"pairs{end}/gates"] = tf.Variable(gates[:, None])
+            self._axes[f"pairs{end}"] = ([(name,) for name in self.vector_names], 1)
+
+    def _pairs(self, gates: tf.Variable, summary: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
+        """Sum the gated dot products, as (|sum v|^2 - sum |v|^2) / 2. Matrix products are the fastest way to."""
+        width, values = embeddings.shape[2], flat(embeddings)
+        columns = np.eye(width, dtype=np.float32)[:, 1:]
+        spread = tf.reshape(gates[:, :, None] * columns, [values.shape[1], width - 1])
+        total = tf.matmul(values, spread)
+        own = tf.matmul(tf.square(values), tf.reduce_sum(tf.square(spread), 1, keepdims=True))
+        partner = total / 2
+        if summary.shape[1] == width:
+            partner += tf.cast(summary[:, 1:], "float32") * np.float32(np.sqrt(SUMMARY_ROWS / LARGE_TABLE))
+        return tf.reduce_sum(total * partner, 1, keepdims=True) - own / 2
+
+    def _start_as_regression(self, spec: NetworkSpec, numbers: Labels) -> None:
+        """Make a new model a regression on ids and ramps, from which the rest grows where the rows call for it."""
+        width, is_raw = spec.settings.embedding_dim, np.array([[label[0] == "value"] for label in numbers])
+        kernel = self._bottom[0].kernel
+        kernel.assign(np.where(is_raw, 0, kernel.numpy()))
+        self._paces["bottom_0/kernel"] = np.where(is_raw, RAW_PACE, 1).astype(np.float32)
+        for at, (task, (curves, *biases)) in enumerate(self._linear.items()):
+            self._towers[task][-1].kernel.assign(tf.zeros_like(self._towers[task][-1].kernel))
+            self._paces[f"{curves.name}/kernel"] = np.where(is_raw, RAW_PACE, CURVE_PACE).astype(np.float32)
+            for layer in biases:
+                column = np.eye(width, dtype=np.float32)[at % width]
+                start = np.outer(BIAS_START * _relative_sizes(spec.schema) ** 0.125, column).reshape(-1, 1)
+                layer.kernel.assign(start)
+                self._paces[f"{layer.name}/kernel"] = np.float32(BIAS_PACE) * (start > 0)
+
+
+def _relative_sizes(schema: Schema) -> Values:
+    return np.minimum(1, np.array([each.rows for each in schema.embedded], np.float32) / LARGE_TABLE)
 
 
 def through(layers: Sequence[keras.layers.Layer], values: tf.Tensor) -> tf.Tensor:

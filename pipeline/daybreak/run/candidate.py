@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from daybreak import progress
+from daybreak.config.features import USUAL_MIN_COUNT
 from daybreak.config.training import TrainConfig
 from daybreak.errors import DaybreakError
 from daybreak.features.encode import Encoding, encode
@@ -58,10 +59,13 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
         holdout = replace(rows, row_ranges=run.holdout(None), count=run.holdout_rows, negative_rate=1)
         parent = _parent_folder(run, resources.registry, "features")
         before = resources.registry.version(run.parent).meaning if run.parent else settings.meaning
+        features = settings.features
+        if not settings.model.is_penalised(train):  # nothing would keep it from memorising an id's only row
+            features = features.replacing_min_count(None, USUAL_MIN_COUNT)
         with progress.timed(f"encode {run.training_rows:,} rows"):
             return encode(
                 resources.cluster,
-                settings.features,
+                features,
                 rows,
                 parent / "features" if parent else None,
                 folder,

@@ -5,7 +5,7 @@ from datetime import date
 from typing import NamedTuple
 
 from daybreak.checks.normal import Refusal
-from daybreak.config.features import FeaturesConfig
+from daybreak.config.features import USUAL_MIN_COUNT, FeaturesConfig
 from daybreak.config.gate import HoldoutConfig
 from daybreak.config.models import AnyModel
 from daybreak.config.training import TrainConfig
@@ -134,6 +134,7 @@ def run_name(features: FeaturesConfig, settings: RunSettings, days: Sequence[Day
     `features` are as the config has them, with their patterns.
     """
     code = [settings.code] if settings.code else []
+    features = features.replacing_min_count(USUAL_MIN_COUNT, None)  # format 1 gave both one name
     learning = (features, settings.model, settings.train.learning_settings(), settings.holdout, *code)
     return f"{days[-1].day}-{fingerprint(learning, [(each.day, each.data_id) for each in days])[:8]}"
 

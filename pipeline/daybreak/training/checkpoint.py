@@ -18,8 +18,8 @@ from daybreak.features.schema import Schema
 from daybreak.record import Record
 from daybreak.storage.arrays import read_array, write_array
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import Manifest, require_manifest
-from daybreak.training.job import Position
+from daybreak.storage.manifests import require_manifest
+from daybreak.training.job import INDEX_FILE, Position, StoredPenalty
 from daybreak.training.network import Labels
 from daybreak.training.step import State
 
@@ -39,7 +39,9 @@ class Weight(Record):
     labels: list[Labels | None]
 
 
-class Index(Manifest):
+class Index(StoredPenalty):
+    """What a checkpoint holds."""
+
     model: AnyModel
     optimizer: OptimizerName
     inputs: Schema
@@ -72,6 +74,7 @@ def save(state: State, folder: Location, position: Position) -> None:
         index = Index(
             model=state.spec.settings,
             optimizer=state.spec.train.optimizer,
+            penalty=state.penalty,
             inputs=state.schema,
             steps=int(state.steps),
             loss_scale=tuple(state.loss_scale.numpy().tolist()),
@@ -80,12 +83,12 @@ def save(state: State, folder: Location, position: Position) -> None:
             sparse=[piece for _, piece in pieces],
             widths=[layer.width for layer in layers],
         )
-        (folder / "index.json").write(index.model_dump_json().encode())
+        (folder / INDEX_FILE).write(index.model_dump_json().encode())
     peers.total(tf.ones([]), "index_written")
 
 
 def read_index(folder: Location) -> Index:
-    return require_manifest(folder / "index.json", Index)
+    return require_manifest(folder / INDEX_FILE, Index)
 
 
 def load(state: State, folder: Location, tables: Sequence[str] | None = None) -> Index:
@@ -97,9 +100,14 @@ def load(state: State, folder: Location, tables: Sequence[str] | None = None) ->
         for slot, variable in enumerate(state.stored[name]):
             array = read_array(folder / f"{stored.stem}-{slot}.npy")
             variable.assign(state.model.fitted(name, array, stored.labels, variable))
+    for name in state.stored.keys() - index.dense.keys():
+        state.stored[name][0].assign(state.model.missing(name, state.stored[name][0]))
+    has_same_rule = bool(index.penalty) == bool(state.posterior)
     for piece in index.sparse:
         if tables is None or piece.table in tables:
-            _load_piece(state.model.layers[piece.layer], folder, piece)
+            _load_piece(state.model.layers[piece.layer], folder, piece, with_state=has_same_rule)
+    if state.posterior and index.penalty:
+        state.posterior.penalty.assign(index.penalty)
     state.steps.assign(index.steps)
     state.loss_scale.assign(index.loss_scale)
     return index
@@ -123,10 +131,10 @@ def _pieces(layers: Sequence[DistributedEmbeddings], ranks: int) -> Iterator[tup
                     yield number % ranks if is_replicated else shard.rank, piece
 
 
-def _load_piece(embeddings: DistributedEmbeddings, folder: Location, piece: TablePiece) -> None:
+def _load_piece(embeddings: DistributedEmbeddings, folder: Location, piece: TablePiece, with_state: bool) -> None:
     rows, columns = range(*piece.rows), range(*piece.columns)
     for group, shard in embeddings.shards(piece.table):
-        for slot in range(len(group.variables)) if _overlaps(shard, rows, columns) else ():
+        for slot in range(len(group.variables) if with_state else 1) if _overlaps(shard, rows, columns) else ():
             group.write(shard, numbers_in(rows), columns, read_array(folder / f"{piece.stem}-{slot}.npy"), slot)
 
 

@@ -1,6 +1,7 @@
 """Run a job on its ranks, until its folder has a checkpoint, a SavedModel and their features."""
 
 import time
+from functools import partial
 
 from daybreak import progress
 from daybreak.distributed.launcher import launch_alone, launch_ranks
@@ -9,7 +10,7 @@ from daybreak.embeddings.placement import Placement
 from daybreak.errors import TransientError
 from daybreak.storage.artifacts import checksums
 from daybreak.storage.location import Location
-from daybreak.training.job import Job, RankFigures, RankResult, Training
+from daybreak.training.job import Job, Position, RankFigures, RankResult, Training
 from daybreak.training.schedule import loss_curve
 
 SMALL_MODEL_VALUES = 1 << 27
@@ -27,7 +28,7 @@ def fit_on_ranks(job: Job, program: str, tables: list[Placement]) -> Training:
     reports = launch_ranks(f"{program}:train", document, job.train, job.steps)
     result = RankResult.of(reports[0])
     position, fits = result.position, result.fits
-    _require_all_rows(job, reports)
+    _require_all_rows(job, reports, position)
     figures = [_figures(report) for report in reports]
     if not result.has_exported:
         job.complete_output(position)
@@ -56,9 +57,11 @@ def discard_checkpoints(run: Location) -> None:
         entry.location.delete()
 
 
-def _require_all_rows(job: Job, reports: list[Report]) -> None:
+def _require_all_rows(job: Job, reports: list[Report], position: Position) -> None:
     rows = sum(report.rows for report in reports)
-    stepped = job.shards.rows_after(reports[0].step) - job.shards.rows_after(reports[0].first_step)
+    epochs = len(position.watched_losses)
+    rows_after = partial(job.search.rows_after, epochs=epochs) if job.search else job.shards.rows_after
+    stepped = rows_after(reports[0].step) - rows_after(reports[0].first_step)
     expected = stepped if job.steps else job.shards.rows
     if rows != expected:
         raise TransientError(f"The ranks trained on {rows:,} rows, not {expected:,}. The model is discarded.")

@@ -19,8 +19,10 @@ from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.storage.uris import locate
 from daybreak.tasks.metrics import CoordinateFit
 from daybreak.tasks.task import BinaryTask
+from daybreak.training.epochs import Search
 
 LATEST_FILE = "checkpoints/latest.json"
+INDEX_FILE = "index.json"
 
 
 class Job(Record):
@@ -35,6 +37,8 @@ class Job(Record):
     shards: ShardPlan
     watched: ShardPlan | None = None
     """The rows set aside for early stopping."""
+    search: Search | None = None
+    """Where the network chooses its epochs."""
     run_uri: str
     attempt: str = Field(default_factory=unique_name)
     parent_uri: str | None = None
@@ -54,7 +58,9 @@ class Job(Record):
 
     @property
     def steps(self) -> int:
-        """The network's."""
+        """The network's, at most."""
+        if self.search:
+            return self.search.most_steps
         return self.shards.steps * self.train.most_epochs if self.model.network else 0
 
     @property
@@ -106,6 +112,14 @@ class Position(Record):
 
 class LatestCheckpoint(Manifest):
     checkpoint: str
+
+
+class StoredPenalty(Manifest):
+    """The part of a checkpoint's index that is read before the ranks start."""
+
+    format_version: int = 2
+    penalty: float | None = None
+    """Where it is set, the tables' optimizer state is their evidence."""
 
 
 class RankResult(Record):

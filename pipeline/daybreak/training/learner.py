@@ -5,68 +5,94 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+import tensorflow as tf
 
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.collectives import Peers, Tick
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
-from daybreak.embeddings.layer import CHUNK_VALUES, DistributedEmbeddings, JobContext, initial_rows
-from daybreak.embeddings.optimizers import rule_for
+from daybreak.embeddings.layer import CHUNK_VALUES, DistributedEmbeddings, JobContext
+from daybreak.embeddings.optimizers import Posterior, rule_for
 from daybreak.embeddings.placement import plan_for
 from daybreak.features.examples import ExampleFile
 from daybreak.features.schema import Schema
 from daybreak.features.vocabulary import new_values
 from daybreak.hashing import hash_text
-from daybreak.loading.batch import Batch, Examples
+from daybreak.loading.batch import Batch, Examples, batch_of
 from daybreak.loading.loader import Loader, reader_for
-from daybreak.loading.readers import row_groups
+from daybreak.loading.readers import Reader, row_groups
 from daybreak.loading.shards import ShardPlan
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
 from daybreak.tasks.task import Task
 from daybreak.training import checkpoint, schedule
+from daybreak.training.epochs import FIRST, Epoch, fixed_epoch
 from daybreak.training.job import Job, Position
 from daybreak.training.loop import Course, Trainer
-from daybreak.training.network import BuildNetwork, NetworkSpec
-from daybreak.training.step import State, Stepper
+from daybreak.training.network import BuildNetwork, NetworkSpec, Values
+from daybreak.training.step import Rates, State, Stepper
+
+FULL_RATE_BATCH = 1024
+SLOW_RATE = 0.001
+"""Under a penalty tables need no learning rate, but one that is set below this slows them in proportion."""
+EVIDENCE_KEPT = 0.9
+"""Of its parent's evidence, a run keeps this share. Ids change, and so the newer rows count for more."""
 
 
 def loader_for(
     job: Job, work: Assignment, plan: ShardPlan, files: Sequence[ExampleFile], schema: Schema
 ) -> Loader[Batch]:
     groups = row_groups(job.encoded / "examples", files, work.cache)
-    reader = reader_for(job.train.reader, schema if job.encoding.file_format == "tfrecord" else None)
     layout = Examples(schema, [task.label_column for task in job.tasks])
-    return Loader(plan, groups, layout, reader, job.train.seed, job.train.prefetch_mb << 20)
+    return Loader(plan, groups, layout, _reader(job, schema), job.train.seed, job.train.prefetch_mb << 20)
 
 
 class NetworkLearner:
     """A network, in the terms of the training loop."""
 
     def __init__(self, build: BuildNetwork, job: Job, work: Assignment) -> None:
-        self._job, self._work = job, work
+        self._job, self._work, search = job, work, job.search
         self.state, self._first_position = start(build, job, work.peers)
-        self.loader = self._loader(job.shards)
-        weight = (job.encoding.positive_weight + job.encoding.negative_weight) / job.encoding.rows
-        self.stepper = Stepper(self.state, job.tasks, weight * job.shards.rows / job.shards.steps)
-        self._peak_rate = job.train.learning_rate or rule_for(job.train.optimizer).default_rate
+        self.loader = self._loader(search.learnt if search else job.shards)
+        self._watched = search.watched if search else job.watched
+        plan, weight = self.loader.plan, job.encoding.positive_weight + job.encoding.negative_weight
+        self.stepper = Stepper(self.state, job.tasks, plan.rows / plan.steps, weight / job.encoding.rows)
+        self._peak_rate, self._epoch = peak_rate(job.train, plan.batch_size), FIRST
 
     def train(self) -> Report:
-        job, work = self._job, self._work
-        course = Course(
-            job.run, job.attempt, job.steps, job.shards.steps if job.watched else None, job.train.checkpoint_every_steps
-        )
-        last = None if job.watched else (job.output / "checkpoint").relative_to(job.run)
-        return Trainer(course, self, self._first_position, work.peers, work.tell).train(last)
+        """Learn epoch by epoch. What each does follows from the job's position alone, so a job can resume anywhere."""
+        job, peers, steps = self._job, self._work.peers, self.loader.plan.steps
+        epoch_steps = steps if self._watched else None
+        course = Course(job.run, job.attempt, job.steps, epoch_steps, job.train.checkpoint_every_steps)
+        trainer = Trainer(course, self, self._first_position, peers, self._work.tell)
+        while not trainer.has_finished and not self._epoch.learns_watched:
+            position = trainer.position
+            number, step = divmod(position.step, steps)
+            self._epoch = self._plan_epoch(number, position)
+            if step == 0:
+                self._begin_epoch(position)
+            loader = self._loader(self._watched) if self._watched and self._epoch.learns_watched else self.loader
+            trainer.run(loader.batches(peers.rank, peers.size, number, step))
+        if job.search:
+            losses = trainer.position.watched_losses
+            chosen = f"epoch {losses.index(min(losses)) + 1} of {len(losses)}, with penalty {self.state.penalty:.3g}"
+            trainer.say(f"Chose {chosen}, on {job.search.watched.rows:,} training rows; then learnt those too.")
+        return trainer.finish(None if job.watched else (job.output / "checkpoint").relative_to(job.run))
 
     def learn(self, batch: Batch, step: int) -> dict[str, float]:
-        rate = self._peak_rate * schedule.rate_share(self._job.train, step, self._job.steps)
-        return {"loss": float(self.stepper.step(batch, rate)), "learning_rate": rate}
+        job, epoch, steps = self._job, self._epoch, self.loader.plan.steps
+        if job.search:  # any epoch may prove the best, so the rate falls within each
+            share = schedule.rate_share(job.train, steps if epoch.learns_watched else step % steps, steps)
+        else:
+            share = schedule.rate_share(job.train, step, job.steps)
+        rate = self._peak_rate * share * epoch.trains_dense
+        tables = min(1.0, (job.train.learning_rate or SLOW_RATE) / SLOW_RATE) if self.state.posterior else rate
+        return {"loss": self.stepper.step(batch, Rates(rate, tables, epoch.weight)), "learning_rate": rate}
 
     def end_epoch(self, tick: Tick) -> float:
-        assert self._job.watched
+        assert self._watched
         loss = weight = 0.0
-        for batch in self._loader(self._job.watched).batches(self._work.peers.rank, self._work.peers.size, 0):
+        for batch in self._loader(self._watched).batches(self._work.peers.rank, self._work.peers.size, 0):
             tick()
             batch_loss, batch_weight = self.stepper.measure(batch).numpy().tolist()
             loss, weight = loss + batch_loss, weight + batch_weight
@@ -79,16 +105,39 @@ class NetworkLearner:
     def save(self, folder: Location, position: Position) -> None:
         checkpoint.save(self.state, folder, position)
 
+    def _plan_epoch(self, number: int, position: Position) -> Epoch:
+        job = self._job
+        if job.search:
+            return job.search.next_epoch(position.watched_losses)
+        return fixed_epoch(job.train, number, is_fresh=job.parent_uri is None)
+
+    def _begin_epoch(self, position: Position) -> None:
+        state, epoch = self.state, self._epoch
+        if epoch.starts_from_best and position.best_checkpoint:
+            checkpoint.load(state, self._job.run / position.best_checkpoint)
+        if state.posterior and epoch.kept < 1:
+            penalty = float(state.posterior.penalty) * epoch.penalty_factor
+            for layer in state.model.layers:
+                layer.rewrite(partial(state.posterior.fade, kept=epoch.kept, penalty=penalty))
+            state.posterior.penalty.assign(penalty)
+
     def _loader(self, plan: ShardPlan) -> Loader[Batch]:
         return loader_for(self._job, self._work, plan, self._job.encoding.files, self.state.schema)
+
+
+def peak_rate(config: TrainConfig, batch_size: int) -> float:
+    """Find the learning rate. Under a penalty, small batches lower the default to lessen their noise."""
+    share = min(1.0, math.sqrt(batch_size / FULL_RATE_BATCH)) if config.fixed_penalty else 1.0
+    return config.learning_rate or rule_for(config.optimizer).default_rate * share
 
 
 def start(build: BuildNetwork, job: Job, peers: Peers) -> tuple[State, Position]:
     """Build the job's network with the weights that it starts from."""
     assert job.model.network
-    config, schema = job.train, job.network_schema()
-    rule, seed = rule_for(config.optimizer, config.accumulator_decay), None if job.resume_from else config.seed
+    config, schema, penalty = job.train, job.network_schema(), job.train.fixed_penalty
+    rule = Posterior(tf.Variable(penalty)) if penalty else rule_for(config.optimizer, config.accumulator_decay)
     spec = NetworkSpec(job.model.network, schema, [task.name for task in job.tasks], config)
+    seed = None if job.resume_from else config.seed
     state = State(build, spec, JobContext(peers, rule, seed, partial(plan_for, config, peers.size)))
     if job.resume_from:
         return state, checkpoint.load(state, job.run / job.resume_from).position
@@ -96,10 +145,16 @@ def start(build: BuildNetwork, job: Job, peers: Peers) -> tuple[State, Position]
     if job.parent_uri:
         inherited = [each.name for each in schema.tables if each.is_inherited]
         checkpoint.load(state, locate(job.parent_uri) / "checkpoint", inherited)
+        if state.posterior:
+            state.posterior.penalty.assign(penalty)
+            for layer in state.model.layers:
+                layer.rewrite(lambda values, evidence: (values, EVIDENCE_KEPT * evidence))
     elif positive and negative:
         state.model.start_at(math.log(positive / negative))
     for layer in state.model.layers:
         _start_new_values(layer, job.encoded / "features", config.seed)
+    if schema.dense:
+        state.model.adapt(_first_numbers(job, schema))
     return state, Position()
 
 
@@ -114,6 +169,16 @@ def restore(build: BuildNetwork, folder: Location, tasks: Sequence[Task]) -> Sta
     return state
 
 
+def _reader(job: Job, schema: Schema) -> Reader:
+    return reader_for(job.train.reader, schema if job.encoding.file_format == "tfrecord" else None)
+
+
+def _first_numbers(job: Job, schema: Schema) -> Values:
+    """Read a sample of the numbers. The examples are shuffled, and every rank reads the same first group of them."""
+    (table,) = _reader(job, schema)(row_groups(job.encoded / "examples", job.encoding.files)[:1])
+    return batch_of(table, schema).dense
+
+
 def _start_new_values(embeddings: DistributedEmbeddings, features: Location, seed: int) -> None:
     """A row that a new value takes over starts afresh, its optimizer state too."""
     for each in embeddings.schema.tables:
@@ -121,12 +186,7 @@ def _start_new_values(embeddings: DistributedEmbeddings, features: Location, see
             for new in new_values(features / str(each.vocabulary), max(1, CHUNK_VALUES // embeddings.width)):
                 ours = new.filter(shard.holds(np.asarray(new["row"], dtype=np.int64)))
                 rows = np.asarray(ours["row"], dtype=np.int64)
-                group.write(
-                    shard,
-                    rows,
-                    shard.columns,
-                    initial_rows(each.name, hash_text(ours["value"]), shard.columns, seed),
-                    0,
-                )
+                values = embeddings.initial_rows(each.name, hash_text(ours["value"]), shard.columns, seed)
+                group.write(shard, rows, shard.columns, values, 0)
                 for slot, (_, width) in list(enumerate(group.shapes))[1:] if each.is_inherited else ():
                     group.write(shard, rows, shard.columns, np.zeros((len(rows), width), np.float32), slot)

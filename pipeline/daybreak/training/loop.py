@@ -64,18 +64,44 @@ class Trainer(Generic[B]):
         self._saved: list[str] = []
         self._board = Board(course.run / f"tensorboard/rank-{peers.rank}")
 
-    def train(self, last_checkpoint: str | None = None) -> Report:
-        course, batches = self._course, self._batches()
-        while self._step < course.steps and not self._learner.has_finished(self._watched_losses):
-            self._take_step(next(batches))
+    @property
+    def position(self) -> Position:
+        losses = {"loss_sums": self._loss_sums, "watched_losses": self._watched_losses}
+        return Position.model_validate({"step": self._step, "best_checkpoint": self._best} | losses)
+
+    @property
+    def has_finished(self) -> bool:
+        return self._step >= self._course.steps or self._learner.has_finished(self._watched_losses)
+
+    def train(self) -> Report:
+        """Make pass after pass over the learner's rows, from where the job stands to its end."""
+        loader = self._learner.loader
+        while not self.has_finished:
+            self.run(loader.batches(self._peers.rank, self._peers.size, *divmod(self._step, loader.plan.steps)))
+        return self.finish()
+
+    def run(self, batches: Iterator[B]) -> None:
+        """Take a step for each batch, unless the course ends first."""
+        course = self._course
+        for batch in self._timed(batches):
+            self._take_step(batch)
             if course.epoch_steps and self._step % course.epoch_steps == 0:
                 self._end_epoch()
             elif self._step % course.checkpoint_every_steps == 0 and self._step < course.steps:
                 self._save(self._checkpoint_name())
+            if self.has_finished:
+                return
+
+    def finish(self, last_checkpoint: str | None = None) -> Report:
+        """End the course. Its result is saved as `last_checkpoint`; without one, it is the best epoch's."""
         if last_checkpoint:
+            self._best = None
             self._save(last_checkpoint)
         self._board.flush()
-        return RankResult(position=self._position()).added_to(self._report("done"))
+        return RankResult(position=self.position).added_to(self._report("done"))
+
+    def say(self, note: str) -> None:
+        self._tell(self._report("step").model_copy(update={"note": note}))
 
     def _take_step(self, batch: B) -> None:
         steps, meter, started = self._course.steps, self._meter, time.monotonic()
@@ -95,16 +121,14 @@ class Trainer(Generic[B]):
             speed, wait = self._report("step").rows_per_second, meter.wait_seconds / meter.seconds
             self._board.add(self._step, **figures, rows_per_second=speed, input_wait=wait)
 
-    def _batches(self) -> Iterator[B]:
-        """Pass after pass over the rows, from where the job stands."""
-        loader, started = self._learner.loader, time.monotonic()
-        while True:
-            for batch in loader.batches(self._peers.rank, self._peers.size, *divmod(self._step, loader.plan.steps)):
-                waited = time.monotonic() - started
-                self._meter.wait_seconds += waited
-                self._meter.seconds += waited
-                yield batch
-                started = time.monotonic()
+    def _timed(self, batches: Iterator[B]) -> Iterator[B]:
+        started = time.monotonic()
+        for batch in batches:
+            waited = time.monotonic() - started
+            self._meter.wait_seconds += waited
+            self._meter.seconds += waited
+            yield batch
+            started = time.monotonic()
 
     def _end_epoch(self) -> None:
         if (loss := self._learner.end_epoch(lambda: self._tell(self._report("step")))) is not None:
@@ -121,17 +145,13 @@ class Trainer(Generic[B]):
         """Earlier checkpoints of this attempt go, apart from the best."""
         run = self._course.run
         self._tell(self._report("saving"))
-        self._learner.save(run / name, self._position())
+        self._learner.save(run / name, self.position)
         if self._peers.rank == 0:
             (run / LATEST_FILE).write(LatestCheckpoint(checkpoint=name).to_bytes())
             for old in set(self._saved) - {self._best}:
                 for entry in list((run / old).walk()):
                     entry.location.delete()
         self._saved = [name, *filter(None, [self._best])]
-
-    def _position(self) -> Position:
-        losses = {"loss_sums": self._loss_sums, "watched_losses": self._watched_losses}
-        return Position.model_validate({"step": self._step, "best_checkpoint": self._best} | losses)
 
     def _report(self, state: str) -> Report:
         steps = (self._step - 1) % schedule.stretch_steps(self._course.steps) + 1

@@ -54,6 +54,10 @@ class Network(ABC):
         tables = (weight.value for layer in self.layers for weight in layer.weights)
         return [*tables, *self.weights.values(), *self.frozen.values()]
 
+    def missing(self, name: str, variable: tf.Variable) -> Values:
+        """Give the values of a weight that the parent lacks."""
+        return np.asarray(variable.numpy())
+
     def axis_labels(self, name: str) -> list[Labels | None]:
         return []
 
@@ -63,6 +67,13 @@ class Network(ABC):
 
     def constrain(self) -> None:  # noqa: B027
         """Apply the weights' constraints, after each update."""
+
+    def pace(self, name: str) -> Values | float:
+        """Give the multiple of the learning rate at which a weight, or each of its elements, learns."""
+        return 1.0
+
+    def adapt(self, numbers: Values) -> None:  # noqa: B027
+        """Fit what no gradient moves to a sample of the run's numbers, before the first step."""
 
     def start_at(self, logit: float) -> None:  # noqa: B027
         """Make a new model predict about this, if it knows how."""

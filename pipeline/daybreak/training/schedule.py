@@ -7,11 +7,6 @@ from daybreak.config.training import TrainConfig
 CURVE_POINTS = 50
 
 
-def default_epochs(rows: int, table_rows: int, is_fresh: bool) -> int:
-    """One pass leaves a new model on small data half learnt. Where ids are rare, a second would memorise them."""
-    return 2 if is_fresh and 10 * table_rows <= rows <= 1_000_000 else 1
-
-
 def rate_share(config: TrainConfig, step: int, steps: int) -> float:
     """The share of the peak learning rate. It falls through each run, so the model is not left at a noisy point."""
     start = config.warmup_steps if config.decay_start_step is None else config.decay_start_step

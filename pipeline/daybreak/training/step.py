@@ -1,12 +1,15 @@
 """A network's training state on one rank, and the step that makes the same update on any number of ranks."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from daybreak.distributed.collectives import as_dense, totals
 from daybreak.embeddings.layer import JOB_CONTEXT, JobContext
-from daybreak.embeddings.optimizers import apply_whole
+from daybreak.embeddings.optimizers import Posterior, apply_whole, rule_for
 from daybreak.loading.batch import Batch, empty_batch
 from daybreak.tasks.task import Task
 from daybreak.training.network import BuildNetwork, Logits, NetworkSpec
@@ -18,7 +21,10 @@ class State:
     """A network with its optimizer state. With no rule it can only score; with no seed its tables await loading."""
 
     def __init__(self, build: BuildNetwork, spec: NetworkSpec, context: JobContext) -> None:
-        self.spec, self.schema, self.peers, self.rule = spec, spec.schema, context.peers, context.rule
+        self.spec, self.schema, self.peers = spec, spec.schema, context.peers
+        self.posterior = context.rule if isinstance(context.rule, Posterior) else None
+        """The tables' rule, under a penalty."""
+        self.rule = context.rule and rule_for(spec.train.optimizer, spec.train.accumulator_decay)
         token = JOB_CONTEXT.set(context)
         try:
             self.model = build(spec)
@@ -34,6 +40,19 @@ class State:
         self.loss_scale = tf.Variable([FIRST_LOSS_SCALE, 0.0])
         """And the steps since it last changed."""
 
+    @property
+    def penalty(self) -> float | None:
+        return float(self.posterior.penalty) if self.posterior else None
+
+
+class Rates(NamedTuple):
+    """How far one step goes."""
+
+    dense: float
+    tables: float
+    row_weight: float = 1.0
+    """What a row counts for, under a penalty."""
+
 
 SCALE_GROWTH_STEPS = 1000
 
@@ -41,18 +60,23 @@ SCALE_GROWTH_STEPS = 1000
 class Stepper:
     """Takes training steps. Sums are kept in units of a usual batch's weight, so that they fit in float16."""
 
-    def __init__(self, state: State, tasks: Sequence[Task], batch_weight: float) -> None:
+    def __init__(self, state: State, tasks: Sequence[Task], batch_rows: float, row_weight: float) -> None:
+        """Trace nothing yet. A usual batch has `batch_rows` rows, whose mean weight is `row_weight`."""
         self._state, self._config, self._tasks = state, state.spec.train, tasks
-        self._unit = 1 / (batch_weight or 1)
+        self._unit, self._batch_rows = 1 / (batch_rows * row_weight or 1), batch_rows
         example = empty_batch(state.schema, len(tasks))
         spec = tf.nest.map_structure(lambda array: tf.TensorSpec([None, *array.shape[1:]], array.dtype), example)
-        self.step = tf.function(self._step, input_signature=[spec, tf.TensorSpec([], tf.float32)], autograph=False)
-        """Takes this rank's rows and a learning rate. Returns the mean loss of all ranks' rows."""
+        rates = tf.TensorSpec([len(Rates._fields)], tf.float32)
+        self._traced_step = tf.function(self._step, input_signature=[spec, rates], autograph=False)
         self.measure = tf.function(self._measure, input_signature=[spec], autograph=False)
         """Returns the summed loss and weight of all ranks' rows, and learns nothing."""
         self.logits = tf.function(self._logits, input_signature=[spec], autograph=False)
 
-    def _step(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
+    def step(self, batch: Batch, rates: Rates) -> float:
+        """Learn this rank's rows. Returns the mean loss of all ranks' rows."""
+        return float(self._traced_step(batch, np.array(rates, np.float32)))
+
+    def _step(self, batch: Batch, rates: tf.Tensor) -> tf.Tensor:
         config, state, weights = self._config, self._state, batch.weights * self._unit
         layers, weight = state.model.layers, tf.reduce_sum(weights)
         with tf.GradientTape() as tape:
@@ -70,11 +94,12 @@ class Stepper:
             squares = sum(layer.squared_norm(each) for layer, each in zip(layers, sparse, strict=True))
             norm = tf.sqrt(squares + tf.square(tf.linalg.global_norm(dense))) * factor
             factor *= tf.minimum(1.0, config.clip_norm / norm) if config.clip_norm else 1.0
+        apply = partial(self._apply, dense, sparse, factor, weight * self._batch_rows, Rates(*tf.unstack(rates)))
         if config.mixed_precision:
-            tf.cond(tf.math.is_finite(norm), lambda: self._apply(dense, sparse, factor, rate), lambda: None)
+            tf.cond(tf.math.is_finite(norm), apply, lambda: None)
             self._adjust_scale(tf.math.is_finite(norm))
         else:
-            self._apply(dense, sparse, factor, rate)
+            apply()
         return tf.math.divide_no_nan(loss, weight)
 
     def _measure(self, batch: Batch) -> tf.Tensor:
@@ -88,14 +113,22 @@ class Stepper:
         return tf.add_n([task.loss(labels[:, at], logits[task.name], weights) for at, task in enumerate(self._tasks)])
 
     def _apply(
-        self, dense: Sequence[tf.Tensor], sparse: list[list[tf.IndexedSlices]], factor: tf.Tensor, rate: tf.Tensor
+        self,
+        dense: Sequence[tf.Tensor],
+        sparse: list[list[tf.IndexedSlices]],
+        factor: tf.Tensor,
+        rows: tf.Tensor,
+        rates: Rates,
     ) -> None:
+        """Update all weights. `factor` turns the gradients into means over the batch's `rows`."""
         state, number = self._state, tf.cast(self._state.steps.assign_add(1), tf.float32)
         assert state.rule
+        root = tf.sqrt(rates.row_weight)  # evidence is the gradient's square, so this weighs it and the step alike
+        rate, scale = (rates.tables * root, factor * rows * root) if state.posterior else (rates.tables, factor)
         for layer, gradients in zip(state.model.layers, sparse, strict=True):
-            layer.apply_totals(gradients, rate, factor, number)
-        for variables, gradient in zip(state.dense.values(), dense, strict=True):
-            apply_whole(state.rule, variables, gradient * factor, rate, number)
+            layer.apply_totals(gradients, rate, scale, number)
+        for (name, variables), gradient in zip(state.dense.items(), dense, strict=True):
+            apply_whole(state.rule, variables, gradient * factor, rates.dense * state.model.pace(name), number)
         state.model.constrain()
 
     def _adjust_scale(self, is_finite: tf.Tensor) -> None:
