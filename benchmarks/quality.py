@@ -1,104 +1,87 @@
-"""Default DLRM and DCNv2 against logistic regression on the same rows: python -m benchmarks.quality [MOVIELENS_DIR]"""
+"""The default model against a tuned regression and LightGBM, on the same rows: python -m benchmarks.quality --help
 
-import sys
+Daybreak runs whole days, gate included. Its ranks' code runs in this process, which changes no result.
+"""
+
+import argparse
 import tempfile
-from datetime import date
+from collections.abc import Callable, Sequence
+from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
 import yaml
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from benchmarks import baselines, datasets
+from benchmarks.datasets import LABEL, TRUTH, Dataset
 from daybreak import progress
 from daybreak.config.load import load_config
-from daybreak.config.operations import SparkConfig
-from daybreak.config.root import Config
-from daybreak.run.planning import Run
+from daybreak.distributed.launcher import ranks_in_this_process
+from daybreak.evaluation.metrics import Metrics
 from daybreak.run.stages import run_day
-from daybreak.spark import Cluster
-from daybreak.split.reading import read_range
-from daybreak.storage.manifests import require_manifest
+from daybreak.spark import InlineCluster
 
-ROWS, USERS, ITEMS = 200_000, 3000, 500
+FIRST_DAY = date(2026, 3, 1)
 
 
-def generated_rows(truth: str, seed: int) -> pd.DataFrame:
-    """logit = user + item + device + price. With `crossed`, the effects of item and price depend on the device; with
-    `latent`, the dot product of a user's and an item's tastes is added."""
-    random = np.random.default_rng(seed)
-
-    def population(size: int) -> tuple[np.ndarray, np.ndarray]:
-        popularity = 1 / (np.arange(size) + size / 20)
-        members = random.choice(size, ROWS, p=popularity / popularity.sum())
-        return members, random.normal(size=(size, 3))[members]
-
-    (user, ours), (item, theirs) = population(USERS), population(ITEMS)
-    device, price = random.integers(3, size=ROWS), random.normal(size=ROWS)
-    logits = -1.5 + 0.6 * ours[:, 0] + 0.8 * theirs[:, 0] + 0.2 * device - 0.4 * price
-    interactions = {
-        "additive": 0,
-        "crossed": 0.5 * (device - 1) * (theirs[:, 1] + price),
-        "latent": (ours[:, 1:] * theirs[:, 1:]).sum(axis=1),
+def all_datasets(seed: int, movielens: Path | None, kuairand: Path | None) -> dict[str, Callable[[], Dataset]]:
+    return {
+        **({"kuairand": partial(datasets.kuairand, kuairand)} if kuairand else {}),
+        **({"movielens": partial(datasets.movielens, movielens, seed)} if movielens else {}),
+        **{truth: partial(datasets.shop, truth, seed) for truth in ("additive", "crossed", "latent")},
+        "four-tastes": partial(datasets.tastes, 4, 3000, 600, seed),
+        "six-tastes": partial(datasets.tastes, 6, 4000, 1000, seed),
+        "apps": partial(datasets.apps, seed),
+        "ads": partial(datasets.ads, seed),
+        "three-days": partial(datasets.demo_days, 3, 30_000, seed),
+        "month": partial(datasets.demo_days, 30, 20_000, seed),
     }
-    rates = 1 / (1 + np.exp(-logits - interactions[truth]))
-    return pd.DataFrame(
-        {"user": user, "item": item, "device": device, "price": price, "click": random.random(ROWS) < rates}
-    )
 
 
-def generated(truth: str, folder: Path) -> dict[str, object]:
-    generated_rows(truth, seed=1).to_csv(folder / "log.csv", index=False)
-    features = {"numeric": ["price"], "categorical": ["user", "item", "device"]}
-    return {"name": "generated", "source": {"path": "log.csv"}, "label": "click", "features": features}
+def daybreak(data: Dataset, overrides: Sequence[str], is_daily: bool) -> Metrics:
+    """Learn the days in one run, or in a run for each. The test rows are the last run's holdout."""
+    features = {"numeric": data.numbers, "categorical": data.ids}
+    settings = {
+        "name": "quality",
+        "source": {"path": "{day}.parquet"},
+        "label": LABEL,
+        "features": features | {"multi_hot": [{"name": name, "separator": "|"} for name in data.lists]},
+        "holdout": {"days": 1},
+        "train": {"window_days": len(data.days), "workers": 1},
+        "check": {"min_rows": 10**9},  # the test rows are not the size of a day
+    }
+    days = [FIRST_DAY + timedelta(number) for number in range(len(data.days) + 1)]
+    with tempfile.TemporaryDirectory() as scratch, ranks_in_this_process():
+        for day, rows in zip(days, [*data.days, data.test], strict=True):
+            rows[[*data.ids, *data.numbers, *data.lists, LABEL]].to_parquet(f"{scratch}/{day}.parquet", index=False)
+        (path := Path(scratch, "daybreak.yaml")).write_text(yaml.safe_dump(settings))
+        for day in days[1:-1] if is_daily else ():
+            run_day(load_config(path, overrides), InlineCluster(), day)
+        return run_day(load_config(path, overrides), InlineCluster(), days[-1], "validate").metrics
 
 
-def movielens(data: str, folder: Path) -> dict[str, object]:
-    """The example's features, as a fixed data set with a random fifth held out."""
-    (folder / "data").mkdir()
-    (folder / "data/ml-100k").symlink_to(Path(data).absolute())
-    config = yaml.safe_load((Path(__file__).parents[1] / "examples/movielens.yaml").read_text())
-    del config["source"]["timestamp"], config["train"]
-    return config | {"holdout": {"seed": 1}}
-
-
-def regression_auc(training: pd.DataFrame, holdout: pd.DataFrame, numbers: list[str], ids: list[str]) -> float:
-    scaled = make_pipeline(SimpleImputer(), StandardScaler())
-    columns = make_column_transformer((scaled, numbers), (OneHotEncoder(handle_unknown="ignore"), ids))
-    model = make_pipeline(columns, LogisticRegression(max_iter=1000)).fit(training, training["__label"])
-    return float(roc_auc_score(holdout["__label"], model.decision_function(holdout)))
-
-
-def baseline(config: Config) -> float:
-    work = config.work_location
-    plan = require_manifest(next(work.glob("runs/*/plan.json")).location, Run)
-    numbers, ids = (
-        [each.name for each in kind] for kind in (plan.settings.features.numeric, plan.settings.features.categorical)
-    )
-    parts = (plan.split.training, plan.split.holdout([]))
-    frames = (pa.concat_tables(read_range(work, each, numbers + ids) for each in part).to_pandas() for part in parts)
-    return regression_auc(*frames, numbers, ids)
-
-
-def main(data: str | None = None) -> None:
-    progress.console.quiet = True
-    sets = {f"Generated, {truth}": partial(generated, truth) for truth in ("additive", "crossed", "latent")}
-    with Cluster(SparkConfig()) as cluster:
-        for title, write in (sets | ({"MovieLens": partial(movielens, data)} if data else {})).items():
-            with tempfile.TemporaryDirectory() as scratch:
-                path = Path(scratch, "daybreak.yaml")
-                path.write_text(yaml.safe_dump(write(Path(scratch))))
-                configs = (load_config(path, [f"model.kind={kind}", "train.workers=1"]) for kind in ("dlrm", "dcnv2"))
-                dlrm, dcn = (run_day(config, cluster, date(2026, 3, 1), "validate").metrics.auc for config in configs)
-                print(f"{title:24} regression {baseline(load_config(path)):.4f}  DLRM {dlrm:.4f}  DCNv2 {dcn:.4f}")
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="Data sets; by default all.")
+    parser.add_argument("--movielens", type=Path, help="The folder of MovieLens-100k.")
+    parser.add_argument("--kuairand", type=Path, help="The folder of KuaiRand, laid out as for its example.")
+    parser.add_argument("--seed", type=int, default=11)
+    parser.add_argument("--set", action="append", default=[], help="A config key, as model.kind=dcnv2.")
+    parser.add_argument("--only", choices=["daybreak", "baselines"])
+    options, progress.console.quiet = parser.parse_args(), True
+    makers = all_datasets(options.seed, options.movielens, options.kuairand)
+    for name in options.names or makers:
+        data, found = makers[name](), {}
+        if options.only != "daybreak":
+            scores = {"regression": baselines.regression(data), "LightGBM": baselines.boosted_trees(data)}
+            scores |= {"truth": data.test[TRUTH]} if TRUTH in data.test else {}
+            found |= {title: roc_auc_score(data.test[LABEL], each) for title, each in scores.items()}
+        for title in ("afresh", "daily")[: len(data.days)] if options.only != "baselines" else ():
+            metrics = daybreak(data, options.set, is_daily=title == "daily")
+            found |= {title: metrics.auc, f"calibration {title}": metrics.calibration}
+        print(f"{name:12}", *(f"{title} {value:.4f}" for title, value in found.items()), sep="  ", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

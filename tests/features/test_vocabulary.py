@@ -28,6 +28,12 @@ def test_ids_keep_their_rows_when_frequencies_change(days):
     assert days("aab", "cccbba", min_count=1) == [{"a": 2, "b": 3}, {"a": 2, "b": 3, "c": 4}]
 
 
+def test_by_default_a_value_gets_a_row_at_first_sight_only_while_there_are_few(days, monkeypatch):
+    monkeypatch.setattr("daybreak.features.vocabulary.SMALL_TABLE", 3)
+
+    assert days("aab", "cdd") == [{"a": 2, "b": 3}, {"a": 2, "b": 3, "d": 4}]
+
+
 def test_counts_accumulate_across_days(days):
     assert days("aaab", "b", "b", min_count=3) == [{"a": 2}, {"a": 2}, {"a": 2, "b": 3}]
 
@@ -37,7 +43,7 @@ def test_a_full_vocabulary_admits_the_most_frequent_and_then_keeps_them(days):
 
 
 def test_an_old_value_gives_up_its_row_and_its_count(days):
-    found = days("aabb", "bb", "bbcc", "abbcc", apart=2, max_age_days=3)
+    found = days("aabb", "bb", "bbcc", "abbcc", apart=2, max_age_days=3, min_count=2)
 
     assert found[1:] == [{"a": 2, "b": 3}, {"c": 2, "b": 3}, {"c": 2, "b": 3}]
 
@@ -49,7 +55,8 @@ def test_ids_that_differ_only_as_text_stay_apart(days):
 
 
 def test_missing_and_unseen_are_distinct(tmp_path):
-    table = encoded(locate(tmp_path), {"id": ["a", "a", "rare", None]}, {"categorical": ["id"]}).table()
+    features = {"categorical": [{"name": "id", "min_count": 2}]}
+    table = encoded(locate(tmp_path), {"id": ["a", "a", "rare", None]}, features).table()
 
     assert sorted(table["id"].to_pylist()) == [MISSING_ROW, UNSEEN_ROW, 2, 2]
 

@@ -57,6 +57,8 @@ def test_dcnv2_equals_keras_rs_cross_layers_under_an_mlp(rank, structure):
     else:
         deep = layer("top_0", np.hstack([crossed, np.maximum(0, layer("deep_0", first))]))
     linear = w["linear_numbers/kernel"] + embeddings.reshape(6, 6) @ w["linear_embeddings/kernel"]
+    gated = embeddings[:, :, 1:] * w["pairs/gates"]
+    linear += sum(gated[:, first] * gated[:, second] for first, second in ((0, 1), (0, 2), (1, 2)))
 
     np.testing.assert_allclose(
         network.logits(np.zeros((6, 0), np.float32), embeddings)["score"], (deep + linear)[:, 0], atol=1e-4

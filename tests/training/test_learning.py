@@ -1,6 +1,7 @@
 """Training's options and its starts, on one rank."""
 
 from datetime import timedelta
+from functools import cache
 
 import numpy as np
 import pytest
@@ -39,7 +40,19 @@ def started(job):
     from daybreak.distributed.collectives import Peers
     from daybreak.training.learner import start
 
-    return start(NETWORKS[job.model.kind].build, job, Peers())[0]
+    kind = NETWORKS[job.model.kind]
+    return start(kind.build, kind.prepare(job).model_copy(update={"resume_from": None}), Peers())[0]
+
+
+@pytest.fixture(scope="module")
+def parents(tmp_path_factory):
+    @cache
+    def trained(penalty):
+        data = examples(locate(tmp_path_factory.mktemp("parent")))
+        trained_here(job := job_for(data, penalty=penalty))
+        return data, job
+
+    return trained
 
 
 @pytest.mark.slow
@@ -57,6 +70,19 @@ class TestOnOneRank:
         np.testing.assert_allclose(found, logits(parent, first), atol=1e-5)
         assert int(state.steps) == 16
 
+    @pytest.mark.parametrize(
+        ("before", "after", "expected"), [("off", "auto", None), ("off", 5, 5), (7, "auto", 7), (7, "off", None)]
+    )
+    def test_a_change_of_penalty_keeps_the_weights_and_auto_inherits_it(self, work, parents, before, after, expected):
+        first, parent = parents(before)
+        second = encoded(work, columns(), FEATURES, first)
+        state, batch = started(job_for(second, parent, penalty=after)), batch_of(second.table(), second.schema)
+        ((group, shard),) = state.model.layers[0].shards("user")
+
+        assert state.penalty == expected
+        np.testing.assert_allclose(state.model(*batch[2:])["score"], logits(parent, first), atol=1e-5)
+        assert group.read(shard, np.arange(2, 9), 1).any() == (after == "auto")  # another rule's state means nothing
+
     def test_a_reused_row_starts_afresh_with_its_optimizer_state_and_others_carry_on(self, work):
         features = {"categorical": [{"name": "id", "max_age_days": 2}]}
         first = encoded(work, {"id": list("aaabb") * 20, "other": list("xy") * 50}, {"categorical": ["id", "other"]})
@@ -66,7 +92,7 @@ class TestOnOneRank:
 
         def slots(job):
             ((group, shard),) = started(job).model.layers[0].shards("id")
-            return np.array([group.read(shard, np.array([2, 3, 4]), slot) for slot in range(3)])
+            return np.array([group.read(shard, np.array([2, 3, 4]), slot) for slot in range(2)])
 
         warm, anew = slots(job_for(second, parent)), slots(job_for(fresh))
         np.testing.assert_array_equal(warm[:, 1:], anew[:, 1:])
