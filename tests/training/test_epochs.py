@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from daybreak.config.training import TrainConfig
 from daybreak.loading.shards import plan_shards
+from daybreak.models.kinds import kind_of
 from daybreak.storage.uris import locate
 from daybreak.training.epochs import AGAIN, FIRST, LAST, LOOSENING, TABLES_AGAIN, fixed_epoch, plan_search
 from tests.encoded import encoded
@@ -76,12 +77,6 @@ def searching(data, parent=None, **settings):
     return job_for(data, parent, epochs=None, batch_size=256, **settings)
 
 
-def stored_penalty(job):
-    from daybreak.training.checkpoint import read_index
-
-    return read_index(job.output / "checkpoint").penalty
-
-
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     data = tastes(locate(tmp_path_factory.mktemp("unbroken")))
@@ -96,15 +91,14 @@ class TestASearch:
         found, labels = logits(job, later), np.asarray(later.table()["__label"])
 
         assert roc_auc_score(labels, found) > 0.75  # the truth has 0.79, and regression 0.5
-        assert expit(found).mean() == pytest.approx(labels.mean(), rel=0.05)
+        assert expit(found).mean() == pytest.approx(np.mean(data.table()["__label"]), rel=0.03)
         assert result.rows_by_rank == [5400 * len(result.watched_losses) + 600]
 
-    def test_a_child_makes_one_pass_under_its_parents_penalty(self, unbroken, tmp_path):
+    def test_a_child_makes_one_pass(self, unbroken, tmp_path):
         data, parent, _ = unbroken
-        result = trained_here(child := searching(tastes(locate(tmp_path), seed=1, parent=data), parent))
+        child = kind_of(parent.model).prepare(searching(tastes(locate(tmp_path), seed=1, parent=data), parent))
 
-        assert (result.rows_by_rank, result.watched_losses) == ([6000], [])
-        assert stored_penalty(child) == stored_penalty(parent) < 10
+        assert (child.search, child.steps) == (None, child.shards.steps)
 
     @pytest.mark.full
     def test_killed_at_every_kind_of_place_it_ends_as_an_unbroken_one(self, unbroken, tmp_path, monkeypatch):

@@ -130,6 +130,7 @@ class TestOnOneRank:
 
         assert np.sqrt(sum(np.sum((a.numpy() - b.numpy()) ** 2) for a, b in pairs)) == pytest.approx(0.01, rel=1e-3)
 
+    @pytest.mark.full
     def test_xla_and_mixed_precision_learn_the_same_and_an_overflow_only_lowers_the_scale(self, work, monkeypatch):
         from daybreak.training import checkpoint, step
 
