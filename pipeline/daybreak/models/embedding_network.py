@@ -141,8 +141,8 @@ class EmbeddingNetwork(Network):
         if self._ramps:
             self._ramps.adapt(numbers)
 
-    def start_at(self, logit: float) -> None:
-        next(iter(self._towers.values()))[-1].bias.assign([logit])
+    def shift(self, logit: float) -> None:
+        next(iter(self._towers.values()))[-1].bias.assign_add([logit])
 
     def _linear_term(self, numbers: Labels, suffix: str) -> Layers:
         layers = [self.dense(f"linear_numbers{suffix}", numbers, 1, use_bias=False, kernel_initializer="zeros")]
@@ -180,6 +180,7 @@ class EmbeddingNetwork(Network):
         for at, (task, (curves, *biases)) in enumerate(self._linear.items()):
             self._towers[task][-1].kernel.assign(tf.zeros_like(self._towers[task][-1].kernel))
             self._paces[f"{curves.name}/kernel"] = np.where(is_raw, RAW_PACE, CURVE_PACE).astype(np.float32)
+            self._paces[f"{curves.name}/kernel"][0] = 1  # the constant, whose noise would move every score
             for layer in biases:
                 column = np.eye(width, dtype=np.float32)[at % width]
                 start = np.outer(BIAS_START * _relative_sizes(spec.schema) ** 0.125, column).reshape(-1, 1)

@@ -32,7 +32,7 @@ from daybreak.training.loop import Course, Trainer
 from daybreak.training.network import BuildNetwork, NetworkSpec, Values
 from daybreak.training.step import Rates, State, Stepper
 
-FULL_RATE_BATCH = 1024
+FULL_RATE_BATCH, NEWTON_STEPS = 1024, 3
 SLOW_RATE = 0.001
 """Under a penalty tables need no learning rate, but one that is set below this slows them in proportion."""
 EVIDENCE_KEPT = 0.9
@@ -115,11 +115,35 @@ class NetworkLearner:
         state, epoch = self.state, self._epoch
         if epoch.starts_from_best and position.best_checkpoint:
             checkpoint.load(state, self._job.run / position.best_checkpoint)
+        if epoch.learns_watched:
+            self._calibrate()
         if state.posterior and epoch.kept < 1:
             penalty = float(state.posterior.penalty) * epoch.penalty_factor
             for layer in state.model.layers:
                 layer.rewrite(partial(state.posterior.fade, kept=epoch.kept, penalty=penalty))
             state.posterior.penalty.assign(penalty)
+
+    def _calibrate(self) -> None:
+        """Shift the logits until the mean score of the watched rows is the mean label of all rows.
+
+        Rows that the model has learnt would flatter it, and the watched rows' own labels are too few.
+        """
+        assert self._watched
+        job, peers, task = self._job, self._work.peers, self._job.tasks[0]
+        batches = list(self._loader(self._watched).batches(peers.rank, peers.size, 0))
+        logits = tf.concat([self.stepper.logits(batch)[task.name] for batch in batches], 0)
+        weights, shift = np.concatenate([batch.weights for batch in batches]), tf.zeros([])
+        mean = job.encoding.positive_weight / (job.encoding.positive_weight + job.encoding.negative_weight or 1)
+        for _ in range(NEWTON_STEPS):
+            with tf.GradientTape() as outer:
+                outer.watch(shift)
+                with tf.GradientTape() as inner:
+                    inner.watch(shift)
+                    loss = task.loss(mean, logits + shift, weights)
+                slope = inner.gradient(loss, shift)
+            slope, curvature = tf.unstack(peers.total(tf.stack([slope, outer.gradient(slope, shift)]), "calibration"))
+            shift -= tf.clip_by_value(tf.math.divide_no_nan(slope, curvature), -1, 1)
+        self.state.model.shift(float(shift))
 
     def _loader(self, plan: ShardPlan) -> Loader[Batch]:
         return loader_for(self._job, self._work, plan, self._job.encoding.files, self.state.schema)
@@ -150,7 +174,7 @@ def start(build: BuildNetwork, job: Job, peers: Peers) -> tuple[State, Position]
             for layer in state.model.layers:
                 layer.rewrite(lambda values, evidence: (values, EVIDENCE_KEPT * evidence))
     elif positive and negative:
-        state.model.start_at(math.log(positive / negative))
+        state.model.shift(math.log(positive / negative))
     for layer in state.model.layers:
         _start_new_values(layer, job.encoded / "features", config.seed)
     if schema.dense:

@@ -75,8 +75,8 @@ class Network(ABC):
     def adapt(self, numbers: Values) -> None:  # noqa: B027
         """Fit what no gradient moves to a sample of the run's numbers, before the first step."""
 
-    def start_at(self, logit: float) -> None:  # noqa: B027
-        """Make a new model predict about this, if it knows how."""
+    def shift(self, logit: float) -> None:  # noqa: B027
+        """Add this to the main task's logits, if the network knows how."""
 
     def require_outline(self, names: list[str], widths: list[int] | None) -> None:  # noqa: B027
         """Refuse a checkpoint with these weights and embeddings, if it cannot be this model's."""
