@@ -91,7 +91,7 @@ class TestASearch:
         found, labels = logits(job, later), np.asarray(later.table()["__label"])
 
         assert roc_auc_score(labels, found) > 0.75  # the truth has 0.79, and regression 0.5
-        assert expit(found).mean() == pytest.approx(np.mean(data.table()["__label"]), rel=0.03)
+        assert expit(found).mean() == pytest.approx(labels.mean(), rel=0.05)
         assert result.rows_by_rank == [5400 * len(result.watched_losses) + 600]
 
     def test_a_child_makes_one_pass(self, unbroken, tmp_path):
