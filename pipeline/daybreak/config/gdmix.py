@@ -94,7 +94,7 @@ class GdmixSettings(ModelSettings):
         for at, effect in enumerate(self.random):
             keys = [*(["l2"] if effect.features else []), *(["intercept_l2"] if effect.intercept else [])]
             space |= {f"model.random.{at}.{key}": penalties for key in keys}
-        return space | {"model.memory": (0.7, 0.85, 0.95, 1)}
+        return space | {"model.memory": (0.8, 0.9, 0.95, 1)}
 
     def essentials(self) -> dict[str, object]:
         """Leave out how coordinates are solved, and the features of the linear ones."""

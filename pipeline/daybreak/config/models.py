@@ -84,10 +84,11 @@ class NetworkSettings(ModelSettings):
         return self.bottom_mlp or (64, self.embedding_dim)
 
     def search_space(self) -> dict[str, Sequence[object]]:
+        """Search the penalty where there is one by default. Setting the epochs would stop a first run choosing them."""
         return {
-            **({} if self.bottom_mlp else {"model.embedding_dim": (4, 8, 16, 32)}),
-            "train.learning_rate": (0.001, 0.002, 0.005, 0.01, 0.02),
-            "train.epochs": (1, 2, 4),
+            **({"train.penalty": (3, 5, 10, 20, 40)} if self.has_linear_part else {"train.epochs": (1, 2, 4)}),
+            "train.learning_rate": (0.001, 0.002, 0.003, 0.006),
+            **({} if self.bottom_mlp else {"model.embedding_dim": (8, 16, 32)}),
         }
 
     def essentials(self) -> dict[str, object]:

@@ -92,9 +92,10 @@ def _regression(base: Config, replayer: Replayer) -> Config:
         with progress.silenced():
             return replayer.replay(config, REGRESSION, replayer.days[:2]).days[0].holdout_logloss or math.inf
 
-    train = base.train.model_copy(update={"warm_start": False})
+    features = base.features.replacing_min_count(None, 1) if replayer.is_small else base.features  # as a network has
+    afresh = {"features": features, "train": base.train.model_copy(update={"warm_start": False})}
     with progress.timed("choose the regression's penalty"):
-        tried = (base.model_copy(update={"model": model, "train": train}) for model in kinds.regressions())
+        tried = (base.model_copy(update=afresh | {"model": model}) for model in kinds.regressions())
         return min(tried, key=holdout_logloss)
 
 

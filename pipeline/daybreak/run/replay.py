@@ -93,8 +93,8 @@ class Replayer:
         self.group_by = config.gate.group_by or user_column(
             [each.name for each in features.categorical], found[0].files
         )
-        self._is_small = max(clean.manifest.rows.kept for clean in found) <= SMALL_DAY_ROWS
-        self._cluster = InlineCluster() if self._is_small else self._spark
+        self.is_small = max(clean.manifest.rows.kept for clean in found) <= SMALL_DAY_ROWS
+        self._cluster = InlineCluster() if self.is_small else self._spark
         for day in self.days:
             self._leases.enter_context(running(self._work, day))
         return self
@@ -163,7 +163,7 @@ class Replayer:
 
     def _play(self, config: Config, title: str, days: Sequence[date], folder: Location) -> Replay:
         replayed = list[ReplayedDay]()
-        is_here = self._is_small and not config.train.hosts and not config.train.hostfile
+        is_here = self.is_small and not config.train.hosts and not config.train.hostfile
         with (
             self._scratch() as scratch,
             progress.bar(title, len(days)) as advance,
