@@ -57,6 +57,25 @@ def test_how_long_a_change_must_last_is_a_setting():
     assert [learnt("abb", lasting_days=2), learnt("abbb", lasting_days=4)] == ["abb", "a..."]
 
 
+@pytest.mark.parametrize(
+    ("rates", "surplus", "passes"),
+    [
+        ([0.2, 0.2, 0.2, 0.2, 0.15, 0.15, 0.14, 0.105], -0.03, False),
+        ([0.15, 0.16, 0.16, 0.18, 0.165, 0.175, 0.19, 0.135], 0.007, False),
+        ([0.2, 0.2, 0.2, 0.2, 0.2, 0.2, 0.2, 0.13], -0.06, True),
+        ([0.2, 0.2, 0.2, 0.2, 0.2, 0.35, 0.35, 0.2], 0, True),
+    ],
+    ids=["soon after a new mix", "on a rising trend", "a new mix", "after a weekend"],
+)
+def test_lost_clicks_are_told_from_the_other_moves_of_a_mondays_rate(rates, surplus, passes):
+    *baseline, today = (
+        Totals(day=day(2 + at), rows=8000, positives=round(8000 * rate), duplicate_share=0)
+        for at, rate in enumerate(rates)
+    )
+
+    assert check_rate_jump(today, baseline, surplus, CheckConfig().max_rate_jump).passed == passes
+
+
 @pytest.mark.parametrize(("rows", "rate"), [(6000, 0.17), (100_000, 0.005)])
 def test_a_third_of_the_clicks_is_missed_and_sound_days_pass(rows, rate):
     random, failures = np.random.default_rng(0), {1: 0, 2 / 3: 0}

@@ -4,8 +4,9 @@ Losing a third of the clicks leaves every column and the ranking as they were, a
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import log, sqrt
-from statistics import fmean, variance
+from statistics import fmean, median, variance
 
 from daybreak.checks.findings import CheckFinding, Totals, finding
 from daybreak.checks.totals import is_weekend
@@ -17,18 +18,21 @@ baseline has days of the same kind (weekday or weekend), and where it has none."
 
 
 def check_rate_jump(today: Totals, baseline: Sequence[Totals], surplus: float, limit: float) -> CheckFinding:
-    """Fail a rate that is far from all that could be expected: the nearest day's, and the usual one of such days.
+    """Fail a rate that is far from the best guess, and near to nothing that could be expected.
 
-    `surplus` is how much the day's mix of features would add to the rate. It excuses a move in its direction.
+    That is the nearest day's rate, the usual one of such days, and that with the `surplus` which the day's mix of
+    features would add to it. The best guess lies halfway between the first and the last.
     """
     alike = [day for day in baseline if is_weekend(day.day) == is_weekend(today.day)]
-    nearest = min(baseline, key=lambda day: abs(day.day - today.day))
-    expected = [_log_rate(nearest), fmean(map(_log_rate, alike or baseline))]
     usual = sum(day.positives + 0.5 for day in baseline) / sum(day.rows for day in baseline)
-    expected += [each + log(max(1 + surplus / usual, 0.1)) for each in expected]
-    jump = max(min(expected) - _log_rate(today), _log_rate(today) - max(expected))
+    nearest = _log_rate(min(baseline, key=lambda day: abs(day.day - today.day)))
+    typical = fmean(map(_log_rate, alike or baseline))
+    expected = [nearest, typical, typical + log(max(1 + surplus / usual, 0.1))]
+    jump = abs(_log_rate(today) - (expected[0] + expected[-1]) / 2)
+    outside = max(min(expected) - _log_rate(today), _log_rate(today) - max(expected))
     chance = _chance_variance(today) + fmean(map(_chance_variance, alike or baseline)) / len(alike or baseline)
-    passed = jump <= max(log(limit), SPREADS * sqrt(chance + _own_variance(alike)))
+    allowed = max(log(limit), SPREADS * sqrt(chance + _own_variance(alike)))
+    passed = jump <= allowed or outside <= allowed / 2
     rate = today.positives / today.rows
     facts = f"{rate:.2%} of rows are positive, {rate / usual:.2f} times the rate of recent days"
     cause = "" if passed else ", which neither the mix of rows nor the usual spread explains"
@@ -47,5 +51,9 @@ def _own_variance(days: Sequence[Totals]) -> float:
     """Estimate how much the rate moves from day to day, beyond chance."""
     if not days:
         return UNKNOWN_SPREAD**2
-    seen = variance(map(_log_rate, days)) - fmean(map(_chance_variance, days)) if len(days) > 1 else 0
+    rates, seen = [*map(_log_rate, days)], 0.0
+    if len(days) > 1:
+        # One step to a new level is no sign that the rate is unsteady, and the median step does not show it.
+        steps = median(abs(later - earlier) for earlier, later in pairwise(rates))
+        seen = min(variance(rates), 2 * steps**2) - fmean(map(_chance_variance, days))
     return (PRIOR_DAYS * USUAL_SPREAD**2 + (len(days) - 1) * max(seen, 0)) / (PRIOR_DAYS + len(days) - 1)
