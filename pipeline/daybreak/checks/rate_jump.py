@@ -4,6 +4,7 @@ Losing a third of the clicks leaves every column and the ranking as they were, a
 """
 
 from collections.abc import Sequence
+from datetime import timedelta
 from itertools import pairwise
 from math import log, sqrt
 from statistics import fmean, median, variance
@@ -12,6 +13,8 @@ from daybreak.checks.findings import CheckFinding, Totals, finding
 from daybreak.checks.totals import is_weekend
 
 SPREADS = 3
+LONG_GAP, AFTER_A_GAP = timedelta(days=3), 1.2
+"""The rate wanders during a gap. The allowance grows no further, or a loss of clicks would pass once it had lasted."""
 USUAL_SPREAD, UNKNOWN_SPREAD, PRIOR_DAYS = 0.05, 0.1, 2
 """Of the rate's logarithm from day to day, beyond chance: what is assumed, with the weight of so many days, where the
 baseline has days of the same kind (weekday or weekend), and where it has none."""
@@ -32,6 +35,8 @@ def check_rate_jump(today: Totals, baseline: Sequence[Totals], surplus: float, l
     outside = max(min(expected) - _log_rate(today), _log_rate(today) - max(expected))
     chance = _chance_variance(today) + fmean(map(_chance_variance, alike or baseline)) / len(alike or baseline)
     allowed = max(log(limit), SPREADS * sqrt(chance + _own_variance(alike)))
+    if min(abs(day.day - today.day) for day in baseline) > LONG_GAP:
+        allowed *= AFTER_A_GAP
     passed = jump <= allowed or outside <= allowed / 2
     rate = today.positives / today.rows
     facts = f"{rate:.2%} of rows are positive, {rate / usual:.2f} times the rate of recent days"
