@@ -64,6 +64,10 @@ def test_a_useless_or_leaking_column_is_left_out_with_its_reason(tmp_path, name)
 SUSPECTS = {
     "f1": ("where it is not 0, 9", lambda r, n, click: int(r.random() < (0.7 if click else 0.005))),
     "f2": ("alone it reaches an AUC of 0.9", lambda r, n, click: r.gauss(2.3 * click, 1)),
+    "f3": ("where it is 0, 0 of", lambda r, n, click: int(click or r.random() < 0.6)),
+    "f4": ("where it is 1, 0 of", lambda r, n, click: int(not click and r.random() < 0.3)),
+    "landing": ("where it is empty, 0 of", lambda r, n, click: r.choice("ab") if click or n % 2 else ""),
+    "retweet": ("its name", lambda r, n, _: int(r.random() < 0.01)),
     "isShared": ("its name", lambda r, n, _: int(r.random() < 0.01)),
     "watch_seconds": ("its name", lambda r, n, _: r.random()),
 }
@@ -94,6 +98,12 @@ def test_a_strong_feature_and_a_rare_id_are_not_taken_for_leaks(tmp_path):
     rows = rows_with(score=lambda r, n, click: r.gauss(1.5 * click, 1), item=lambda r, n, _: f"i{r.randrange(2000)}")
 
     assert list(draft(tmp_path, rows).kinds) == ["score", "site", "item"]
+
+
+def test_a_slot_that_is_seldom_clicked_is_not_taken_for_a_step_of_a_funnel(tmp_path):
+    rows = rows_with(6000, slot=lambda r, n, click: "low" if r.random() < (0.03 if click else 0.4) else "top")
+
+    assert list(draft(tmp_path, rows).kinds) == ["site", "slot"]
 
 
 def test_a_few_rows_are_not_taken_to_prove_anything(tmp_path):

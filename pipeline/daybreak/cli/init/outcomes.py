@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtrc
+from scipy.special import bdtr, bdtrc
 
 from daybreak.cli.init.sample import SampledColumn
 from daybreak.rows.metadata import Mask
 
 LEAKING_AUC, SUSPECT_AUC = 0.98, 0.9
 NEARLY_ALWAYS, SUSPECT_ODDS_RATIO = 0.9, 10
+COMMON_SHARE, NEARLY_NEVER = 0.1, 0.02
 _BY_CHANCE = 1e-5
 
 _REACTIONS = {"click", "clicked", "like", "liked", "dislike", "disliked", "hate", "follow", "followed", "comment"}
@@ -20,6 +21,9 @@ _REACTIONS |= {"purchase", "purchased", "buy", "bought", "ordered", "cart", "con
 _REACTIONS |= {"install", "installed", "revenue", "spend", "spent", "paid", "tip", "reward", "rating", "engagement"}
 _REACTIONS |= {"dwell", "stay", "watch", "watched", "play", "played", "view", "viewed", "read", "scroll", "enter"}
 _REACTIONS |= {"finish", "finished", "completed", "completion", "skip", "skipped", "bounce", "bounced", "label"}
+_REACTIONS |= {"reply", "replied", "retweet", "retweeted", "repost", "reposted", "bookmark", "bookmarked", "collect"}
+_REACTIONS |= {"listen", "listened", "opened", "download", "downloaded", "upvote", "upvoted", "voted", "reported"}
+_REACTIONS |= {"booked", "checkout", "refund", "refunded", "applied", "dismissed", "unsubscribed"}
 _OF_THE_PAST = {"prior", "past", "last", "prev", "previous", "before", "ever", "recent", "lifetime", "history", "hist"}
 _OF_THE_PAST |= {"avg", "average", "mean", "total", "num", "count", "cnt", "days", "d", "since"}
 _OF_A_THING = {"id", "type", "position", "size"}
@@ -57,11 +61,27 @@ def _by_values(column: SampledColumn, positives: Mask) -> Suspicion | None:
             return Suspicion(why, is_certain=True)
         odds_ratio = with_label / (count - with_label) * (rows - count - hits + with_label) / max(1, hits - with_label)
         if with_label >= NEARLY_ALWAYS * count and odds_ratio >= SUSPECT_ODDS_RATIO:
-            usual = column.text[int(unusual.argmin())].as_py() or "empty"
-            return Suspicion(f"where it is not {usual:.30}, {with_label / count:.1%} of rows are positive")
+            usual = _value(column, ~unusual)
+            return Suspicion(f"where it is not {usual}, {with_label / count:.1%} of rows are positive")
     if column.numbers is not None and auc >= SUSPECT_AUC and min(hits, rows - hits) >= 20:
         return Suspicion(f"alone it reaches an AUC of {auc:.3f}")
+    return _rules_out_label(column, positives)
+
+
+def _rules_out_label(column: SampledColumn, positives: Mask) -> Suspicion | None:
+    """Find a common value with next to no positives. An earlier step of a funnel has one: no click, no purchase."""
+    rows, hits = np.bincount(column.codes), np.bincount(column.codes, positives).astype(np.int64)
+    rate = positives.mean()
+    for code in np.flatnonzero((rows >= COMMON_SHARE * len(positives)) & (hits <= NEARLY_NEVER * rate * rows)):
+        if bdtr(hits[code], rows[code], rate) < _BY_CHANCE:
+            value = _value(column, column.codes == code)
+            return Suspicion(f"where it is {value}, {hits[code]:,} of {rows[code]:,} rows are positive")
     return None
+
+
+def _value(column: SampledColumn, rows: Mask) -> str:
+    """Show the value that these rows share."""
+    return f"{column.text[int(rows.argmax())].as_py() or 'empty':.30}"
 
 
 def _rate_in_other_half(codes: NDArray[np.int64], positives: Mask) -> NDArray[np.float64]:
