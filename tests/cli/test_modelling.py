@@ -131,6 +131,16 @@ def test_a_mistake_is_refused_before_any_training(project, command, fits, argume
     assert not fits
 
 
+def test_the_regression_takes_a_pattern_that_matches_only_the_models_entities(project, command, monkeypatch):
+    monkeypatch.setattr(QuickSettings, "entities", property(lambda settings: ("user",) if settings.l2 == 3 else ()))
+    features = {"categorical": ["use*", "user", "item"]}  # as GDMix completes them
+    mixed = variant(project, "mixed.yaml", features=features, model=QUICK | {"l2": 3})
+
+    _, regression = json.loads(command("compare", mixed, *days(1, 2), "--json"))["results"]
+
+    assert abs(regression["auc_gain"]["value"]) < 0.005
+
+
 def test_configs_that_read_other_logs_are_not_compared(project, command):
     elsewhere = Project(project.folder / "elsewhere", model=QUICK)
     for number in (1, 2):

@@ -92,7 +92,11 @@ def _regression(base: Config, replayer: Replayer) -> Config:
         with progress.silenced():
             return replayer.replay(config, REGRESSION, replayer.days[:2]).days[0].holdout_logloss or math.inf
 
-    features = base.features.replacing_min_count(None, 1) if replayer.is_small else base.features  # as a network has
+    features = base.features
+    if base.model.entities:  # a regression has none, so a pattern that matches only them would match nothing
+        features = features.model_copy(update={"categorical": replayer.categorical})
+    if replayer.is_small:  # as a network has
+        features = features.replacing_min_count(None, 1)
     afresh = {"features": features, "train": base.train.model_copy(update={"warm_start": False})}
     with progress.timed("choose the regression's penalty"):
         tried = (base.model_copy(update=afresh | {"model": model}) for model in kinds.regressions())

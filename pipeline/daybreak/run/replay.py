@@ -89,10 +89,8 @@ class Replayer:
         """Convert the range, and keep `gc` from its days."""
         found, config = self.convert(self._config), self._config
         self.days = [clean.day for clean in found]
-        features = resolve_features(config.logs, found[0].conversion.columns)
-        self.group_by = config.gate.group_by or user_column(
-            [each.name for each in features.categorical], found[0].files
-        )
+        self.categorical = resolve_features(config.logs, found[0].conversion.columns).categorical
+        self.group_by = config.gate.group_by or user_column([each.name for each in self.categorical], found[0].files)
         self.is_small = max(clean.manifest.rows.kept for clean in found) <= SMALL_DAY_ROWS
         self._cluster = InlineCluster() if self.is_small else self._spark
         for day in self.days:
