@@ -16,7 +16,7 @@ _results: list[TextIO] = []
 
 
 def keep_stdout_for_results() -> None:
-    """The JVM and other libraries print to stdout, and would spoil the JSON."""
+    """Send what the JVM and other libraries print to stderr, where it cannot spoil the JSON."""
     _results.append(os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1))
     os.dup2(2, 1)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 def distinct_keys(keys: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
-    """Like `tf.unique` of int64 keys from 0 up, in any order.
+    """Find the distinct int64 keys from 0 up, as `tf.unique` does, but in any order.
 
     On a CPU NumPy takes a quarter of the time, and rows are fetched faster in its ascending order. But a graph that
     calls Python cannot be exported, so only training uses it.
@@ -20,7 +20,7 @@ def distinct_keys(keys: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor
 
 
 def take(vectors: tf.Tensor, places: tf.Tensor, training: bool) -> tf.Tensor:
-    """`tf.gather`, with a dense gradient."""
+    """Gather as `tf.gather` does, with a dense gradient."""
 
     def gather(source: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         count = tf.shape(source)[0]
@@ -30,14 +30,17 @@ def take(vectors: tf.Tensor, places: tf.Tensor, training: bool) -> tf.Tensor:
 
 
 def sums_by_place(rows: tf.Tensor, places: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    """`unsorted_segment_sum`, as a product with a sparse matrix of ones, which takes less than half the time."""
+    """Sum as `unsorted_segment_sum` does, by a product with a sparse matrix of ones, which is over twice as fast."""
     size = tf.size(places, tf.int64)
     ones = tf.stack([tf.cast(places, tf.int64), tf.range(size)], 1), tf.ones([size]), [tf.cast(count, tf.int64), size]
     return tf.sparse.sparse_dense_matmul(tf.SparseTensor(*ones), rows)
 
 
 def _by_sorting(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
-    """A plain sort is much faster than `argsort`, so each key carries its position in its low bits."""
+    """Find the distinct keys by sorting.
+
+    A plain sort is much faster than `argsort`, so each key carries its position in its low bits.
+    """
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
         distinct, inverse = np.unique(keys, return_inverse=True)

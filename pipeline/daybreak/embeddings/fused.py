@@ -18,7 +18,7 @@ from daybreak.embeddings.placement import Placement, Shard, lay_out
 
 
 def partition(labels: tf.Tensor, count: int) -> tuple[list[tf.Tensor], tf.Tensor]:
-    """The positions that have each label, and where each position then stands among them all."""
+    """Find the positions that have each label, and where each position then stands among them all."""
     parts = tf.dynamic_partition(tf.range(tf.size(labels)), tf.cast(labels, tf.int32), count)
     return parts, tf.math.invert_permutation(tf.concat(parts, 0))
 
@@ -48,7 +48,7 @@ class FusedTables:
         return scope
 
     def lookup(self, tables: tf.Tensor, ids: tf.Tensor, training: bool) -> tf.Tensor:
-        """[n, width], for n distinct pairs of table and id."""
+        """Look up n distinct pairs of table and id, as [n, width]."""
         if self.is_replicated:
             return self._gather(tf.gather(self._offsets[:, 0], tables) + ids)
         moduli = tf.gather(self._moduli, tables)
@@ -65,7 +65,7 @@ class FusedTables:
         return tf.reshape(take(answers, positions, training), [-1, self._width])
 
     def total(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
-        """Over all ranks, with each row once. A sharded table's gradients have already come to their owner."""
+        """Sum the gradients over all ranks, with each row once. A sharded table's have already come to their owner."""
         if not self.is_replicated or self._peers.size == 1:
             return gradient
         rows, values = self._joined(gradient.indices, gradient.values, "gradients")
@@ -101,7 +101,7 @@ class FusedTables:
     def write(
         self, shard: Shard, rows: NDArray[np.int64], columns: range, values: NDArray[np.float32], slot: int
     ) -> None:
-        """Whatever of these rows and columns the shard holds. Row-wise state belongs to every slice."""
+        """Store whatever of these rows and columns the shard holds. Row-wise state belongs to every slice."""
         start, stop = max(columns.start, shard.columns.start), min(columns.stop, shard.columns.stop)
         held = shard.holds(rows)
         if start >= stop or not held.any():
@@ -138,7 +138,7 @@ class FusedTables:
         return tf.gather(totals, places[: tf.size(keys)])
 
     def _joined(self, keys: tf.Tensor, values: tf.Tensor, name: str) -> tuple[tf.Tensor, tf.Tensor]:
-        """Keys and values travel together, as 32-bit words."""
+        """Gather all ranks' keys and values, which travel together as 32-bit words."""
         words = tf.concat([tf.bitcast(keys, tf.int32), tf.bitcast(values, tf.int32)], 1)
         words = self._peers.joined(words, f"{self._name}_{name}")
         return tf.bitcast(words[:, :2], tf.int64), tf.bitcast(words[:, 2:], tf.float32)

@@ -16,7 +16,7 @@ MISSING_SUFFIX = "__missing"
 
 
 def keras_inputs(schema: Schema) -> dict[str, keras.KerasTensor]:
-    """A `keras.Input` for each entry of that dictionary."""
+    """Make a `keras.Input` for each of the features, by name."""
     kinds: dict[str, tuple[int | None, str]] = {}
     kinds |= {each.name + suffix: (1, "float32") for each in schema.dense for suffix in ("", MISSING_SUFFIX)}
     kinds |= {each.name: (1, "int32") for each in schema.single} | {each.name: (None, "int32") for each in schema.bags}
@@ -46,12 +46,12 @@ def ids_and_bags(schema: Schema, features: Mapping[str, tf.Tensor]) -> tuple[tf.
 
 
 def bag_of(items: tf.Tensor, weights: tf.Tensor, kept: tf.Tensor) -> Bag:
-    """From padded lists."""
+    """Make a bag from padded lists."""
     offsets = tf.pad(tf.cumsum(tf.reduce_sum(tf.cast(kept, tf.int64), 1)), [[1, 0]])
     return Bag(offsets, tf.boolean_mask(items, kept), tf.boolean_mask(weights, kept))
 
 
 def _padded(values: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
-    """At least one wide, as layers cannot pool over nothing."""
+    """Pad a bag's lists to a width of at least one, as layers cannot pool over nothing."""
     matrix = tf.RaggedTensor.from_row_splits(values, offsets, validate=False).to_tensor()
     return tf.pad(matrix, [[0, 0], [0, tf.maximum(0, 1 - tf.shape(matrix)[1])]])

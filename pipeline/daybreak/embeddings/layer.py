@@ -72,7 +72,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         seed: int | None = 0,
         name: str = "embeddings",
     ) -> None:
-        """With `seed=None` the tables are left at zero, to be loaded."""
+        """Place the schema's tables on the ranks. With `seed=None` the tables are left at zero, to be loaded."""
         sizes = {each.name: each.rows for each in schema.tables}
         if job := JOB_CONTEXT.get():
             if peers or plan or optimizer is not _LAZY_ADAM or seed != 0:
@@ -127,7 +127,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         return [group.total(gradient) for group, gradient in zip(self._groups, gradients, strict=True)]
 
     def squared_norm(self, totals: Sequence[tf.IndexedSlices]) -> tf.Tensor:
-        """Of all tables' gradients. Every rank gets the same bits."""
+        """Compute the squared norm of all tables' gradients. Every rank gets the same bits."""
         copies = [self.peers.size if group.is_replicated else 1 for group in self._groups]
         squares = [tf.reduce_sum(tf.square(total.values)) / count for total, count in zip(totals, copies, strict=True)]
         return self.peers.total(tf.add_n([tf.zeros([]), *squares]), f"{self.name}_norm")
@@ -139,7 +139,10 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         scale: float | tf.Tensor = 1.0,
         number: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """Returns the number of this step. The layer counts them, unless its caller does."""
+        """Apply the summed gradients, and return the number of this step.
+
+        The layer counts steps, unless its caller does.
+        """
         number = tf.cast(self.steps.assign_add(1), tf.float32) if number is None else number
         for group, total in zip(self._groups, totals, strict=True):
             group.apply(total.indices, total.values * scale, rate, number)
@@ -172,7 +175,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
                 group.rewrite(numbers_in(chunk), change)
 
     def shards(self, table: str | None = None) -> list[tuple[FusedTables, Shard]]:
-        """This rank's."""
+        """The shards that this rank holds."""
         return [(group, shard) for group in self._groups for shard in group.shards if table in (None, shard.table)]
 
     def _fuse(self, name: str, placements: Sequence[Placement]) -> FusedTables:
@@ -208,7 +211,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
 
 
 def _pool(each: Input, bag: Bag, vectors: tf.Tensor) -> tf.Tensor:
-    """An empty list pools to zero."""
+    """Pool each list's vectors. An empty list pools to zero."""
     owners, count = tf.ragged.row_splits_to_segment_ids(bag.offsets), tf.size(bag.offsets) - 1
     sums = tf.math.unsorted_segment_sum(vectors * bag.weights[:, None], owners, count)
     if each.combiner == "sum":

@@ -136,7 +136,7 @@ def rule_for(name: OptimizerName, accumulator_decay: float = 1.0) -> Rule:
 def apply_whole(
     rule: Rule, variables: Sequence[tf.Variable], gradient: tf.Tensor, rate: tf.Tensor, number: tf.Tensor
 ) -> None:
-    """`variables` are a weight and its state."""
+    """Update a dense weight. `variables` are a weight and its state."""
     weight, *slots = variables
     descent, state = rule.step(Update(gradient, slots, number))
     weight.assign_sub(rate * descent)

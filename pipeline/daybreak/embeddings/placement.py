@@ -28,7 +28,7 @@ class Placement(Record):
     in_host_memory: bool = False
 
     def share(self, row_bytes: int) -> int:
-        """The bytes on each owner."""
+        """Count the bytes on each owner."""
         return -(-self.rows * row_bytes // (1 if self.kind == "replicated" else len(self.owners)))
 
 
@@ -79,19 +79,19 @@ def plan_for(config: TrainConfig, ranks: int, rows: Mapping[str, int], width: in
 
 
 def bytes_per_row(config: TrainConfig, width: int) -> int:
-    """Of an embedding, with its optimizer state."""
+    """Count the bytes of an embedding, with its optimizer state."""
     if config.fixed_penalty:
         return 8 * width
     return 4 * (width + 1 if config.optimizer == "rowwise_adagrad" else width * (1 + _SLOTS[config.optimizer]))
 
 
 def slice_count(width: int, ranks: int) -> int:
-    """Slices are equally wide, so that they can be fused."""
+    """Choose how many column slices a table gets. Slices are equally wide, so that they can be fused."""
     return max(count for count in range(1, ranks + 1) if width % count == 0)
 
 
 def describe_plan(plan: Sequence[Placement], row_bytes: int) -> list[str]:
-    """A line for each table that is not simply replicated, and one for the rest."""
+    """Write a line for each table that is not simply replicated, and one for the rest."""
     how = {
         "replicated": "replicated on",
         "whole": "whole on",
@@ -153,13 +153,13 @@ class Shard(NamedTuple):
 
 
 def group_of(placement: Placement) -> str:
-    """The tables of a group have the same width and device on every rank, and are fused."""
+    """Name a table's group. The tables of a group have the same width and device on every rank, and are fused."""
     kind = "sharded" if placement.kind in ("whole", "rows") else placement.kind
     return f"{kind}_host" if placement.in_host_memory else kind
 
 
 def lay_out(group: Sequence[Placement], width: int, ranks: int) -> dict[str, list[Shard]]:
-    """Each table's shards, in the order of its owners."""
+    """Lay out each table's shards, in the order of its owners."""
     used, shards = [0] * ranks, dict[str, list[Shard]]()
     for each in group:
         shards[each.table] = []

@@ -57,7 +57,10 @@ def evaluate(
 
 
 def _fields(first: Histogram, values: dict[str, dict[str, float]], errors: Floats, grouped: list[Estimate]) -> Any:
-    """Those of a Comparison. `errors` and `grouped` have the candidate's, the champion's and the difference's."""
+    """Make the fields of a Comparison.
+
+    `errors` and `grouped` have the candidate's, the champion's and the difference's.
+    """
     fields: dict[str, object] = {"rows": int(first.counts[0]), "positives": int(first.counts[1])}
     for index, (model, found) in enumerate(values.items()):
         in_groups = {"group_auc": grouped[index].value} if grouped and "auc" in found else {}
@@ -81,12 +84,12 @@ def _histograms(segments: Segments, edges: list[Edges], file: Location) -> list[
 
 
 def _variances(segments: Segments, histograms: list[Histogram], file: Location) -> Floats:
-    """[segments, 3, INFLUENCED]."""
+    """Sum the metrics' variances, as [segments, 3, INFLUENCED]."""
     return np.array([np.square(each).sum(axis=2) for _, each in _influences(segments, histograms, read_table(file))])
 
 
 def _covariances(segments: Segments, histograms: list[Histogram], rows: pa.Table) -> Floats:
-    """[segments, 3, INFLUENCED]."""
+    """Sum the metrics' covariances, as [segments, 3, INFLUENCED]."""
     found = _influences(segments, histograms, rows)
     return np.array(
         [np.apply_along_axis(group_covariance, 2, each, group_numbers(part[GROUP])) for part, each in found]

@@ -29,7 +29,7 @@ class Verdict(Record):
 
     @property
     def decision(self) -> Decision:
-        """The first finding that is not a pass decides."""
+        """What becomes of the candidate. The first finding that is not a pass decides."""
         return next((finding.decision for finding in self.findings if finding.decision != "passed"), "passed")
 
     @property
@@ -153,7 +153,7 @@ def comparison(found: Evaluation, config: GateConfig) -> Iterator[GateFinding]:
 
 
 def slices(found: Evaluation, config: GateConfig) -> Iterator[GateFinding]:
-    """Every slice that fails, or one finding for all."""
+    """Give a finding for every slice that fails, or one for all."""
     large = (each for each in found.slices if each.rarer_class_rows >= config.min_positives)
     changes = [(each.title, change) for each in large if (change := each.difference("auc"))]
     if not changes or (limit := config.max_slice_auc_loss) is None:
@@ -170,8 +170,9 @@ def slices(found: Evaluation, config: GateConfig) -> Iterator[GateFinding]:
 
 
 def decline(found: Evaluation, config: GateConfig, earlier: Sequence[Estimate]) -> Iterator[GateFinding]:
-    """Losses that were each small enough must not add up. Every stretch of promotions that ends today is tried.
+    """Check that losses which were each small enough do not add up.
 
+    Every stretch of promotions that ends today is tried.
     A candidate that loses nothing today passes: keeping the champion would not undo the decline.
     """
     if not (today := found.difference("auc")) or not earlier or (limit := config.max_auc_decline) is None:

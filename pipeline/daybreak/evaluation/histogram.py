@@ -21,7 +21,7 @@ def quantiles(*values: Edges) -> Edges:
 
 
 def bins_of(edges: Edges, values: NDArray[np.float32]) -> Integers:
-    """Each edge has a bin to itself, so that a much repeated score ties with nothing else."""
+    """Find each score's bin. Each edge has a bin to itself, so that a much repeated score ties with nothing else."""
     below = np.searchsorted(edges, values)
     return np.asarray(2 * below + (np.append(edges, np.nan)[below] == values))
 
@@ -64,7 +64,10 @@ class Histogram:
 
     @property
     def auc(self) -> float:
-        """Scores in one bin count as ties, so it is exact where every score is an edge."""
+        """Compute the AUC of a histogram.
+
+        Scores in one bin count as ties, so it is exact where every score is an edge.
+        """
         negatives, positives = self.classes
         return float(positives @ (np.cumsum(negatives) - negatives / 2) / self.totals.prod())
 
@@ -77,8 +80,9 @@ class Histogram:
         return {"logloss": logloss, "ne": logloss / self._entropy, "calibration": self.predicted.sum() / self.totals[1]}
 
     def influences(self, scores: Scores) -> Floats:
-        """[INFLUENCED, rows]: how far each row moves each metric. The root of their summed squares is its error.
+        """Measure how far each row moves each metric, as [INFLUENCED, rows].
 
+        The root of their summed squares is its error.
         For AUC this is DeLong's method. Two models' influences are subtracted row by row, which pairs the comparison.
         """
         if not self.can_rank:

@@ -34,7 +34,7 @@ class Interval(Record):
 
     @property
     def verdict(self) -> str:
-        """For a gain: the words between the two names."""
+        """Word a gain, as what stands between the two names."""
         return "better than" if self.low > 0 else "worse than" if self.high < 0 else "not clearly different from"
 
 
@@ -74,7 +74,7 @@ class Comparison(Record):
         return _estimate(getattr(self.champion, metric, None), self.champion_errors.get(metric))
 
     def difference(self, metric: str) -> Estimate | None:
-        """The candidate's less the champion's."""
+        """Give the candidate's metric less the champion's."""
         ours, theirs = self.of_candidate(metric), self.of_champion(metric)
         return _estimate(ours.value - theirs.value, self.difference_errors.get(metric)) if ours and theirs else None
 

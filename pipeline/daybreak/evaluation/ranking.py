@@ -31,7 +31,7 @@ class _Range(NamedTuple):
 def ranking_metrics(
     cluster: Cluster, files: Sequence[Location], segments: Segments, histograms: Sequence[Histogram]
 ) -> list[dict[str, float]]:
-    """AUC and PR-AUC for each histogram, where it has them."""
+    """Compute AUC and PR-AUC for each histogram, where it has them."""
     ranges = [each for index, found in enumerate(histograms) if found.can_rank for each in _ranges(index, found)]
     sums = np.zeros((len(histograms), 2))
     for index, part in cluster.shuffle(partial(_deal, segments, ranges), partial(_rank, ranges), files, len(ranges)):
@@ -60,7 +60,10 @@ def _deal(segments: Segments, ranges: Sequence[_Range], file: Location) -> Itera
 
 
 def _by_score(rows: Floats) -> Floats:
-    """Both are [3, n]: score, negative weight, positive weight. Equal scores are merged, and ascend."""
+    """Merge rows of equal score, in ascending order.
+
+    Input and result are [3, n]: score, negative weight, positive weight.
+    """
     values, places = np.unique(rows[0], return_inverse=True)
     return np.stack([values, np.bincount(places, rows[1]), np.bincount(places, rows[2])])
 
@@ -73,7 +76,10 @@ def _rank(ranges: Sequence[_Range], key: int, pieces: Iterable[Floats]) -> tuple
 
 
 def group_aucs(cluster: Cluster, files: Sequence[Location], segments: Segments, rows: int) -> list[list[Estimate]]:
-    """For each segment: the first model's, the last's and their difference; or none, if no id has both classes."""
+    """Compute the AUC within ids.
+
+    For each segment: the first model's, the last's and their difference; or none, if no id has both classes.
+    """
     totals = sum_over_groups(cluster, files, rows, partial(_rank_groups, segments))
     return [[_weighted_mean(*sums) for sums in segment if sums[0]] for segment in totals]
 
@@ -97,7 +103,7 @@ def _deal_groups(tasks: int, file: Location) -> Iterator[tuple[int, pa.Table]]:
 
 
 def _rank_groups(segments: Segments, rows: pa.Table) -> Floats:
-    """[segments, 3, 5]: the sums that `_weighted_mean` takes."""
+    """Compute the sums that `_weighted_mean` takes, as [segments, 3, 5]."""
     sums = []
     for table in segments.tables(rows):
         groups = group_numbers(table[GROUP])
@@ -112,7 +118,7 @@ def _rank_groups(segments: Segments, rows: pa.Table) -> Floats:
 
 
 def _within_groups(groups: Integers, scores: Scores) -> tuple[Floats, Floats]:
-    """The weight and the AUC of each group that has both classes."""
+    """Compute the weight and the AUC of each group that has both classes."""
     values, ranks = np.unique(scores.values, return_inverse=True)
     ties, places = np.unique(groups * len(values) + ranks, return_inverse=True)
     negatives, positives = (np.bincount(places, scores.weights * (scores.labels == label)) for label in (0, 1))

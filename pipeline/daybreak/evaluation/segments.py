@@ -62,7 +62,7 @@ class Segments:
         return [Scores(labels, weights, np.asarray(table[model])) for model in self.models]
 
     def read(self, file: Location) -> Iterator[Scores]:
-        """Each segment's scores by each model, segment by segment."""
+        """Read each segment's scores by each model, segment by segment."""
         for table in self.tables(read_table(file)):
             yield from self.scores(table)
 

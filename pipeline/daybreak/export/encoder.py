@@ -33,7 +33,7 @@ class Encoder:
         self.lookups = {each.name: _lookup(folder / each.vocabulary) for each in schema.tables if each.vocabulary}
 
     def __call__(self, columns: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, tuple[Bag, ...]]:
-        """The dense numbers, single ids and bags of a batch."""
+        """Encode a request as the dense numbers, single ids and bags of a batch."""
         count = tf.shape(next(iter(columns.values())))[0]
         dense = [_scaled(each, columns[each.name])[:, None] for each in self._schema.dense]
         ids = [self._rows(each, columns[each.name])[:, None] for each in self._schema.single]
@@ -62,7 +62,7 @@ class Encoder:
 
 
 def hash_text(values: tf.Tensor) -> tf.Tensor:
-    """The bits of `daybreak.hashing.hash_text`, as int64."""
+    """Hash text in TensorFlow, to the bits of `daybreak.hashing.hash_text`, as int64."""
     lengths = tf.strings.length(values)
     counts = (lengths + 7) // 8
     owners = tf.repeat(tf.range(tf.size(values)), counts)
@@ -80,7 +80,7 @@ def _mix(values: tf.Tensor) -> tf.Tensor:
 
 
 def _shifted(values: tf.Tensor, bits: int) -> tf.Tensor:
-    """To the right, as if unsigned."""
+    """Shift to the right, as if unsigned."""
     return tf.bitwise.bitwise_and(tf.bitwise.right_shift(values, bits), (1 << 64 - bits) - 1)
 
 
@@ -102,7 +102,10 @@ def _scaled(each: Input, values: tf.Tensor) -> tf.Tensor:
 
 
 def _lookup(vocabulary: Location) -> tf.lookup.experimental.DenseHashTable:
-    """It is saved with the variables. A static table would sit in the graph, which holds only 2 GB."""
+    """Make a vocabulary's hash table, which is saved with the variables.
+
+    A static table would sit in the graph, which holds only 2 GB.
+    """
     admitted = read_lookup(vocabulary)
     buckets = 1 << (len(admitted) * 4 // 3 + 1).bit_length()
     table = tf.lookup.experimental.DenseHashTable(tf.string, tf.int64, UNSEEN_ROW, *_RESERVED_KEYS, max(4, buckets))

@@ -59,7 +59,7 @@ def export_model(
 
 
 def _sample_request(schema: Schema, tensors: list[Tensor], features: Location) -> dict[str, list[object]]:
-    """Two rows: one of known values, and one in which ids are missing."""
+    """Make two rows: one of known values, and one in which ids are missing."""
     known = {
         each.name: read_admitted(features / each.vocabulary)["value"][:1].to_pylist()
         for each in schema.embedded

@@ -68,7 +68,7 @@ def describe_inputs(schema: Schema, origins: Mapping[str, str]) -> list[Tensor]:
 
 
 def request_for(tensors: list[Tensor], clean: pa.Table) -> Request:
-    """`clean` has the columns in the schema's types."""
+    """Turn clean rows, in the schema's types, into a request."""
     return {tensor.input: _values(tensor, clean) for tensor in tensors}
 
 
@@ -87,7 +87,10 @@ def _values(tensor: Tensor, clean: pa.Table) -> np.ndarray:
 
 
 def _input_names(columns: list[str]) -> dict[str, str]:
-    """TensorFlow refuses some names, and two that differ only in case or punctuation. Acceptable ones come first."""
+    """Give each column a name for the signature.
+
+    TensorFlow refuses some names, and two that differ only in case or punctuation. Acceptable ones come first.
+    """
     names, taken = {}, set()
     for column in sorted(columns, key=lambda name: not _is_acceptable(name)):
         name = column if _is_acceptable(column) else re.sub(r"[^A-Za-z0-9]", "_", column)

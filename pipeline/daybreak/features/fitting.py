@@ -36,8 +36,9 @@ def fit_schema(
     folder: Location,
     redefined: Collection[str],
 ) -> Schema:
-    """Writes the schema and its vocabularies into `folder`. `parent` is the folder of those that they extend.
+    """Fit the schema and its vocabularies, and write them into `folder`.
 
+    `parent` is the folder of those that they extend.
     The `redefined` inputs are derived in a new way, so the parent's statistics do not describe them.
     """
     before = {each.name: each for each in require_manifest(parent / SCHEMA_FILE, Schema).inputs} if parent else {}

@@ -38,12 +38,12 @@ class Input(Record):
 
     @property
     def weights_column(self) -> str:
-        """In encoded examples."""
+        """The column of its items' weights, in encoded examples."""
         return f"__weights_{self.name}"
 
     @property
     def identity(self) -> str:
-        """Inputs of two models mean the same where this is the same."""
+        """A key that two models' inputs share where they mean the same."""
         keys = ("name", "kind", "transform", "buckets", "hash_buckets", "table", "weights", "combiner")
         return ":".join(str(getattr(self, key) or "") for key in keys)
 
@@ -57,7 +57,7 @@ class Schema(Manifest):
 
     @property
     def single(self) -> list[Input]:
-        """Those with one id for each row."""
+        """The inputs with one id for each row."""
         return [each for each in self.inputs if each.rows and each.kind != "multi_hot"]
 
     @property
@@ -70,12 +70,12 @@ class Schema(Manifest):
 
     @property
     def tables(self) -> list[Input]:
-        """The inputs that own one."""
+        """The inputs that own a table."""
         return [each for each in self.embedded if not each.table]
 
     @property
     def features(self) -> FeaturesConfig:
-        """As far as they decide how logs are parsed."""
+        """The features' config, as far as it decides how logs are parsed."""
         return FeaturesConfig(
             numeric=tuple(NumericFeature(name=each.name) for each in self.inputs if each.kind == "numeric"),
             categorical=tuple(CategoricalFeature(name=each.name) for each in self.inputs if each.kind == "categorical"),

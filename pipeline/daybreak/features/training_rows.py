@@ -20,7 +20,7 @@ VALUES_PER_TASK = 30_000_000
 
 
 def typed_rows(work: Location, row_range: RowRange, columns: dict[str, ColumnType]) -> pa.Table:
-    """The columns in the given types, text as dictionaries, with label, weight and key."""
+    """Read the columns in the given types, text as dictionaries, with label, weight and key."""
     rows = read_range(work, row_range, list(columns), text_as_dictionaries=True)
     weights = rows[WEIGHT] if WEIGHT in rows.column_names else np.ones(len(rows))
     typed = {name: compact_column_as(rows, name, kind) for name, kind in columns.items()}
@@ -37,7 +37,10 @@ class TrainingRows:
     negative_rate: float
 
     def tasks(self, slots: int, columns: Collection[str]) -> list["TrainingRows"]:
-        """They are of one size and come in full rounds, so that no slot waits for the last."""
+        """Cut the rows into Spark's tasks.
+
+        They are of one size and come in full rounds, so that no slot waits for the last.
+        """
         rows = sum(row_range.file_rows for row_range in self.row_ranges)
         most_rows = int(VALUES_PER_TASK / self._values_per_row(columns))
         rounds = math.ceil(rows / most_rows / slots)
@@ -45,7 +48,7 @@ class TrainingRows:
         return [TrainingRows(self.work, group, self.count, self.seed, self.negative_rate) for group in groups]
 
     def read(self, row_range: RowRange, columns: dict[str, ColumnType]) -> pa.Table:
-        """The key becomes the row's place in the shuffled order, which no partitioning affects."""
+        """Read a task's rows. The key becomes the row's place in the shuffled order, which no partitioning affects."""
         rows = typed_rows(self.work, row_range, columns)
         places = seeded(mix(keys_of(rows)) + np.uint64(row_range.day.toordinal()), self.seed, "shuffle")
         rows = rows.drop_columns(KEY).append_column(KEY, pa.array(places))
@@ -54,7 +57,10 @@ class TrainingRows:
         return rows.filter((np.asarray(rows[LABEL]) == 1) | (to_unit(mix(places)) < self.negative_rate))
 
     def _values_per_row(self, columns: Collection[str]) -> float:
-        """Each item of a list counts. The footer of the newest large file stands for all."""
+        """Estimate a row's number of values.
+
+        Each item of a list counts. The footer of the newest large file stands for all.
+        """
         row_range = max(reversed(self.row_ranges), key=lambda each: each.file_rows)
         with open_table(self.work / row_range.path) as file:
             group = file.metadata.row_group(0)

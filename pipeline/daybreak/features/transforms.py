@@ -20,14 +20,17 @@ Floats = NDArray[np.float32]
 
 
 def as_floats(values: pa.Array | pa.ChunkedArray) -> Floats:
-    """NaN where missing. Numbers too small for the processor's fast path are zero, as they are to TensorFlow."""
+    """Turn a column into floats, with NaN where missing.
+
+    Numbers too small for the processor's fast path are zero, as they are to TensorFlow.
+    """
     floats: Floats = np.clip(np.asarray(values.fill_null(np.nan)), -LARGEST, LARGEST).astype(np.float32)
     floats[np.abs(floats) < np.finfo(np.float32).tiny] = 0
     return floats
 
 
 def fit_numeric(each: Input, sample: Floats) -> Input:
-    """`sample` has no missing values."""
+    """Fit a number's transform to a sample that has no missing values."""
     values = np.sort(sample).astype(np.float64) if len(sample) else np.zeros(1)
     each = each.model_copy(update={"is_provisional": bool(values[0] == values[-1])})
     if each.buckets:
@@ -37,7 +40,10 @@ def fit_numeric(each: Input, sample: Floats) -> Input:
 
 
 def encode_columns(schema: Schema, folder: Location, clean: pa.Table) -> dict[str, pa.Array]:
-    """`clean` has the schema's columns in their types; `folder` has its vocabularies."""
+    """Encode clean rows as a model's inputs.
+
+    `clean` has the schema's columns in their types; `folder` has its vocabularies.
+    """
     encoded = {}
     for each in schema.inputs:
         if each.kind == "numeric":
@@ -70,7 +76,7 @@ def _rows(each: Input, folder: Location, values: pa.Array | pa.ChunkedArray) -> 
 
 
 def _bag(each: Input, folder: Location, clean: pa.Table) -> dict[str, pa.Array]:
-    """An item that is missing, or whose weight is, is left out."""
+    """Encode a list column. An item that is missing, or whose weight is, is left out."""
     lengths, items = list_lengths(clean[each.name]), pc.list_flatten(clean[each.name])
     weights = item_weights(clean[each.weights], lengths) if each.weights else np.ones(len(items), np.float32)
     kept = to_mask(items.is_valid()) & ~np.isnan(weights)
@@ -80,7 +86,10 @@ def _bag(each: Input, folder: Location, clean: pa.Table) -> dict[str, pa.Array]:
 
 
 def item_weights(lists: pa.Array | pa.ChunkedArray, lengths: NDArray[np.int64]) -> Floats:
-    """One for each item of lists of the given lengths. They are missing in a row that has another number of them."""
+    """Give a weight to each item of lists of the given lengths.
+
+    They are missing in a row that has another number of them.
+    """
     own_lengths = list_lengths(lists)
     fits = own_lengths == lengths
     weights = np.full(lengths.sum(), np.nan, np.float32)

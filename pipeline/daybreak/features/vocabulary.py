@@ -26,7 +26,10 @@ _BY_MERIT = [("count", "descending"), ("last_day", "descending"), ("value", "asc
 
 
 def count_values(values: pa.Array | pa.ChunkedArray, day: date) -> pa.Table:
-    """In one chunk: Arrow's groups are slices, and a slice is pickled with all that it was cut from."""
+    """Count the distinct values, in one chunk.
+
+    Arrow's groups are slices, and a slice is pickled with all that it was cut from.
+    """
     entries, places = entries_and_places(values)
     counts = np.bincount(places, minlength=len(entries))[: len(entries)]
     days, rows = np.full(len(entries), day.toordinal(), np.int32), pa.nulls(len(entries), pa.int32())
@@ -34,7 +37,7 @@ def count_values(values: pa.Array | pa.ChunkedArray, day: date) -> pa.Table:
 
 
 def add_counts(counts: Iterable[pa.Table]) -> pa.Table:
-    """Adds as it goes, so that memory follows the number of distinct values and not that of the pieces."""
+    """Add counts up as they come, so that memory follows the number of distinct values and not that of the pieces."""
     pending, merged_rows = [COUNTS.empty_table()], 0
     for piece in counts:
         pending.append(piece)
@@ -45,7 +48,10 @@ def add_counts(counts: Iterable[pa.Table]) -> pa.Table:
 
 
 def extend_vocabulary(inherited: pa.Table, counts: pa.Table, feature: CategoricalFeature, today: date) -> pa.Table:
-    """Values that have a row keep it until they are too old. The most frequent of the others take the free rows."""
+    """Extend a vocabulary by new counts.
+
+    Values that have a row keep it until they are too old. The most frequent of the others take the free rows.
+    """
     former = former_spellings(inherited.filter(pc.field("row").is_valid())["value"])
     counts = counts.set_column(0, "value", respelled(counts["value"], former))
     known = _merged([inherited.select(COUNTS.names), counts]) if len(inherited) else counts
@@ -68,7 +74,7 @@ def extend_vocabulary(inherited: pa.Table, counts: pa.Table, feature: Categorica
 
 
 def read_admitted(location: Location) -> pa.Table:
-    """The values that have a row."""
+    """Read the values that have a row."""
     return read_table(location, ["value", "row", "is_new"]).filter(pc.field("row").is_valid())
 
 
@@ -82,14 +88,17 @@ def read_lookup(location: Location) -> pa.Table:
 
 
 def new_values(location: Location, most_rows: int) -> Iterator[pa.RecordBatch]:
-    """Those that got their row in this run, a part at a time."""
+    """Yield the values that got their row in this run, a part at a time."""
     with open_table(location) as file:
         for batch in file.iter_batches(most_rows, columns=["value", "row", "is_new"], use_threads=False):
             yield batch.filter(batch["is_new"])
 
 
 def _merged(tables: list[pa.Table]) -> pa.Table:
-    """Arrow groups by `string` seven times as fast as by `large_string`, but it holds only 2 GB."""
+    """Sum the counts by value.
+
+    Arrow groups by `string` seven times as fast as by `large_string`, but it holds only 2 GB.
+    """
     rows = pa.concat_tables(tables)
     if rows["value"].nbytes < 2**30:
         rows = rows.set_column(0, "value", rows["value"].cast(pa.string()))

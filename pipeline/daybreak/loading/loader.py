@@ -41,7 +41,7 @@ class BatchLayout(Protocol[B]):
 
 
 def reader_for(name: str, records: Schema | None = None) -> Reader:
-    """`records` is for examples in TFRecord, which does not describe itself."""
+    """Choose the reader of examples. `records` is for examples in TFRecord, which does not describe itself."""
     if records:
         from daybreak.loading.tfrecord_reader import read_tfrecords
 
@@ -64,7 +64,7 @@ class Loader(Generic[B]):
     prefetch_bytes: int
 
     def batches(self, rank: int, ranks: int, epoch: int, first_step: int = 0) -> Iterator[B]:
-        """One batch for each step; it is empty where this rank's lanes have nothing to give."""
+        """Yield a batch for each step. It is empty where this rank's lanes have nothing to give."""
         lanes, nothing = self.plan.lanes_of(rank, ranks), self.layout.empty()
         current, used = dict.fromkeys(lanes, nothing), dict.fromkeys(lanes, 0)
         with closing(
@@ -83,7 +83,7 @@ class Loader(Generic[B]):
                 yield self.layout.joined(parts)
 
     def _schedule(self, lanes: range, epoch: int, first_step: int) -> list[tuple[GroupSlice, int]]:
-        """The lanes' pieces, in the order in which `batches` comes to need them, each with the rows already used."""
+        """Order the lanes' pieces as `batches` comes to need them, each with the rows already used."""
         needs = []
         for lane in lanes:
             pieces, given, used = list(self.plan.pieces(lane)), 0, self.plan.taken(lane, first_step)
@@ -108,7 +108,10 @@ class Loader(Generic[B]):
 
 
 def prefetched(batches: Iterator[B], max_bytes: int) -> Generator[B]:
-    """The reader waits while this much is queued, so at most one batch more is ever held. Its errors arrive in turn."""
+    """Read batches ahead, in a thread.
+
+    The reader waits while this much is queued, so at most one batch more is ever held. Its errors arrive in turn.
+    """
     queue: deque[B | BaseException | None] = deque()
     changed = threading.Condition()
     held_bytes, is_closed = 0, False

@@ -51,7 +51,10 @@ class _Store:
         self._footer = footer.getvalue()
 
     def open(self, _: str) -> BinaryIO:
-        """Petastorm opens each file and then leaves the reading to the piece, so any footer will do."""
+        """Stand in for a file.
+
+        Petastorm opens each file and then leaves the reading to the piece, so any footer will do.
+        """
         return io.BytesIO(self._footer)
 
 

@@ -25,7 +25,7 @@ class RowGroup:
     cache: Path | None = None
 
     def fetch(self) -> Location:
-        """Where to read the group's file: with a cache, a copy that is made on first use."""
+        """Say where to read the group's file: with a cache, a copy that is made on first use."""
         source = self.folder / self.file.path
         if self.cache is None:
             return source
@@ -43,7 +43,7 @@ def row_groups(folder: Location, files: Sequence[ExampleFile], cache: Path | Non
 
 
 def read_with_arrow(groups: Sequence[RowGroup]) -> Iterator[pa.Table]:
-    """Files stay open, as a footer costs a request to S3."""
+    """Read row groups with pyarrow. Files stay open, as a footer costs a request to S3."""
     files: dict[str, pq.ParquetFile] = {}
     with ExitStack() as stack:
         for group in groups:

@@ -39,15 +39,15 @@ class ShardPlan(Record):
         return sum(self.taken(lane, self.steps) for lane in self.lanes_of(rank, ranks))
 
     def rows_after(self, steps: int) -> int:
-        """Over all ranks and epochs."""
+        """Count the rows learnt after so many steps, over all ranks and epochs."""
         return steps * self.rows // self.steps
 
     def taken(self, lane: int, steps: int) -> int:
-        """How many rows a lane has given after so many steps."""
+        """Count the rows that a lane has given after so many steps."""
         return (self.rows_after(steps) - lane + self.lanes - 1) // self.lanes
 
     def step_of(self, lane: int, row: int) -> int:
-        """The step at which a lane gives its row of this number."""
+        """Find the step at which a lane gives its row of this number."""
         return bisect_right(range(1, self.steps + 1), row, key=lambda steps: self.taken(lane, steps))
 
     def pieces(self, lane: int) -> Iterator[GroupSlice]:
@@ -62,7 +62,7 @@ class ShardPlan(Record):
 
 
 def plan_shards(group_rows: Sequence[int], lanes: int, batch_size: int | None, span: range | None = None) -> ShardPlan:
-    """For all rows, or a span of them."""
+    """Cut all rows, or a span of them, into lanes and steps."""
     span = span or range(sum(group_rows))
     size = batch_size or default_batch_size(len(span))
     return ShardPlan(
@@ -76,6 +76,6 @@ def plan_shards(group_rows: Sequence[int], lanes: int, batch_size: int | None, s
 
 
 def default_batch_size(rows: int) -> int:
-    """Small data gets enough steps to learn in one epoch."""
+    """Choose a batch size by which small data gets enough steps to learn in one epoch."""
     smallest, largest = BATCH_SIZES
     return min(largest, 1 << (max(smallest, rows // TARGET_STEPS).bit_length() - 1))

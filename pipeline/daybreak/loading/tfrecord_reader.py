@@ -16,7 +16,7 @@ from daybreak.storage.tfrecords import FramingError, unframe
 
 
 def feature_description(schema: Schema) -> dict[str, tf.io.FixedLenFeature | tf.io.RaggedFeature]:
-    """What `tf.io.parse_example` needs."""
+    """Describe the examples as `tf.io.parse_example` needs."""
     number, whole = tf.io.FixedLenFeature([], tf.float32), tf.io.FixedLenFeature([], tf.int64)
     described = {LABEL: whole, WEIGHT: number}
     described |= {each.name: number for each in schema.dense} | {each.name: whole for each in schema.single}

@@ -30,14 +30,14 @@ class DotInteraction(keras.layers.Layer):  # type: ignore[misc]
             return tf.gather(tf.pad(pairs, [[0, 0], [0, 1]]), pair_of, axis=1)
 
         def with_gradient(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            """The gradient is a gather and one product, where TensorFlow's own would scatter and need two."""
+            """Give the dots a gradient of one gather and one product. TensorFlow's own would scatter, and need two."""
             return _compiled(triangle)(products(x)), lambda upstream: tf.matmul(_compiled(symmetric)(upstream), x)
 
         return tf.custom_gradient(with_gradient)(vectors) if training and count > 1 else triangle(products(vectors))
 
 
 def _compiled(gather: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor], tf.Tensor]:
-    """XLA gathers single numbers many times as fast as TensorFlow's kernel does."""
+    """Compile a gather with XLA, which gathers single numbers many times as fast as TensorFlow's kernel does."""
     compiled: Callable[[tf.Tensor], tf.Tensor] = tf.function(gather, jit_compile=True, autograph=False)
     return compiled
 

@@ -12,7 +12,10 @@ OVERDUE_VERSIONS = 7
 def expired_versions(
     parents: Mapping[str, str | None], pointer: Pointer, in_use: Collection[str], config: GcConfig
 ) -> list[str]:
-    """`parents` has every version. Days count back from the newest, so a pipeline that has stopped loses nothing."""
+    """Pick the versions that may be deleted.
+
+    `parents` has every version. Days count back from the newest, so a pipeline that has stopped loses nothing.
+    """
     newest = max(map(day_of_run, parents), default=None)
     removed = pointer.removed
     champions = [name for name in pointer.succession if name not in removed][-config.keep_champions - 1 :]
@@ -29,7 +32,7 @@ def is_overdue(versions: Collection[str], pointer: Pointer, config: GcConfig) ->
 
 
 def _parent_of_a_repeat(champion: str, parents: Mapping[str, str | None]) -> str | None:
-    """Its newest ancestor from an earlier day."""
+    """Find a version's newest ancestor from an earlier day."""
     name: str | None = champion
     while name and day_of_run(name) >= day_of_run(champion):
         name = parents.get(name)

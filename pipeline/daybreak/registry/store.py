@@ -58,7 +58,7 @@ class Registry:
         return version.model_copy(update={"lineage": lineage, "lineage_start": oldest.lineage_start})
 
     def find(self, name: str | None) -> Version:
-        """The version that a person names, or else the champion."""
+        """Find the version that a person names, or else the champion."""
         if name is None:
             if champion := self.champion(self.pointer()):
                 return champion
@@ -128,7 +128,7 @@ class Registry:
         once(folder / "version.json", Version, lambda: version)
 
     def store_report(self, version: str, page: bytes) -> str:
-        """Its path within the registry."""
+        """Store a report, and return its path within the registry."""
         digest = hashlib.sha256(page).hexdigest()
         location = self.root / f"reports/{version}/{digest}.html"
         if sha256(location) != digest:
@@ -139,7 +139,7 @@ class Registry:
         return self.root / (pointer.report_of(outcome.version) or outcome.report)
 
     def verified(self, version: Version, *parts: str) -> Location:
-        """The version's folder, after checking the files of the given parts, or all."""
+        """Check the files of the given parts, or all, and return the version's folder."""
         folder = self.folder(version.version)
         wanted = {name: digest for name, digest in version.files.items() if not parts or name.split("/")[0] in parts}
         if damaged := damaged_files(folder, wanted):

@@ -28,7 +28,7 @@ DAY_PATTERN = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 
 
 def day_of_run(name: str) -> date:
-    """The names of runs and of versions start with their day."""
+    """Read the day with which the name of a run or a version starts."""
     return date.fromisoformat(name[:10])
 
 

@@ -17,7 +17,7 @@ class Axis:
 
     @classmethod
     def around(cls, values: Iterable[float]) -> "Axis":
-        """With round numbers at both ends."""
+        """Make an axis around the values, with round numbers at both ends."""
         ordered = sorted(values) or [0]
         least = (ordered[-1] - ordered[0] or abs(ordered[0]) or 1) / TICKS
         unit = 10.0 ** math.floor(math.log10(least))
@@ -31,7 +31,7 @@ class Axis:
 
     @classmethod
     def of_days(cls, days: Iterable[date], most_ticks: int = 10) -> "Axis":
-        """Values along it are ordinals."""
+        """Make an axis of days, whose values are ordinals."""
         ordered = sorted(day.toordinal() for day in days)
         marked = range(ordered[0], ordered[-1] + 1, 1 + (ordered[-1] - ordered[0]) // most_ticks)
         return cls(ordered[0] - 0.5, ordered[-1] + 0.5, [(at, f"{date.fromordinal(at):%b %d}") for at in marked])

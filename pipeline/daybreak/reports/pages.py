@@ -9,7 +9,7 @@ from daybreak.reports.charts import Axis, Plot
 
 
 def render(template: str, **values: object) -> bytes:
-    """Everything is escaped, so values from the logs stay text."""
+    """Render a template. Everything is escaped, so values from the logs stay text."""
     return _environment().get_template(template).render(**values).encode()
 
 

@@ -94,7 +94,10 @@ def _clear_leftovers(stores: Iterable[Location], dry_run: bool) -> list[Removal]
 
 
 def _retire(config: Config, registry: Registry, names: list[str], in_use: set[str], dry_run: bool) -> list[str]:
-    """The pointer disowns versions before their files go, so that no rollback or force can race with the deletion."""
+    """Have the pointer disown versions.
+
+    That comes before their files go, so that no rollback or force can race with the deletion.
+    """
     with ThreadPoolExecutor(THREADS) as pool:
         found = pool.map(lambda name: read_if_whole(registry.folder(name) / "version.json", Version), names)
         parents = {name: version.parent if version else None for name, version in zip(names, found, strict=True)}
@@ -114,12 +117,12 @@ def _model_files(entries: list[Entry]) -> list[Entry]:
 
 
 def files_by_folder(parent: Location, pattern: str) -> dict[str, list[Entry]]:
-    """The files inside each of the parent's folders that match. Others are not Daybreak's, and are left alone."""
+    """List the files inside each of the parent's folders that match. Others are not Daybreak's, and are left alone."""
     return _by_folder(parent, parent.glob(f"{pattern}/*"))
 
 
 def clean_files(work: Location) -> dict[str, list[Entry]]:
-    """By day; or under `all`, where the logs are not filed by day."""
+    """List the clean files by day; or under `all`, where the logs are not filed by day."""
     return files_by_folder(work / "clean", DAY_PATTERN) | files_by_folder(work / "clean", "all")
 
 
@@ -137,7 +140,10 @@ class Workdir:
 
     @classmethod
     def read(cls, config: Config, versions: Collection[str], champion: str | None, running: set[date]) -> "Workdir":
-        """A run that has not ended may be between two stages. It is given up once the champion is from a later day."""
+        """Find out which runs are in use.
+
+        A run that has not ended may be between two stages. It is given up once the champion is from a later day.
+        """
         folder, champion_day = config.work_location / "runs", day_of_run(champion) if champion else date.min
         runs = files_by_folder(folder, f"{DAY_PATTERN}-*")
         newest = max(map(day_of_run, versions), default=date.min)
@@ -160,7 +166,7 @@ class Workdir:
         }
 
     def stale_folders(self, clean: dict[str, list[Entry]]) -> dict[Location, list[Entry]]:
-        """Runs come first, as their plans name clean rows."""
+        """List the workdir's folders that may go. Runs come first, as their plans name clean rows."""
         work, named = self.config.work_location, set(self._named_conversions())
         stale = {work / f"runs/{name}": entries for name, entries in self.runs.items() if name not in self.kept}
         for day, entries in files_by_folder(work / BOOKMARKS, DAY_PATTERN).items():
@@ -180,7 +186,7 @@ class Workdir:
         return stale
 
     def _is_needed(self, day: date) -> bool:
-        """By the window or the baseline of a recent day, of one that is running, or of the champion's if repeated."""
+        """Tell whether a day is in the window or baseline of a recent day, a running one, or the champion's."""
         reach = max(
             len(earlier_days(day, self.config.holdout, self.config.train.window_days)), self.config.check.baseline_days
         )
@@ -188,7 +194,10 @@ class Workdir:
         return day >= self.recent or any(0 <= (anchor - day).days <= reach for anchor in anchors)
 
     def _named_conversions(self) -> Iterator[Location]:
-        """Logs that were only touched are converted anew, while plans go on naming the earlier copy."""
+        """Find the conversions that are still named.
+
+        Logs that were only touched are converted anew, while plans go on naming the earlier copy.
+        """
         work = self.config.work_location
         splits = [plan.split for plan in self.kept.values() if plan]
         paths = {row_range.path for split in splits for row_range in (*split.training, *split.newest)}
@@ -200,7 +209,7 @@ def _is_open(run: str, versions: Collection[str]) -> bool:
 
 
 def _by_folder(parent: Location, entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    """Files that lie directly in the parent are left out."""
+    """Group files by the parent's folder that holds them. Files that lie directly in the parent are left out."""
     folders = defaultdict(list)
     for entry in entries:
         name, _, inside = entry.location.relative_to(parent).partition("/")

@@ -55,7 +55,7 @@ def newest_fraction(cluster: Cluster, work: Location, day: Sequence[RowRange], c
 def with_enough_positives(
     cluster: Cluster, work: Location, usable: Sequence[RowRange], boundary: Boundary, config: HoldoutConfig
 ) -> Boundary | None:
-    """The boundary, moved back as far as `min_positives` needs. None where the usable rows have too few."""
+    """Move the boundary back as far as `min_positives` needs. None where the usable rows have too few."""
     if not usable:
         return None
     wanted = config.min_positives

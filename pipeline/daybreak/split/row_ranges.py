@@ -50,7 +50,7 @@ def row_ranges_of(clean: CleanDay, work: Location, is_fixed: bool) -> list[RowRa
 
 
 def in_groups(row_ranges: Sequence[RowRange], most_rows: int) -> list[list[RowRange]]:
-    """Consecutive portions, gathered into tasks of about this size."""
+    """Gather consecutive row ranges into tasks of about this size."""
     groups: list[list[RowRange]] = []
     rows = most_rows
     for row_range in row_ranges:

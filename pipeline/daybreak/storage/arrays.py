@@ -18,7 +18,7 @@ def write_array(location: Location, array: NDArray[Any]) -> None:
 
 
 def read_array(location: Location) -> NDArray[Any]:
-    """In one request: NumPy would read a stream in many small pieces."""
+    """Read an array in one request, where NumPy would read a stream in many small pieces."""
     try:
         with location.open() as file:
             return np.asarray(np.load(io.BytesIO(file.read()), allow_pickle=False))

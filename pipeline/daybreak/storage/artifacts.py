@@ -17,12 +17,12 @@ Checksums = dict[str, str]
 
 
 def unique_name(suffix: str = "") -> str:
-    """A name that no other task or attempt uses, so that a retry never overwrites what a manifest lists."""
+    """Make a name that no other task or attempt uses, so that a retry never overwrites what a manifest lists."""
     return uuid.uuid4().hex[:16] + suffix
 
 
 def sha256(file: Location) -> str | None:
-    """None where the file is absent."""
+    """Hash a file, or return None where it is absent."""
     digest = hashlib.sha256()
     try:
         with file.open() as stream:
@@ -39,7 +39,7 @@ def checksums(folder: Location) -> Checksums:
 
 
 def damaged_files(folder: Location, expected: Checksums) -> list[str]:
-    """The files that are missing or differ."""
+    """List the files that are missing or differ."""
     return [name for name, found in _digests(folder, list(expected)).items() if found != expected[name]]
 
 

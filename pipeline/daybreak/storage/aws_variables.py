@@ -9,5 +9,8 @@ SHARED = "AWS_DAYBREAK_SHARED"
 
 
 def shared_variables() -> dict[str, str]:
-    """One that is unset here is empty there, so that an executor's own session token cannot spoil our keys."""
+    """Pick the AWS variables for Spark's executors.
+
+    One that is unset here is empty there, so that an executor's own session token cannot spoil our keys.
+    """
     return {name: os.environ.get(name, "") for name in os.environ.get(SHARED, "").split(",") if name}

@@ -60,7 +60,7 @@ class LocalLocation(Location):
                 self.write(data)
 
     def walk(self) -> Iterator[Entry]:
-        """Leaves out dot files, which here are locks and unfinished writes."""
+        """List the files below, without dot files, which here are locks and unfinished writes."""
         for folder, _, names in os.walk(self.path, onerror=self._raise_unless_absent, followlinks=True):
             for name in names:
                 with suppress(FileNotFoundError):
@@ -82,7 +82,7 @@ class LocalLocation(Location):
             self.path.unlink(missing_ok=True)
 
     def prune(self) -> None:
-        """Their locks and unfinished writes go with them."""
+        """Remove folders that have no files left. Their locks and unfinished writes go with them."""
         for folder in [*filter(Path.is_dir, self.path.glob("*")), self.path]:
             if not any(LocalLocation(str(folder)).walk()):
                 shutil.rmtree(folder, ignore_errors=True)

@@ -67,19 +67,19 @@ class Location(ABC):
 
     @abstractmethod
     def exists(self) -> bool:
-        """Whether this file exists."""
+        """Tell whether this file exists."""
 
     @abstractmethod
     def open(self) -> BinaryIO:
-        """A seekable reader."""
+        """Open a seekable reader."""
 
     @abstractmethod
     def create(self) -> AbstractContextManager[BinaryIO]:
-        """A writer. The file appears, whole, when the block ends without an error."""
+        """Open a writer. The file appears, whole, when the block ends without an error."""
 
     @abstractmethod
     def read_tagged(self) -> tuple[bytes, str]:
-        """The content, and the tag that `write_if` takes."""
+        """Read the content, and the tag that `write_if` takes."""
 
     @abstractmethod
     def write_if(self, data: bytes, tag: str | None) -> None:
@@ -87,11 +87,11 @@ class Location(ABC):
 
     @abstractmethod
     def walk(self) -> Iterator[Entry]:
-        """Every file below this folder."""
+        """List every file below this folder."""
 
     @abstractmethod
     def glob(self, pattern: str) -> Iterator[Entry]:
-        """The files below this folder that match, and those inside folders that match."""
+        """List the files below this folder that match, and those inside folders that match."""
 
     @abstractmethod
     def delete(self) -> None:
@@ -103,4 +103,4 @@ class Location(ABC):
 
     @abstractmethod
     def as_local_folder(self) -> AbstractContextManager[Path]:
-        """This folder's files on local disk, for reading."""
+        """Put this folder's files on local disk, for reading."""

@@ -43,7 +43,7 @@ def parse_manifest(data: bytes, kind: type[M], location: Location, defaults: Map
 
 
 def read_manifest(location: Location, kind: type[M], defaults: Mapping[str, object] = {}) -> M | None:
-    """The manifest, or None where it is absent. A damaged or newer one is an error."""
+    """Read a manifest, or return None where it is absent. A damaged or newer one is an error."""
     try:
         return parse_manifest(location.read(), kind, location, defaults)
     except FileNotFoundError:
@@ -65,7 +65,10 @@ def require_manifest(location: Location, kind: type[M]) -> M:
 
 
 def once(location: Location, kind: type[M], work: Callable[[], M]) -> M:
-    """The manifest at this location, after doing the work if there is none. Of two racing runs, the first stands."""
+    """Read the manifest at this location, after doing the work if there is none.
+
+    Of two racing runs, the first stands.
+    """
     if (finished := read_manifest(location, kind)) is not None:
         return finished
     manifest = work()

@@ -114,7 +114,7 @@ class S3Location(Location):
             s3.delete_object(Bucket=self.bucket, Key=self.key)
 
     def prune(self) -> None:
-        """S3 has no folders."""
+        """Do nothing, as S3 has no folders."""
 
     @contextmanager
     def as_local_folder(self) -> Iterator[Path]:
@@ -136,7 +136,7 @@ class S3Location(Location):
                         yield Entry(S3Location(f"s3://{self.bucket}/{item['Key']}"), item["Size"], item["ETag"])
 
     def _read_range(self, tag: str, start: int, end: int) -> bytes:
-        """The tag keeps all of a reader's ranges to one version of the object."""
+        """Read a range of bytes. The tag keeps all of a reader's ranges to one version of the object."""
         with request(self) as s3:
             reply = s3.get_object(Bucket=self.bucket, Key=self.key, Range=f"bytes={start}-{end - 1}", IfMatch=tag)
             return reply["Body"].read()
@@ -150,7 +150,7 @@ class S3Location(Location):
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """Whether the path, or a folder above it, matches."""
+    """Tell whether the path, or a folder above it, matches."""
     if not pattern:
         return True
     if pattern[0] == "**":

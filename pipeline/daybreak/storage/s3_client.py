@@ -67,7 +67,7 @@ _client_lock = threading.Lock()
 
 @contextmanager
 def request(location: Location) -> Iterator["S3Client"]:
-    """A client, with its errors turned into ours, which name this location."""
+    """Yield a client, with its errors turned into ours, which name this location."""
     try:
         with _client_lock:
             s3 = _client(os.getpid(), tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
@@ -102,7 +102,7 @@ def _explain(error: exceptions.ClientError, location: Location) -> Exception:
 
 @lru_cache(maxsize=4)
 def _client(process: int, settings: tuple[tuple[str, str], ...]) -> "S3Client":
-    """One client for each process, as connections do not survive a fork, and for each set of AWS variables."""
+    """Make one client for each process, as connections do not survive a fork, and for each set of AWS variables."""
     config = Config(
         connect_timeout=10,
         read_timeout=120,

@@ -17,7 +17,7 @@ def write_table(location: Location, table: pa.Table, **options: Any) -> None:
 
 @contextmanager
 def open_table(location: Location, text_as_dictionaries: bool = False) -> Iterator[pq.ParquetFile]:
-    """A file that Daybreak wrote earlier."""
+    """Open a Parquet file that Daybreak wrote earlier."""
     try:
         with location.open() as file:
             table = pq.ParquetFile(file)

@@ -9,7 +9,10 @@ from daybreak.storage.location import Location
 
 
 def locate(uri: str | Path, base: Location | None = None) -> Location:
-    """A relative path starts at `base`, or without one at the working directory."""
+    """Turn a path or an address into a location.
+
+    A relative path starts at `base`, or without one at the working directory.
+    """
     text = str(uri)
     scheme, found, rest = text.partition("://")
     if found and scheme in ("s3", "s3a"):

@@ -25,7 +25,7 @@ class Task(Protocol):
 
     @property
     def label_column(self) -> str:
-        """In encoded examples."""
+        """The label's column in encoded examples."""
 
     def loss(self, labels: "tf.Tensor", logits: "tf.Tensor", weights: "tf.Tensor") -> "tf.Tensor":
         """Sum the rows' weighted losses."""

@@ -56,7 +56,7 @@ class Index(StoredPenalty):
 
 
 def save(state: State, folder: Location, position: Position) -> None:
-    """All ranks call this. It returns when the checkpoint is whole."""
+    """Write a checkpoint. All ranks call this. It returns when the checkpoint is whole."""
     layers, peers = state.model.layers, state.peers
     pieces = list(_pieces(layers, peers.size))
     for piece in (piece for writer, piece in pieces if writer == peers.rank):
@@ -114,7 +114,7 @@ def load(state: State, folder: Location, tables: Sequence[str] | None = None) ->
 
 
 def _pieces(layers: Sequence[DistributedEmbeddings], ranks: int) -> Iterator[tuple[int, TablePiece]]:
-    """With the rank that writes each. Ranks take turns at replicated tables."""
+    """List the tables' pieces, with the rank that writes each. Ranks take turns at replicated tables."""
     numbers = count()
     for at, layer in enumerate(layers):
         for placement, shards in zip(layer.plan, lay_out(layer.plan, layer.width, ranks).values(), strict=True):

@@ -58,7 +58,7 @@ class Job(Record):
 
     @property
     def steps(self) -> int:
-        """The network's, at most."""
+        """The most steps that the network takes."""
         if self.search:
             return self.search.most_steps
         return self.shards.steps * self.train.most_epochs if self.model.network else 0

@@ -204,7 +204,7 @@ def _first_numbers(job: Job, schema: Schema) -> Values:
 
 
 def _start_new_values(embeddings: DistributedEmbeddings, features: Location, seed: int) -> None:
-    """A row that a new value takes over starts afresh, its optimizer state too."""
+    """Reset the rows that new values take over, with their optimizer state."""
     for each in embeddings.schema.tables:
         for group, shard in embeddings.shards(each.name) if each.vocabulary else ():
             for new in new_values(features / str(each.vocabulary), max(1, CHUNK_VALUES // embeddings.width)):

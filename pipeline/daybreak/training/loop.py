@@ -26,13 +26,13 @@ class Learner(Protocol[B]):
     loader: Loader[B]
 
     def learn(self, batch: B, step: int) -> dict[str, float]:
-        """Returns figures for TensorBoard, `loss` among them."""
+        """Learn one batch, and return figures for TensorBoard, `loss` among them."""
 
     def end_epoch(self, tick: Tick) -> float | None:
-        """Returns the loss by which the best epoch is chosen, if one is."""
+        """Close an epoch, and return the loss by which the best one is chosen, if one is."""
 
     def has_finished(self, watched_losses: list[float]) -> bool:
-        """Whether to stop before the last step."""
+        """Tell whether to stop before the last step."""
 
     def save(self, folder: Location, position: Position) -> None: ...
 
@@ -142,7 +142,7 @@ class Trainer(Generic[B]):
         return f"checkpoints/{self._course.attempt}-{self._step}"
 
     def _save(self, name: str) -> None:
-        """Earlier checkpoints of this attempt go, apart from the best."""
+        """Write a checkpoint. Earlier checkpoints of this attempt go, apart from the best."""
         run = self._course.run
         self._tell(self._report("saving"))
         self._learner.save(run / name, self.position)

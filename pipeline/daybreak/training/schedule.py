@@ -8,7 +8,10 @@ CURVE_POINTS = 50
 
 
 def rate_share(config: TrainConfig, step: int, steps: int) -> float:
-    """The share of the peak learning rate. It falls through each run, so the model is not left at a noisy point."""
+    """Give a step's share of the peak learning rate.
+
+    It falls through each run, so the model is not left at a noisy point.
+    """
     start = config.warmup_steps if config.decay_start_step is None else config.decay_start_step
     left = 1 - min(1, max(0, step - start) / (config.decay_steps or max(1, steps - start)))
     warmth = min(1, (step + 1) / max(1, config.warmup_steps))

@@ -132,7 +132,10 @@ class Stepper:
         state.model.constrain()
 
     def _adjust_scale(self, is_finite: tf.Tensor) -> None:
-        """A step that overflows is left out, and halves the scale. A long run without one doubles it."""
+        """Adjust the loss scale.
+
+        A step that overflows is left out, and halves the scale. A long run without one doubles it.
+        """
         scale, age = tf.unstack(self._state.loss_scale)
         kept = tf.where(age < SCALE_GROWTH_STEPS, tf.stack([scale, age + 1]), tf.stack([2 * scale, 0.0]))
         self._state.loss_scale.assign(tf.where(is_finite, kept, tf.stack([scale / 2, 0.0])))

@@ -31,11 +31,11 @@ class CustomKind(NetworkKind):
             raise PermanentError(f"model.build: {file} is not valid Python: {error}.") from None
 
     def adapts_to_features(self, settings: ModelSettings) -> bool:
-        """Nothing says what the model's weights stand for, so they carry over only to the very same model."""
+        """Say no: nothing tells what the weights stand for, so they carry over only to the very same model."""
         return False
 
     def plan_tables(self, job: Job) -> list[Placement]:
-        """Only the ranks know which tables the model makes."""
+        """Plan nothing, as only the ranks know which tables the model makes."""
         return []
 
 

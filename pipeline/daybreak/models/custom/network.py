@@ -61,7 +61,7 @@ class CustomNetwork(Network):
         return sum(tf.cast(tf.reduce_sum(loss), tf.float32) for loss in self._model.losses)
 
     def fitted(self, name: str, stored: Values, labels: list[Labels | None], variable: tf.Variable) -> Values:
-        """A plain `Embedding` grows with its vocabulary."""
+        """Fit a parent's weight to its variable. A plain `Embedding` grows with its vocabulary."""
         if stored.shape == variable.shape:
             return stored
         if not name.endswith("/embeddings") or stored.shape[1:] != variable.shape[1:]:
@@ -73,7 +73,7 @@ class CustomNetwork(Network):
             self._refuse_checkpoint("it has other layers")
 
     def _wanted(self, features: dict[str, tf.Tensor]) -> object:
-        """A functional model gets the features that it declares; any other gets all."""
+        """Pick the model's inputs. A functional model gets the features that it declares; any other gets all."""
         declared = self._model.input if isinstance(self._model, keras.Function) else dict.fromkeys(features)
         names = {key: key for key in declared} if isinstance(declared, dict) else None
         names = names or keras.tree.map_structure(lambda tensor: tensor.name, declared)
@@ -82,7 +82,7 @@ class CustomNetwork(Network):
         return keras.tree.map_structure(features.get, names)
 
     def _try_out(self) -> None:
-        """Tracing builds the layers that wait for a call, and sends nothing to other ranks."""
+        """Trace the model once, which builds the layers that wait for a call, and sends nothing to other ranks."""
         example = empty_batch(self._schema)[2:]
         spec = tf.nest.map_structure(lambda array: tf.TensorSpec([None, *array.shape[1:]], array.dtype), example)
 
@@ -121,7 +121,7 @@ class CustomNetwork(Network):
 
 
 def _before_sigmoid(output: tf.Tensor) -> tf.Tensor:
-    """The logits of a model that ends in a probability. Only a graph shows how a tensor was made."""
+    """Find the logits of a model that ends in a probability. Only a graph shows how a tensor was made."""
     tensor = output
     while tf.is_symbolic_tensor(tensor) and tensor.op.type in _ONLY_RESHAPING:
         tensor = tensor.op.inputs[0]

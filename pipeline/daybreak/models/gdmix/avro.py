@@ -48,7 +48,7 @@ def write_avro(
 
 
 def _records(design: Design, coefficients: Coefficients, ids: Texts, features: Location) -> Iterator[dict[str, Any]]:
-    """An id that has been evicted has no name, and is left out."""
+    """Make the Avro records. An id that has been evicted has no name, and is left out."""
     names, terms = _columns(design, features)
     entities, columns = np.divmod(coefficients.keys, design.width)
     is_named = np.not_equal(ids, None)[entities] & np.not_equal(terms, None)[columns]  # type: ignore[call-overload]
@@ -79,7 +79,7 @@ def _columns(design: Design, features: Location) -> tuple[Texts, Texts]:
 
 
 def _values(each: Input, features: Location) -> Texts:
-    """By row: the id, or the number of the bucket."""
+    """Name each row of a table by its id, or by the number of its bucket."""
     values = np.full(each.rows, None, object)
     if each.vocabulary:
         admitted = read_admitted(features / each.vocabulary)

@@ -30,7 +30,7 @@ class Coefficients(NamedTuple):
         return Coefficients(self.keys[kept], self.means[kept], self.variances[kept])
 
     def at(self, keys: Numbers) -> tuple[Floats, Floats]:
-        """Means and variances; an absent one is 0, with an infinite variance."""
+        """Look up means and variances. An absent one is 0, with an infinite variance."""
         means, variances = np.zeros(len(keys)), np.full(len(keys), np.inf)
         places = np.searchsorted(self.keys, keys)
         found = np.flatnonzero(places < len(self.keys))
@@ -43,7 +43,7 @@ NONE = Coefficients(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
 
 
 def merged(parts: Iterable[Coefficients]) -> Coefficients:
-    """Where a key is in several, the first stands."""
+    """Merge sets of coefficients. Where a key is in several, the first stands."""
     whole = Coefficients(*map(np.concatenate, zip(NONE, *parts, strict=True)))
     return whole.where(np.unique(whole.keys, return_index=True)[1])
 
@@ -61,7 +61,7 @@ class Prior(NamedTuple):
         return Prior(self.means[kept], self.precisions[kept])
 
     def variances_after(self, curvatures: Floats) -> Floats:
-        """1 / diag(H), given the rows' part of that diagonal."""
+        """Compute 1 / diag(H), given the rows' part of that diagonal."""
         return 1 / np.maximum(self.precisions + curvatures, LEAST_PRECISION)
 
 
@@ -75,7 +75,10 @@ class Beliefs(NamedTuple):
     memory: float
 
     def prior(self, keys: Numbers) -> Prior:
-        """The parent's precision includes the penalty. Only the rest of it, which rows gave, is ever forgotten."""
+        """Make the prior from a parent's posterior.
+
+        The parent's precision includes the penalty. Only the rest of it, which rows gave, is ever forgotten.
+        """
         means, variances = self.inherited.at(keys)
         penalties = np.where(keys % self.width == INTERCEPT_COLUMN, self.intercept_l2, self.l2)
         return Prior(means, penalties + self.memory * np.maximum(0, 1 / variances - penalties))
@@ -91,7 +94,7 @@ def write_coefficients(file: Location, coefficients: Coefficients, design: Desig
 
 
 def read_coefficients(folder: Location, effect: Effect) -> Iterator[Coefficients]:
-    """A part at a time. An entity may go on in the next."""
+    """Read stored coefficients a part at a time. An entity may go on in the next."""
     for name in effect.files:
         with open_table(folder / name) as file:
             for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
@@ -103,7 +106,7 @@ GONE = -1
 
 
 def own_share(folder: Location, effect: Effect, collectives: ArrayCollectives) -> Coefficients:
-    """Every rank has the fixed effect."""
+    """Read this rank's coefficients. Every rank has the fixed effect."""
     parts = read_coefficients(folder, effect)
     if effect.entity is None:
         return merged(parts)
@@ -111,7 +114,10 @@ def own_share(folder: Location, effect: Effect, collectives: ArrayCollectives) -
 
 
 def inherited(stored: Coefficients, before: Design, now: Effect, schema: Schema, features: Location) -> Coefficients:
-    """Those of a feature that has gone or changed are dropped, as are those of an id whose row another has taken."""
+    """Carry a parent's coefficients over.
+
+    Those of a feature that has gone or changed are dropped, as are those of an id whose row another has taken.
+    """
     entities, columns = np.divmod(stored.keys, before.width)
     columns = _moved_columns(before, now.design, schema, features)[columns]
     kept = columns != GONE

@@ -28,16 +28,19 @@ class Coordinate(Protocol):
     def add(self, block: RowBlock) -> None: ...
 
     def begin(self, start: Coefficients) -> None:
-        """After the last block."""
+        """Prepare for fitting, after the last block."""
 
     def fit(self, offsets: Floats) -> None:
-        """`offsets` has the other coordinates' logits, for this rank's rows in the order of their blocks."""
+        """Fit this coordinate.
+
+        `offsets` has the other coordinates' logits, for this rank's rows in the order of their blocks.
+        """
 
     def scores(self) -> Floats:
-        """Its own logits, likewise."""
+        """Compute this coordinate's logits, for the same rows."""
 
     def coefficients(self) -> Coefficients:
-        """This rank's share."""
+        """Give this rank's share of the coefficients."""
 
 
 Contents = tuple[sparse.csr_array, list[NDArray[Any]]]

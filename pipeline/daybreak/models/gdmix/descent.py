@@ -65,7 +65,10 @@ class CoordinateDescent:
         return RankResult(fits=tuple(self._fits)).added_to(report or own)
 
     def _turns(self) -> list[tuple[int, int | None]]:
-        """Sweeps and coordinates. None is the network, which has been trained. One coordinate needs only one sweep."""
+        """List the sweeps and their coordinates.
+
+        None is the network, which has been trained. One coordinate needs only one sweep.
+        """
         model, count = self._model, len(self._effects)
         sweeps = range(1, (model.sweeps if count > 1 else 1) + 1)
         return [*([(1, None)] if model.network else []), *((sweep, at) for sweep in sweeps for at in range(count))]
@@ -134,7 +137,7 @@ AUC_BINS, LARGEST_LOGIT = 1 << 18, 32
 
 
 def read_blocks(job: Job, work: Assignment, schema: Schema) -> Iterator[tuple[RowBlock, bool]]:
-    """Each with whether it is of the holdout. All ranks get the same number of blocks."""
+    """Yield blocks of rows, each with whether it is of the holdout. All ranks get the same number."""
     rank, ranks, encoding = work.peers.rank, work.peers.size, job.encoding
     holdout_rows = sum(sum(file.group_rows) for file in encoding.holdout)
     for files, rows, is_held in ((encoding.files, job.shards.rows, False), (encoding.holdout, holdout_rows, True)):
@@ -161,7 +164,7 @@ def mean_loss(collectives: ArrayCollectives, targets: Targets, logits: Floats) -
 
 
 def auc(collectives: ArrayCollectives, targets: Targets, logits: Floats) -> float | None:
-    """Over all ranks' rows. Logits within 0.00025 of each other may count as tied."""
+    """Compute the AUC over all ranks' rows. Logits within 0.00025 of each other may count as tied."""
     bins = np.clip((logits / LARGEST_LOGIT + 1) / 2 * AUC_BINS, 0, AUC_BINS - 1).astype(np.int64)
     counted = np.bincount(bins + AUC_BINS * targets.labels.astype(np.int64), targets.weights, 2 * AUC_BINS)
     negatives, positives = collectives.total(counted).reshape(2, -1)

@@ -41,14 +41,14 @@ class Design(Record):
         return max((span.stop for span in self.columns.values()), default=INTERCEPT_COLUMN + 1)
 
     def places(self, among: list[Input]) -> tuple[Numbers, Numbers]:
-        """Where the design's own stand among these inputs of a batch, and the first column of each."""
+        """Find the design's own inputs among those of a batch, and the first column of each."""
         columns = self.columns
         found = [(at, columns[each.name].start) for at, each in enumerate(among) if each.name in columns]
         places, starts = np.array(found, np.int64).reshape(-1, 2).T
         return places, starts
 
     def matrix(self, batch: Batch, schema: Schema) -> sparse.csr_array:
-        """`schema` is the batch's."""
+        """Make the design matrix of a batch that has this schema."""
         (dense, dense_starts), (single, single_starts) = self.places(schema.dense), self.places(schema.single)
         numbers, ones = batch.dense[:, dense], np.ones((batch.size, len(single) + 1))
         is_missing, ones[:, 0] = np.isnan(numbers), self.has_intercept
@@ -81,7 +81,10 @@ def coordinate_name(entity: str | None) -> str:
 
 
 def selected(model: GdmixSettings, names: Sequence[str]) -> dict[str | None, list[str]]:
-    """By entity, with None for the fixed effect. A pattern passes over the entities and the offset."""
+    """Select the features of each entity, with None for the fixed effect.
+
+    A pattern passes over the entities and the offset.
+    """
     special = {model.fixed.offset, *(effect.entity for effect in model.random)}
     ordinary = [name for name in names if name not in special]
     wishes = {None: model.fixed.features} | {effect.entity: effect.features for effect in model.random}
@@ -126,7 +129,7 @@ class Effects(Manifest):
 
 
 def unfitted_effects(model: GdmixSettings, schema: Schema) -> list[Effect]:
-    """A network is no part of them."""
+    """Design the linear effects, of which a network is no part."""
     intercepts = {None: model.fixed.intercept} | {effect.entity: effect.intercept for effect in model.random}
     return [
         Effect(

@@ -47,7 +47,7 @@ class FixedCoordinate:
         self._blocks.append((kept, bool(block.weights.any())))
 
     def begin(self, start: Coefficients) -> None:
-        """Only the columns that today's rows bear on are fitted."""
+        """Find the columns that today's rows bear on, as only those are fitted."""
         self._keys = np.flatnonzero(self._collectives.total(self._is_touched))
         self._prior = self._beliefs.prior(self._keys)
         self._means, variances = start.at(np.arange(self._design.width))
@@ -103,7 +103,10 @@ class FixedCoordinate:
         return sums[-1], sums[:-1]
 
     def _basis(self, offsets: Floats) -> sparse.csr_array:
-        """L-BFGS moves as if the features were centred and scaled, which puts rare and common ones on one footing."""
+        """Make a basis in which L-BFGS moves as if the features were centred and scaled.
+
+        That puts rare and common ones on one footing.
+        """
         diagonal, with_intercept = self._curvatures(offsets)
         variances, count = self._prior.variances_after(diagonal), len(self._keys)
         if not self._design.has_intercept or not count:
@@ -114,7 +117,7 @@ class FixedCoordinate:
         return sparse.diags_array(scales, format="csr") - shifts
 
     def _curvatures(self, offsets: Floats) -> Floats:
-        """The rows' part of the Hessian: its diagonal, and the row of a constant."""
+        """Compute the rows' part of the Hessian: its diagonal, and the row of a constant."""
         sums = np.zeros((2, self._design.width))
         for matrix, targets, logits in self._stream(offsets):
             curvatures = targets.curvatures(logits)

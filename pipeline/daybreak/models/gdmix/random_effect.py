@@ -124,7 +124,10 @@ class Routes:
         """For each: the rows that were sent, how many went to each rank, and how many came from each."""
 
     def send(self, entities: Numbers, matrix: sparse.csr_array, figures: Floats) -> tuple[sparse.csr_array, Floats]:
-        """Returns what arrives. Its figures get two more columns: the entity, and its number among arrivals."""
+        """Send rows to their entities' owners, and return what arrives.
+
+        Its figures get two more columns: the entity, and its number among arrivals.
+        """
         collectives, known = self._collectives, np.flatnonzero(entities >= FIRST_ROW)
         owners = entities[known] % collectives.size
         rows, counts = known[np.argsort(owners, kind="stable")], np.bincount(owners, minlength=collectives.size)
@@ -151,7 +154,7 @@ class Routes:
         )
 
     def from_owners(self, values: Floats) -> Floats:
-        """0 for the rows that went nowhere."""
+        """Fetch a value for each row from its owner, or 0 for a row that went nowhere."""
         returned, stop = np.zeros(self._rows), 0
         for rows, _, arrivals in self._blocks:
             start, stop = stop, stop + int(arrivals.sum())
@@ -160,7 +163,10 @@ class Routes:
 
 
 def bounded_weights(effect: RandomEffect, entities: Numbers, weights: Floats, has_model: NDArray[np.bool_]) -> Floats:
-    """Rows are ordered by entity, and at random within each. A row that is left out gets weight 0."""
+    """Weigh rows under the bounds on an entity's number of them.
+
+    Rows are ordered by entity, and at random within each. A row that is left out gets weight 0.
+    """
     learnt, bounded = np.flatnonzero(weights > 0), np.zeros(len(weights))
     counts = np.unique(entities[learnt], return_counts=True)[1]
     rows, most = np.repeat(counts, counts), effect.max_rows or len(weights)

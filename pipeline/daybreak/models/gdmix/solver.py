@@ -32,7 +32,7 @@ class Targets(NamedTuple):
     weights: Floats
 
     def losses(self, logits: Floats) -> Floats:
-        """As a function of the margin, so that a confident row's small loss keeps its digits."""
+        """Compute the losses from the margins, so that a confident row's small loss keeps its digits."""
         margins = (2 * self.labels - 1) * logits
         return np.asarray(self.weights * (np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0)))
 
@@ -45,7 +45,7 @@ class Targets(NamedTuple):
 
 
 def squared(matrix: sparse.csr_array) -> sparse.csr_array:
-    """Each entry."""
+    """Square each entry."""
     return sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
 
 
@@ -69,7 +69,7 @@ class Entities:
     count: int
 
     def solve(self, start: Floats, steps: int = NEWTON_STEPS) -> Floats:
-        """Once half are done, the others go on as a smaller problem."""
+        """Fit all the entities together. Once half are done, the others go on as a smaller problem."""
         means, is_open = start.copy(), np.ones(self.count, np.bool_)
         for taken in range(1, steps + 1):
             means, is_open = self._newton_step(means, is_open)
@@ -87,7 +87,7 @@ class Entities:
         return np.asarray(self.offsets + self.matrix @ means)
 
     def curvatures(self, means: Floats) -> Floats:
-        """The rows' part of the Hessian's diagonal."""
+        """Compute the rows' part of the Hessian's diagonal."""
         return np.asarray(self._squares @ self.targets.curvatures(self.logits(means)))
 
     @cached_property
