@@ -24,11 +24,12 @@ USER = uuid.UUID("cd613e30-d8f1-4adf-91b7-584a2265b1f5")
     ("written", "source", "ids"),
     [
         (["7.0", "7", "", "-3.0", "12.000000000"], {}, ["7", "7", None, "-3", "12"]),
+        (["7.0", "guest", "7", "a.b"], {}, ["7", "guest", "7", "a.b"]),
         (["1.0", "1.10", "1.1"], {}, ["1.0", "1.10", "1.1"]),
         (["007.0", "7.0"], {}, ["007.0", "7.0"]),
         (["7.0", "7"], {"types": {"user": "text"}}, ["7.0", "7"]),
     ],
-    ids=["pandas", "versions", "zeros", "as written"],
+    ids=["pandas", "beside words", "versions", "zeros", "as written"],
 )
 def test_whole_numbers_lose_their_fraction_unless_they_are_text(tmp_path, written, source, ids):
     content = "user,price,click\n" + "".join(f"{user},1,1\n" for user in written)

@@ -55,6 +55,28 @@ def test_a_lists_punctuation_is_no_part_of_its_ids_whatever_separator_is_stated(
     assert column(clean, "tags") == [["a", "b c"]] * 5 + [[], ['x,"y}', None], ["it's"]]
 
 
+@pytest.mark.parametrize("features", [TAGS, SPLIT], ids=["found", "stated"])
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"[12_34, 0x10]": ["12_34", "0x10"], "[1e3, 1.50, None]": ["1e3", "1.50", None]},
+        {"[new york]": ["new york"], "[rome, san jose]": ["rome", "san jose"]},
+        {"('a', 'b')": ["a", "b"], "('a',)": ["a"], "(1, 2)": ["1", "2"], "(1,)": ["1"], "(none)": ["(none)"]},
+        {"WrappedArray(a, b)": ["a", "b"], "WrappedArray()": []},
+        {"{a=1}": ["a=1"], "{a=1,b=2}": ["a=1", "b=2"]},
+    ],
+    ids=["not numbers", "spaces in ids", "tuples", "scala", "postgres"],
+)
+def test_a_printed_list_gives_its_ids_as_they_were(tmp_path, lists, features):
+    assert column(convert(tmp_path, log(*lists), features=features), "tags") == list(lists.values())
+
+
+def test_athenas_map_of_counts_is_a_weighted_bag(tmp_path):
+    clean = convert(tmp_path, log("{art=1}", "{art=2, cars=3}"), features=TAGS)
+
+    assert (column(clean, "tags"), column(clean, "tags.weights")) == ([["art"], ["art", "cars"]], [[1], [2, 3]])
+
+
 MAPS = [{"art": 0.5, "cars": 2.0}, {}, None]
 MAP_TABLE = pa.table({"tags": pa.array(MAPS, pa.map_(pa.string(), pa.float64())), "click": [1] * 3})
 MAP_ROWS = [{"tags": pairs, "click": 1} for pairs in MAPS]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from daybreak.ingest.readers.formats import read_raw
 from daybreak.ingest.readers.layout import Layout, Span
 from daybreak.rows.column_types import ColumnType
-from daybreak.rows.ids import as_integers_if_all_are, without_zero_fractions
+from daybreak.rows.ids import without_float_spellings, without_zero_fractions
 from daybreak.rows.metadata import KEY, LINE, REASON, SOURCE, TEXT, data_columns, reject, to_mask, with_column
 from daybreak.rows.names import MAP_WEIGHTS, respell
 from daybreak.rows.numerals import find_decimal_mark
@@ -40,7 +40,7 @@ class Parser:
     used: frozenset[str] = frozenset()
     """The columns that the config reads."""
     ids: frozenset[str] = frozenset()
-    """Features in which 7.0 is 7, unless they have other values than whole numbers."""
+    """Features in which 7.0 is 7, unless they also have values such as 7.1."""
     keys: frozenset[str] = frozenset()
     """Columns in which it always is, as they must match those of other files."""
 
@@ -68,7 +68,7 @@ class Parser:
         for name in self.ids | self.keys:
             if name in self.types and self.types[name].storage in ("text", "list"):
                 is_key = name in self.keys and self.types[name].storage == "text"
-                respell_ids = without_zero_fractions if is_key else as_integers_if_all_are
+                respell_ids = without_zero_fractions if is_key else without_float_spellings
                 block = with_column(block, name, respell_ids(block[name].combine_chunks()))
         return block
 

@@ -20,13 +20,14 @@ def without_zero_fractions(ids: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(ids, r"^(0|-?[1-9]\d*)\.0+$|^(0)E-\d+$", r"\1\2")
 
 
-def as_integers_if_all_are(ids: pa.Array) -> pa.Array:
+def without_float_spellings(ids: pa.Array) -> pa.Array:
     """Undo what pandas does to integer ids beside a missing one. Among versions such as 1.1, 1.0 stays as it is."""
     if is_list(ids.type):
-        return from_lengths(list_lengths(ids), as_integers_if_all_are(ids.flatten()), ids.is_null())
-    if pc.match_substring_regex(ids[:32], _WHOLE).false_count or not pc.match_substring(ids, ".").true_count:
+        return from_lengths(list_lengths(ids), without_float_spellings(ids.flatten()), ids.is_null())
+    if b"." not in bytes(ids.buffers()[2] or b"") or not pc.ends_with(ids, "0").true_count:
         return ids
-    return ids if pc.match_substring_regex(ids, _WHOLE).false_count else without_zero_fractions(ids)
+    others = ids.filter(pc.invert(pc.match_substring_regex(ids, _WHOLE)))
+    return ids if pc.match_substring_regex(others, r"\d\.\d").true_count else without_zero_fractions(ids)
 
 
 def uuid_text(ids: pa.Array) -> pa.Array:
