@@ -125,6 +125,43 @@ def test_an_iceberg_table_gives_its_current_rows_under_its_current_names_after_a
     assert column(convert(tmp_path, source={"path": f"{root}/metadata/{pinned}"}), "user") == ["old"]
 
 
+def test_a_dropped_iceberg_table_is_not_taken_for_the_one_that_replaced_it(tmp_path, iceberg):
+    for _ in range(2):
+        iceberg.append(rows("old"))
+    iceberg.catalog.drop_table("ads.clicks")
+    again = iceberg.catalog.create_table("ads.clicks", rows("ann").schema, location=iceberg.location())
+    again.append(rows("ann"))
+
+    with pytest.raises(PermanentError, match="a dropped Iceberg table"):
+        convert(tmp_path, source=TABLE)
+    for user in ("bob", "cy"):
+        again.append(rows(user))
+    assert sorted(column(convert(tmp_path, source=TABLE), "user")) == ["ann", "bob", "cy"]
+
+
+def test_a_version_hint_that_lags_behind_loses_no_rows(tmp_path, iceberg):
+    for user in ("ann", "bob"):
+        iceberg.append(rows(user))
+    for number, file in enumerate(sorted(tmp_path.glob("table/metadata/*.metadata.json")), 1):
+        file.rename(file.with_name(f"v{number}.metadata.json"))
+    put(tmp_path / "table/metadata/version-hint.text", "2")
+
+    assert sorted(column(convert(tmp_path, source=TABLE), "user")) == ["ann", "bob"]
+
+
+def test_what_databricks_has_overwritten_or_not_committed_is_left_out(tmp_path):
+    writes = {"overwritten": 1, "ann": 2, "retried": 2, "unfinished": 3, "bob": 4}
+    names = {user: f"part-00000-tid-{write}-{user}-c000.snappy.parquet" for user, write in writes.items()}
+    for user, name in names.items():
+        put(tmp_path / "table" / name, parquet(rows(user)))
+    for write in (1, 2, 3):  # the markers of the fourth have been cleaned up
+        put(tmp_path / f"table/_started_{write}", "")
+    put(tmp_path / "table/_committed_1", json.dumps({"added": [names["overwritten"]], "removed": []}))
+    put(tmp_path / "table/_committed_2", json.dumps({"added": [names["ann"]], "removed": [names["overwritten"]]}))
+
+    assert column(convert(tmp_path, source=TABLE), "user") == ["ann", "bob"]
+
+
 def test_icebergs_position_deletes_are_followed(tmp_path, iceberg):
     """As Spark and Athena write them, which PyIceberg cannot."""
     from pyiceberg import manifest

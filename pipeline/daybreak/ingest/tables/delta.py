@@ -25,8 +25,8 @@ _UNDERSTOOD = {
     "typeWidening",
     "v2Checkpoint",
     "vacuumProtocolCheck",
+    "variantType",
 }
-_UNDERSTOOD |= {"variantType"}
 
 
 def current_files(root: Location) -> Iterator[tuple[Location, TableView]]:

@@ -65,7 +65,35 @@ def find_data(pattern: str, base: Location) -> list[Entry]:
             # Logs of another format that merely lie below a table's folder are not its files.
             if not _covers(absolute, root):
                 found += [file for file in inside.values() if not _MAY_BE_IN_A_TABLE.search(file.location.name)]
-    return sorted([*found, *loose])
+    return sorted(_without_superseded([*found, *loose]))
+
+
+def _without_superseded(files: list[Entry]) -> list[Entry]:
+    """Leave out what Databricks has overwritten or not yet committed. Markers beside its files tell."""
+    writes = {file.location: match[1] for file in files if (match := re.search(r"-tid-(\d+)-", file.location.name))}
+    folders = list({location.parent for location in writes})
+    with ThreadPoolExecutor(8) as pool:
+        commits = dict(zip(folders, pool.map(_commits_in, folders), strict=True))
+
+    def is_current(location: Location) -> bool:
+        added, removed = commits.get(location.parent, ({}, set()))
+        return location.name not in removed and location.name in added.get(writes.get(location, ""), [location.name])
+
+    return [file for file in files if isinstance(file, TableEntry) or is_current(file.location)]
+
+
+def _commits_in(folder: Location) -> tuple[dict[str, set[str]], set[str]]:
+    """Read the names that each of Databricks's writes to a folder has added, and those that any has removed."""
+    added = {file.location.name.removeprefix("_started_"): set[str]() for file in folder.glob("_started_*")}
+    removed: set[str] = set()
+    for marker in (file.location for file in folder.glob("_committed_*")):
+        try:
+            commit = json.loads(marker.read())
+            added[marker.name.removeprefix("_committed_")] = set(commit["added"])
+            removed.update(commit["removed"])
+        except (ValueError, KeyError) as error:
+            raise PermanentError(f"{marker} is damaged ({error!r}). Restore it.") from None
+    return added, removed
 
 
 def _tables_around(files: Sequence[Entry]) -> dict[Location, str]:

@@ -1,6 +1,7 @@
 """Iceberg tables, through PyIceberg. It reads only the metadata: the files go through the Parquet reader."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -12,6 +13,7 @@ from pyiceberg.io import FileIO, InputFile
 from pyiceberg.manifest import DataFile, FileFormat
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import DataScan
+from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import IdentityTransform
 
 from daybreak.errors import PermanentError
@@ -24,7 +26,7 @@ from daybreak.storage.uris import locate
 def current_files(table: Location) -> Iterator[tuple[Location, TableView]]:
     """`table` is the table's folder, or one of its metadata files."""
     newest = table if table.name.endswith(".metadata.json") else _newest_metadata(table)
-    metadata = FromInputFile.table_metadata(_Input(newest))
+    metadata = _metadata(newest)
     files, schema, specs = _Files(metadata.location, newest.parent.parent), metadata.schema(), metadata.specs()
     names = {f"#{number}": name for number in schema.field_ids if (name := schema.find_column_name(number))}
     names |= {name: name for name in names.values()}  # files that were added as they were have no field ids
@@ -63,7 +65,7 @@ def _require_parquet(file: DataFile, files: "_Files") -> None:
 
 
 def _newest_metadata(root: Location) -> Location:
-    """Only a catalog knows the current version for sure. Without one, that is the hinted or the highest number."""
+    """Find the metadata of the hinted or else the highest version. Only a catalog knows the current one for sure."""
     found = [
         (int(match[1]), file.location)
         for file in root.glob("metadata/*.metadata.json")
@@ -72,13 +74,29 @@ def _newest_metadata(root: Location) -> Location:
     version = max(found)[0]
     with suppress(FileNotFoundError, ValueError):
         version = int((root / "metadata/version-hint.text").read())
+    while any(location.name.startswith(f"v{version + 1}.") for _, location in found):  # a hint may lag behind
+        version += 1
     newest = [location for number, location in found if number == version]
     if len(newest) != 1:
         raise PermanentError(
             f"The Iceberg table {root} has {len(newest)} metadata files of version {version}. Set source.path to the "
             "metadata file that its catalog names."
         )
+    # A table that is dropped and made again counts from 0 once more, among the files of the old one.
+    numbers = Counter(number for number, _ in found)
+    telling = {min(numbers), min((number for number in numbers if numbers[number] > 1), default=version), version}
+    tables = [_metadata(location) for number, location in found if number in telling]
+    latest = max(tables, key=lambda table: table.last_updated_ms)
+    if latest.table_uuid != _metadata(newest[0]).table_uuid:
+        raise PermanentError(
+            f"{root} holds the metadata of a dropped Iceberg table beside that of a newer one. Remove the old "
+            "files, or set source.path to the metadata file that the catalog names."
+        )
     return newest[0]
+
+
+def _metadata(file: Location) -> TableMetadata:
+    return FromInputFile.table_metadata(_Input(file))
 
 
 class _Input(InputFile):
