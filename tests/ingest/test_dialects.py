@@ -90,3 +90,12 @@ def test_a_w3c_log_may_repeat_its_directives_but_not_change_its_fields(tmp_path)
     assert column(convert(tmp_path, content * 2), "user") == [None, None]
     with pytest.raises(PermanentError, match="#Fields lines that differ"):
         convert(tmp_path, content + content.replace("user price", "price user"))
+
+
+@pytest.mark.parametrize(
+    ("content", "users"),
+    [("a\\\nb|1|1\nc|2|0\n", ["a\nb", "c"]), ('[\\\n"a"\\,\\\n"b"],1,1\nc,2,0\n', ['[\n"a",\n"b"]', "c"])],
+    ids=["redshift", "snowflake"],
+)
+def test_an_escaped_line_break_does_not_cut_its_row_in_two(tmp_path, content, users):
+    assert column(convert(tmp_path, content, source={"columns": ["user", "price", "click"]}), "user") == users

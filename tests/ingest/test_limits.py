@@ -1,6 +1,7 @@
 """Past a limit, input is refused before it can fill memory."""
 
 import gzip
+import json
 import tracemalloc
 
 import pyarrow as pa
@@ -100,3 +101,14 @@ def test_an_overlong_list_costs_one_row(tmp_path, spell):
 
     assert [len(tags) for tags in column(clean, "tags")] == [MAX_LIST_ITEMS]
     assert "at most 10,000" in reasons(clean)[2]
+
+
+def test_lists_count_towards_the_limit_on_nesting(tmp_path):
+    def row(levels):
+        return ROWS[0] | {"deep": json.loads("[" * (levels - 1) + "1" + "]" * (levels - 1))}
+
+    assert list(reasons(convert(tmp_path, json_lines([row(32), row(33)])))) == [2]
+    for write in (orc, parquet):
+        assert convert(tmp_path / write.__name__, write(pa.Table.from_pylist([row(32)]))).manifest.rows.kept == 1
+        with pytest.raises(PermanentError, match="nested more than 32 deep"):
+            convert(tmp_path / write.__name__, write(pa.Table.from_pylist([row(33)])))

@@ -157,3 +157,24 @@ def test_gdmix_metadata_declares_a_bag_that_the_first_records_lack(tmp_path):
     clean = convert(tmp_path, tfrecord(ROWS), source={"metadata": "meta.json"}, features={"multi_hot": ["bag"]})
 
     assert column(clean, "bag_indices") == column(clean, "bag_values") == [None, None]
+
+
+@pytest.mark.parametrize("stored_as", [{"type": "string"}, {"type": "fixed", "name": "id", "size": 16}], ids=str)
+def test_avros_lists_of_uuids_are_read(tmp_path, stored_as):
+    tag = uuid.UUID(int=2**127 + 1)
+    row = {"tags": [tag.bytes if "size" in stored_as else tag], "click": 1}
+    content = avro([row], {"tags": {"type": "array", "items": stored_as | {"logicalType": "uuid"}}})
+
+    assert column(convert(tmp_path, content, features={"multi_hot": ["tags"]}), "tags") == [[str(tag)]]
+
+
+def test_an_odd_uuid_or_date_in_an_unused_column_does_not_fail_an_avro_file(tmp_path):
+    types = {"visit": {"type": "string", "logicalType": "uuid"}, "until": {"type": "int", "logicalType": "date"}}
+    content = avro([ROWS[0] | {"visit": "", "until": 2**31 - 1}], types)
+
+    assert convert(tmp_path, content).manifest.rows.kept == 1
+
+
+def test_a_time_that_arrow_cannot_read_from_orc_is_not_blamed_on_damage(tmp_path):
+    with pytest.raises(PermanentError, match="a time before 1678 or after 2261"):
+        convert(tmp_path, orc([ROWS[0] | {"until": datetime(9999, 12, 31, tzinfo=UTC)}]))

@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
-import cramjam
 import fastavro
 import pyarrow as pa
 from fastavro.read import HEADER_SCHEMA
 
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.ingest.readers import typed
-from daybreak.ingest.readers.compression import open_source
+from daybreak.ingest.readers.compression import open_source, raw_snappy
 from daybreak.ingest.readers.layout import FileStart, Layout, Span, require_few_columns, spans_of, too_deep
 from daybreak.rows.limits import MAX_BLOCK_CELLS, MAX_NESTING, MAX_PACKED_BLOCK_BYTES
 
@@ -33,10 +32,15 @@ _TYPES = {
     "float": pa.float32(),
     "double": pa.float64(),
     "boolean": pa.bool_(),
-    "date": pa.date32(),
-    **dict.fromkeys(("time-millis", "time-micros"), pa.time64("us")),
-    **dict.fromkeys(("timestamp-millis", "timestamp-micros"), pa.timestamp("us", "UTC")),
-    **dict.fromkeys(("local-timestamp-millis", "local-timestamp-micros"), pa.timestamp("us")),
+}
+_UNITS = {"millis": "ms", "micros": "us", "nanos": "ns"}
+_LOGICAL_TYPES = {
+    ("int", "date"): pa.date32(),
+    ("int", "time-millis"): pa.time32("ms"),
+    ("long", "time-micros"): pa.time64("us"),
+    ("fixed", "uuid"): pa.uuid(),
+    **{("long", f"timestamp-{word}"): pa.timestamp(unit, "UTC") for word, unit in _UNITS.items()},
+    **{("long", f"local-timestamp-{word}"): pa.timestamp(unit) for word, unit in _UNITS.items()},
 }
 _MOST = MAX_PACKED_BLOCK_BYTES + 1
 _UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {
@@ -45,7 +49,7 @@ _UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {
     b"bzip2": lambda data: bz2.BZ2Decompressor().decompress(data, _MOST),
     b"xz": lambda data: lzma.LZMADecompressor().decompress(data, _MOST),
     b"zstandard": lambda data: zstd.ZstdDecompressor().decompress(data, _MOST),
-    b"snappy": lambda data: _checked(bytes(cramjam.snappy.decompress_raw(data[:-4])), data[-4:]),
+    b"snappy": lambda data: _checked(raw_snappy(data[:-4]), data[-4:]),
 }
 """fastavro's own would unpack a block whatever its size, and verify no checksum."""
 
@@ -78,7 +82,8 @@ def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
 
 def _tables(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
     with _open(layout) as (stream, header):
-        schema, fields = fastavro.parse_schema(json.loads(header["meta"]["avro.schema"])), _fields(header, layout)
+        schema = fastavro.parse_schema(json.loads(header["meta"]["avro.schema"], object_hook=_as_stored))
+        fields = _fields(header, layout)
         unpack, records, size = _UNPACKERS[header["meta"].get("avro.codec", b"null")], [], 0
         if span.start:
             stream.seek(span.start)
@@ -95,6 +100,11 @@ def _tables(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
                     records, size = [], len(data) - block.tell()
         if records:
             yield _table(records, fields)
+
+
+def _as_stored(schema: dict[str, Any]) -> dict[str, Any]:
+    """Leave logical types other than decimals to Arrow. fastavro would fail the file on one odd time or UUID."""
+    return {key: value for key, value in schema.items() if key != "logicalType" or value == "decimal"}
 
 
 @contextmanager
@@ -143,9 +153,9 @@ def _fields(header: Any, layout: Layout) -> list[_Field]:
         if schema["type"] in ("array", "map"):
             item = kind_of(resolved(schema.get("items") or schema["values"]), depth + 1)
             return item and (pa.list_(item) if schema["type"] == "array" else pa.map_(pa.string(), item))
-        if (logical := schema.get("logicalType")) == "decimal":
+        if (logical := schema.get("logicalType")) == "decimal" and schema["type"] in ("bytes", "fixed"):
             return pa.decimal256(schema["precision"], schema.get("scale", 0)) if schema["precision"] <= 76 else None
-        return pa.uuid() if logical == "uuid" else _TYPES.get(logical) or _TYPES.get(schema["type"])
+        return _LOGICAL_TYPES.get((schema["type"], logical)) or _TYPES.get(schema["type"])
 
     def add(schema: Any, path: tuple[str, ...]) -> None:
         kind = kind_of(schema := resolved(schema), len(path))
@@ -167,5 +177,14 @@ def _table(records: list[Any], fields: list[_Field]) -> pa.Table:
             values = [value and value[name] for value in values]
         if kind is None:
             values = [each if isinstance(each, str | None) else json.dumps(each, default=str) for each in values]
-        columns[".".join(path) or "value"] = pa.array(values, kind or pa.string())
+        columns[".".join(path) or "value"] = pa.array(values, _buildable(kind or pa.string())).cast(kind or pa.string())
     return pa.table(columns)
+
+
+def _buildable(kind: pa.DataType) -> pa.DataType:
+    """Put bytes in the place of UUIDs, which Arrow cannot build inside a list or map."""
+    if pa.types.is_map(kind):
+        return pa.map_(kind.key_type, _buildable(kind.item_type))
+    if pa.types.is_list(kind):
+        return pa.list_(_buildable(kind.value_type))
+    return pa.binary(16) if kind == pa.uuid() else kind

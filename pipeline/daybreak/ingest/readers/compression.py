@@ -91,7 +91,7 @@ def _unpacker(magic: bytes, suffix: str) -> Callable[[BinaryIO], Any] | None:
     if found := next((unpack for starts, unpack in marked.items() if magic.startswith(starts)), None):
         return found
     if suffix in ("snappy", "hsnappy", "lz4") and magic.startswith(b"\0"):
-        return lambda file: stream_of(_hadoop_blocks(file, _lz4 if suffix == "lz4" else _snappy))
+        return lambda file: stream_of(_hadoop_blocks(file, _lz4 if suffix == "lz4" else raw_snappy))
     if suffix in ("deflate", "zlib", "zz") and magic.startswith((b"\x78\x01", b"\x78\x5e")):  # these may also be text
         return arrow("gzip")
     return arrow("brotli") if suffix == "br" and magic else None
@@ -124,7 +124,7 @@ def _snappy_java(file: BinaryIO) -> Iterator[bytes]:
         if header == _SNAPPY_JAVA[:4]:
             _exactly(file, 12)
         else:
-            yield _snappy(_exactly(file, int.from_bytes(header)))
+            yield raw_snappy(_exactly(file, int.from_bytes(header)))
 
 
 def _snappy_frames(file: BinaryIO) -> Iterator[bytes]:
@@ -134,7 +134,8 @@ def _snappy_frames(file: BinaryIO) -> Iterator[bytes]:
         yield bytes(cramjam.snappy.decompress(_SNAPPY_FRAMES + frame))
 
 
-def _snappy(data: bytes, _: int = 0) -> bytes:
+def raw_snappy(data: bytes, _: int = 0) -> bytes:
+    """Unpack one block of Snappy, unless it claims to be over the limit."""
     _bounded(cramjam.snappy.decompress_raw_len(data))
     return bytes(cramjam.snappy.decompress_raw(data))
 

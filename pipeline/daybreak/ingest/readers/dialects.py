@@ -113,10 +113,12 @@ def with_quoting(layout: Layout, data: bytes, more: bytes = b"") -> Layout:
     quote, separator = layout.quote.encode(), layout.separator.encode()
     if layout.escape or not quote:
         return layout
-    signs = (b"\\" + quote, b"\\" + separator, quote) if b"\\" in data else (quote,)
+    signs = (b"\\" + quote, b"\\" + separator, quote, b"\\\n") if b"\\" in data else (quote,)
     if (first := next((at for sign in signs if (at := data.find(sign)) >= 0), None)) is None:
         return layout
     start = data.rfind(b"\n", 0, first) + 1
+    while data.endswith(b"\\\n", 0, start):  # the row may have begun above an escaped line break
+        start = data.rfind(b"\n", 0, start - 1) + 1
     sample = (data[start : first + _BYTES_EXAMINED] + more[:_BYTES_EXAMINED])[: first - start + _BYTES_EXAMINED]
     sample = sample[: sample.rfind(b"\n") + 1].replace(b"\r", b"").replace(separator, STAND_IN.encode())
     quoted = max((layout, replace(layout, escape=BACKSLASH)), key=lambda each: _fit(each, sample))
@@ -124,6 +126,8 @@ def with_quoting(layout: Layout, data: bytes, more: bytes = b"") -> Layout:
         (replace(layout, quote="", escape=each) for each in ("", BACKSLASH)), key=lambda each: _fit(each, sample)
     )
     bare_fit, quoted_fit = _fit(bare, sample), _fit(quoted, sample)
+    if quote not in sample and bare.escape and quoted_fit.misfits < bare_fit.misfits == 0:
+        return bare
     # Fields in quotes speak against bare ones if they are usual or have doubled quotes. A few may be search phrases.
     enclosed = re.findall(rb"(?<![^\x1f\n]) *%s[^\x1f\n]*%s *(?=[\x1f\n])" % (quote, quote), sample)
     against = len(enclosed) if len(enclosed) >= bare_fit.rows / 2 else sum(quote * 2 in field for field in enclosed)

@@ -77,7 +77,9 @@ def _row(line: str, maps: set[str]) -> dict[str, Value | None]:
         if not isinstance(document, dict):
             raise ValueError("it is not a JSON object")
         row: dict[str, Value | None] = {}
-        _flatten(document, "", 1, maps, row)
+        if line.count("{") + line.count("[") > MAX_NESTING and _is_too_deep(document):
+            raise RecursionError
+        _flatten(document, "", maps, row)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not valid JSON: {error.msg} at character {error.colno}") from None
     except RecursionError:
@@ -87,12 +89,18 @@ def _row(line: str, maps: set[str]) -> dict[str, Value | None]:
     return row
 
 
-def _flatten(document: dict[str, Any], prefix: str, depth: int, maps: set[str], row: dict[str, Value | None]) -> None:
-    if depth > MAX_NESTING:
-        raise RecursionError
+def _is_too_deep(document: dict[str, Any]) -> bool:
+    level: list[Any] = [document]
+    for _ in range(MAX_NESTING):
+        inner = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        level = [item for item in inner if isinstance(item, dict | list)]
+    return bool(level)
+
+
+def _flatten(document: dict[str, Any], prefix: str, maps: set[str], row: dict[str, Value | None]) -> None:
     for key, value in document.items():
         if isinstance(value, dict) and not (maps and fold(prefix + key) in maps):
-            _flatten(value, f"{prefix}{key}.", depth + 1, maps, row)
+            _flatten(value, f"{prefix}{key}.", maps, row)
         else:
             row[prefix + key] = [_scalar(item) for item in value] if isinstance(value, list) else _scalar(value)
 

@@ -33,12 +33,22 @@ def open_seekable(layout: Layout, name: str) -> Iterator[BinaryIO]:
         try:
             yield stream
         except (pa.ArrowException, OSError) as error:
+            if "out of range for nanosecond" in str(error):
+                raise PermanentError(
+                    f"{layout.location} has a time before 1678 or after 2261, such as 9999-12-31, which Arrow cannot "
+                    f"read from {name}. Leave that column out, or write the file as Parquet."
+                ) from None
             raise PermanentError(f"{layout.location} is not a whole {name} file: {error} Replace it.") from None
 
 
 def with_schema(layout: Layout, schema: pa.Schema) -> Layout:
     """Give a layout the columns of a file's schema. Nested fields get dotted names."""
-    table = _flattened(pa.table([pa.nulls(0, field.type) for field in schema], schema=schema), layout)
+    kinds = schema.types
+    for _ in range(MAX_NESTING):
+        kinds = [inner for kind in kinds for inner in _inside(kind)]
+    if kinds:
+        raise too_deep(layout.location)
+    table = _flattened(pa.table([pa.nulls(0, field.type) for field in schema], schema=schema))
     columns = {name: storage_of(_plain(table.column(at).combine_chunks()).type) for at, name in _names(table, layout)}
     repeated = tuple(name for name, count in Counter(schema.names).items() if count > 1)
     return replace(layout, columns=columns, repeated=repeated)
@@ -47,7 +57,7 @@ def with_schema(layout: Layout, schema: pa.Schema) -> Layout:
 def raw_blocks(tables: Iterable[pa.Table], layout: Layout, line: int) -> Iterator[pa.Table]:
     """Number and hash a file's rows. Keys come from the columns as stored, so no config or rename moves them."""
     for nested in tables:
-        table = _flattened(nested, layout)
+        table = _flattened(nested)
         stored = [column.combine_chunks() for column in table.columns]
         plain = [_plain(column) for column in stored]
         by_name = dict(zip(table.column_names, plain, strict=True))
@@ -78,12 +88,16 @@ def storage_of(kind: pa.DataType) -> Storage:
     return "boolean" if pa.types.is_boolean(kind) else "text"
 
 
-def _flattened(table: pa.Table, layout: Layout) -> pa.Table:
-    for _ in range(MAX_NESTING):
-        if not any(pa.types.is_struct(kind) for kind in table.schema.types):
-            return table
+def _inside(kind: pa.DataType) -> list[pa.DataType]:
+    if pa.types.is_map(kind):
+        return [kind.key_type, kind.item_type]
+    return [kind.field(at).type for at in range(kind.num_fields)]
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    raise too_deep(layout.location)
+    return table
 
 
 def _names(table: pa.Table, layout: Layout) -> Iterator[tuple[int, str]]:
