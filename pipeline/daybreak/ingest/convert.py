@@ -82,7 +82,7 @@ class Converter:
         return bool(files) and clean.conversion.inputs_id != reuse.inputs_id(files, self._config.folder)
 
     def _was_overtaken(self, clean: CleanDay) -> bool:
-        """Whether the files that show a stream to be complete may have come while the day was being converted."""
+        """Tell whether the files that show a stream to be complete may have come during the day's conversion."""
         config = self._config
         if not short_of_window(config, clean.day, clean.manifest.streams):
             return False
@@ -237,7 +237,7 @@ def require_working_sql(days: dict[str, DayManifest]) -> None:
 
 
 def report_undated(conversion: Conversion) -> None:
-    """No day's check would notice these rows."""
+    """Warn of rows that belong to no day. No day's check would notice these rows."""
     if undated := conversion.days.get(""):
         example = "".join(f" {example}." for example in undated.rejected_examples[:1])
         progress.say(f"Warning: {undated.rows.read:,} rows have no readable time and belong to no day.{example}")

@@ -45,7 +45,10 @@ def parsed(
     timestamp: str | None = None,
     guard: Guard | None = None,
 ) -> DataFrame:
-    """With a `timestamp`, rows also get their time. `guard` sees each block, and may raise."""
+    """Parse files into a DataFrame.
+
+    With a `timestamp`, rows also get their time. `guard` sees each block, and may raise.
+    """
     schema = parser.schema.append(pa.field(TIME, pa.int64())) if timestamp else parser.schema
     slots, size = session.sparkContext.defaultParallelism, sum(task.size for task in tasks)
     # Starting a task costs more than reading a small file, and hourly streams have many.
@@ -64,13 +67,13 @@ def named(rows: DataFrame, name: str) -> Column:
 
 
 def is_live(rows: DataFrame) -> Column:
-    """Neither rejected nor dropped so far."""
+    """Tell which rows are neither rejected nor dropped so far."""
     readable = column(REASON).isNull()
     return readable & column(DROPPED).isNull() if DROPPED in rows.columns else readable
 
 
 def dropping(rows: DataFrame, condition: Column, why: int) -> DataFrame:
-    """Dropped rows travel on, so that they are counted with their file and day."""
+    """Mark rows as dropped. They travel on, so that they are counted with their file and day."""
     before = column(DROPPED) if DROPPED in rows.columns else sql.lit(None)
     return rows.withColumn(DROPPED, sql.when(is_live(rows) & condition, why).otherwise(before))
 
@@ -155,6 +158,6 @@ def _batches(
 
 
 def _timed(block: pa.Table, timestamp: str, parser: Parser) -> pa.Table:
-    """The column is still text where it is also a key."""
+    """Add each row's time. The column is still text where it is also a key."""
     times = convert_column(block[timestamp], ColumnType(storage="timestamp"), parser.spelling).values
     return block.append_column(TIME, times.cast(pa.int64()))

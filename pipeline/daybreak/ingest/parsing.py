@@ -90,7 +90,7 @@ class Parser:
                 yield name, pc.list_flatten(pc.split_pattern(block[name], kind.separator))
 
     def _without_objects(self, block: pa.Table, layout: Layout) -> pa.Table:
-        """An object in place of a value is flattened into other columns, and would read as missing."""
+        """Reject the rows that have an object in place of a value. Flattened, it would read as missing."""
         for field in data_columns(block) if layout.format == "jsonl" else ():
             if (name := field.partition(".")[0]) != field and name in self.used:
                 is_object = to_mask(block[field].is_valid()) & to_mask(block[name].is_null())

@@ -31,7 +31,10 @@ _NUMERAL = r"^[+-]?[\d.,]*\d([eE][+-]?\d+)?$"
 
 
 def infer_type(sample: pa.Array, uses: Collection[Use]) -> ColumnType:
-    """Its use decides where it can, as that is the same every day. Digits with leading zeros are ids and stay text."""
+    """Choose the type of a text column that SQL reads.
+
+    Its use decides where it can, as that is the same every day. Digits with leading zeros are ids and stay text.
+    """
     values = _present(sample)
     if "text" in uses and "number" not in uses and "order" not in uses:
         return ColumnType(storage="text")
@@ -75,7 +78,7 @@ def sample_side_table(join: JoinConfig, config: LogsConfig, day: date) -> FileSa
 def joined_names(
     join: JoinConfig, side: FileSample, columns: list[str], named: Sequence[str], clashes: dict[str, str]
 ) -> dict[str, str]:
-    """Where a name is taken, the first column keeps it, and the clash is noted."""
+    """Name the columns that a join adds. Where a name is taken, the first column keeps it, and the clash is noted."""
     added, taken = {}, {fold(name) for name in columns}
     for column in side.columns:
         name = join.prefix + column
@@ -140,7 +143,7 @@ class ConversionPlan:
 
     @property
     def types(self) -> dict[str, ColumnType]:
-        """Of the clean columns, apart from derived ones that no feature uses."""
+        """The types of the clean columns, apart from derived ones that no feature uses."""
         joined = {name: join.parser.types[column] for join in self.joins for name, column in join.added.items()}
         made = self.shaping.made
         return {name: kind for name, kind in (self.parser.types | joined).items() if name not in made} | self.late_types
@@ -154,7 +157,10 @@ def plan_conversion(
     features: FeaturesConfig | None = None,
     lenient: bool = False,
 ) -> ConversionPlan:
-    """`features` replaces the config's, for scoring with a stored model."""
+    """Plan how files are parsed and their rows shaped.
+
+    `features` replaces the config's, for scoring with a stored model.
+    """
     named = names_in(config)
     sides = [(join, sample_side_table(join, config, day)) for join in config.source.joins]
     # A folder's name yields to a column that a side table or an event stream adds.
@@ -205,7 +211,7 @@ def plan_conversion(
 def _list_types(
     shaping: Shaping, columns: Sequence[str], roles: dict[str, ColumnType], in_sql: dict[str, set[Use]]
 ) -> dict[str, ColumnType]:
-    """Of the lists that are exploded. Their items are ids, unless they are used as numbers."""
+    """Type the lists that are exploded. Their items are ids, unless they are used as numbers."""
     types = {}
     for name, listed in shaping.explode.items():
         column = resolve(listed.column, columns) or listed.column
@@ -249,7 +255,7 @@ def _parser(
     roles: dict[str, ColumnType],
     in_sql: dict[str, set[Use]],
 ) -> Parser:
-    """`names` gives each column's name in the clean rows."""
+    """Build the parser of one table's files. `names` gives each column's name in the clean rows."""
     reader, types = file_sample.config, {}
     targets = {config.label, config.weight}
     for column, name in names.items():

@@ -21,7 +21,7 @@ from daybreak.rows.times import digit_time_format
 
 
 def require_columns(plan: ConversionPlan, in_every_file: bool) -> None:
-    """Every column that the config names exists. `in_every_file` holds the files of one day to it separately."""
+    """Require each column that the config names. With `in_every_file`, each of the day's files must have it."""
     logs, users = plan.logs, _users(plan)
     for name in plan.absent:
         columns = [column for column in plan.columns if column not in plan.absent]
@@ -37,7 +37,10 @@ def require_columns(plan: ConversionPlan, in_every_file: bool) -> None:
 
 
 def require_label(plan: ConversionPlan) -> None:
-    """On an earlier day other columns may be absent, and read as missing."""
+    """Require the columns behind the label, time, events and exploded lists.
+
+    On an earlier day other columns may be absent, and read as missing.
+    """
     users = _users(plan)
     for name in plan.absent:
         if users.get(fold(name)) in ("label", "source.timestamp", "source.events", "source.explode"):
@@ -45,7 +48,7 @@ def require_label(plan: ConversionPlan) -> None:
 
 
 def require_order(plan: ConversionPlan) -> None:
-    """Each step of the shaping finds what it needs, and no input gives the label away."""
+    """Require that each step of the shaping finds what it needs, and that no input gives the label away."""
     shaping, logged = plan.shaping, [*plan.logs.columns, *plan.absent]
     for name in (*shaping.dedupe, *([shaping.timestamp] if shaping.events and shaping.timestamp else [])):
         if not resolve(name, logged):
@@ -71,8 +74,8 @@ def require_order(plan: ConversionPlan) -> None:
 
 
 def require_clarity(plan: ConversionPlan) -> None:
-    """Nothing in the sample is ambiguous, and at least some of its rows can be read."""
-    refuse_any(plan, _users(plan))
+    """Refuse a sample that is ambiguous, or in which no row can be read."""
+    _refuse_ambiguity(plan, _users(plan))
     _require_readable_rows(plan.logs, plan.parser, None if plan.needs_sql else Finisher.of(plan))
     for join in plan.joins:
         _require_readable_rows(join.file_sample, join.parser, None)
@@ -92,7 +95,7 @@ def _users(plan: ConversionPlan) -> dict[str, str]:
 
 
 def first_failure(file_sample: FileSample, parser: Parser, finisher: Finisher | None = None) -> str | None:
-    """Where none of the sampled rows can be read, what is wrong with the first."""
+    """Say what is wrong with the first sampled row, if none of them can be read."""
     failures = []
     for layout, raw in file_sample.samples:
         named = parser.named(raw)
@@ -115,8 +118,11 @@ def _require_readable_rows(file_sample: FileSample, parser: Parser, finisher: Fi
 _ROUNDED_BY_A_SPREADSHEET = r"^\d([.,]\d+E|[.,]\d+e|E)\+[1-9]\d$"
 
 
-def refuse_any(plan: ConversionPlan, used: Collection[str]) -> None:
-    """`used` holds the folded names that the config reads."""
+def _refuse_ambiguity(plan: ConversionPlan, used: Collection[str]) -> None:
+    """Refuse names, lists, times and ids that can be read in two ways.
+
+    `used` holds the folded names that the config reads.
+    """
     _require_one_column_each(plan, used)
     _require_separators(plan)
     shaping = plan.shaping
@@ -133,7 +139,10 @@ def refuse_any(plan: ConversionPlan, used: Collection[str]) -> None:
 
 
 def _require_one_column_each(plan: ConversionPlan, used: Collection[str]) -> None:
-    """`Price` beside `PRICE` is fine where the config spells one of them exactly."""
+    """Refuse a used name that stands for two columns.
+
+    `Price` beside `PRICE` is fine where the config spells one of them exactly.
+    """
     for file_sample in (plan.logs, *(join.file_sample for join in plan.joins)):
         for layout in file_sample.layouts:
             counts = Counter(map(fold, layout.columns))
@@ -189,7 +198,10 @@ def require_whole_ids(text: pa.Array, name: str, reader: ReaderConfig) -> None:
 
 
 def _require_numeric_order(plan: ConversionPlan) -> None:
-    """Categorical columns stay text, in which 9 comes after 10."""
+    """Refuse SQL that compares two columns of numerals as text.
+
+    Categorical columns stay text, in which 9 comes after 10.
+    """
     types = plan.types
     for expression in plan.shaping.expressions:
         for reference in expression.references(plan.columns):

@@ -95,7 +95,10 @@ def local_numbers(plan: ConversionPlan) -> tuple[str, ...]:
 
 
 def _can_become(stored: ColumnType, wanted: ColumnType, strict: bool) -> bool:
-    """Text and integers lose nothing. On the run's own day, text is still parsed anew, to reject what does not fit."""
+    """Tell whether a stored column can serve as another type.
+
+    Text and integers lose nothing. On the run's own day, text is still parsed anew, to reject what does not fit.
+    """
     if stored.storage in ("integer", "boolean"):
         return wanted.storage == "number" or (wanted.storage == "text" and stored.storage == "integer")
     return stored == wanted or (stored.storage == "text" and not strict)

@@ -38,7 +38,10 @@ def with_streams(
     config: LogsConfig,
     day: date,
 ) -> dict[str, DayManifest]:
-    """`day` is the one that was asked for. Only where no stream has {day} are the events of all others read too."""
+    """Add each event stream's counts to the days.
+
+    `day` is the one that was asked for. Only where no stream has {day} are the events of all others read too.
+    """
     source, by_day = config.source, _grouped(tallies, lambda tally: tally.day)
     dates = {"": day} if source.is_daily else {entry: date.fromisoformat(entry) for entry in days if entry}
     is_one_day = any(stream.is_daily for stream in source.events)
@@ -106,7 +109,10 @@ def with_samples(cluster: Cluster, folder: Location, days: dict[str, DayManifest
 
 
 def _draw(folder: Location, sizes: list[int], parts: list[tuple[int, str]]) -> Iterator[tuple[int, _Piece]]:
-    """Rows are drawn one by one; contents are drawn with all their copies, to count the distinct ones."""
+    """Draw a file's share of the sample.
+
+    Rows are drawn one by one; contents are drawn with all their copies, to count the distinct ones.
+    """
     for day, path in parts:
         rows, rate = read_table(folder / path), SAMPLE_ROWS / sizes[day]
         keys = keys_of(rows)

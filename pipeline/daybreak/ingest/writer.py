@@ -62,7 +62,7 @@ class Finisher:
         return cls(plan.shaping, plan.late_types, plan.parser.spelling, bags)
 
     def finish(self, block: pa.Table) -> pa.Table:
-        """Rows that the filter leaves out need no label, weight or time."""
+        """Give rows their label, weight and time. Rows that the filter leaves out need no label, weight or time."""
         block = with_types(block, self.late_types, self.spelling)
         if ITEM in block.column_names:
             block = with_item_keys(block)
@@ -157,7 +157,7 @@ class Writer:
             yield self._write_group(block.take(rows) if len(starts) > 1 else block, day)
 
     def _day_numbers(self, block: pa.Table) -> NDArray[np.int32]:
-        """A row with no readable time is counted on the day of its neighbour."""
+        """Find each row's day. A row with no readable time is counted on the day of its neighbour."""
         if not self.assigns_days:
             return np.full(len(block), _NO_DAY, np.int32)
         days = days_of(block[TIME].combine_chunks(), self.finisher.spelling.zone).cast(pa.int32())
@@ -215,7 +215,7 @@ def _shaping_counts(rows: pa.Table, is_first: Mask, is_readable: Mask) -> Shapin
 
 
 def _numbers(rows: pa.Table, name: str) -> NDArray[np.uint64]:
-    """0 where the value or the column is missing."""
+    """Read a column as numbers, with 0 where the value or the column is missing."""
     if name not in rows.column_names:
         return np.zeros(len(rows), np.uint64)
     return np.asarray(rows[name].cast(pa.uint64()).fill_null(0), dtype=np.uint64)

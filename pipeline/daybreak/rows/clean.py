@@ -21,7 +21,7 @@ def read_clean(location: Location, names: list[str], text_as_dictionaries: bool 
 
 
 def column_as(rows: pa.Table, name: str, wanted: ColumnType) -> pa.Array:
-    """A column that is absent, or a value that does not fit, reads as missing."""
+    """Give a column in the wanted type. A column that is absent, or a value that does not fit, reads as missing."""
     column, arrow_type = resolve(name, rows.column_names), ARROW_TYPES[wanted.storage]
     if column is None:
         return pa.nulls(len(rows), arrow_type)

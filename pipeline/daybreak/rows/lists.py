@@ -11,7 +11,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def list_lengths(lists: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
-    """A null list counts as empty."""
+    """Count each list's items. A null list counts as empty."""
     return np.asarray(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
 
 

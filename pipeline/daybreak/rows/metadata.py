@@ -50,7 +50,7 @@ def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) 
 
 
 def to_mask(condition: pa.Array | pa.ChunkedArray) -> Mask:
-    """Null counts as false."""
+    """Turn Arrow's flags into NumPy's. Null counts as false."""
     return np.asarray(condition.fill_null(False), dtype=np.bool_)
 
 
@@ -64,7 +64,10 @@ def origins_of(table: pa.Table) -> Hashes:
 
 
 def with_item_keys(table: pa.Table) -> pa.Table:
-    """Siblings get unrelated keys, so that they are shuffled and sampled one by one. Copies remain copies."""
+    """Give each exploded item a key of its own.
+
+    Siblings get unrelated keys, so that they are shuffled and sampled one by one. Copies remain copies.
+    """
     origins, items = keys_of(table), np.asarray(table[ITEM].fill_null(0)).astype(np.uint64)
     content = mix(mix(origins >> COPY_BITS) + items) << COPY_BITS
     keys = content | origins % (np.uint64(1) << COPY_BITS)
@@ -98,9 +101,10 @@ def reject(table: pa.Table, bad: Mask, reason: Callable[[dict[str, object]], str
 
 
 def _keys(hashes: Hashes) -> Hashes:
-    """Content decides the key, so a row stays on its side of a holdout when other rows of its file change.
+    """Make each row's key.
 
-    Copies are numbered, or a log with few distinct rows would hold out whole combinations of features and label.
+    Content decides the key, so a row stays on its side of a holdout when other rows of its file change. Copies are
+    numbered, or a log with few distinct rows would hold out whole combinations of features and label.
     """
     content = hashes >> COPY_BITS
     order = np.argsort(content, kind="stable")

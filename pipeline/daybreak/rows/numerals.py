@@ -14,7 +14,7 @@ _SPACERS = "[ \u00a0\u202f'\u2019]"
 
 
 def cast_or_null(text: pa.Array, kind: pa.DataType, pattern: str) -> pa.Array:
-    """Values that match and convert; null for the others."""
+    """Cast the values that match the pattern and convert. The others are null."""
     matching = pc.if_else(pc.match_substring_regex(text, pattern), text, None)
     try:
         return matching.cast(kind)
@@ -24,7 +24,7 @@ def cast_or_null(text: pa.Array, kind: pa.DataType, pattern: str) -> pa.Array:
 
 
 def parse_numbers(text: pa.Array, decimal: str) -> pa.Array:
-    """Null where the text is not a finite number. Thousands may be grouped."""
+    """Parse numbers, whose thousands may be grouped. Text that is not a finite number gives null."""
     try:
         numbers = text.cast(pa.float64()) if decimal == "." else None
     except pa.ArrowInvalid:
@@ -63,14 +63,14 @@ def find_decimal_mark(columns: Iterable[tuple[str, pa.Array]], origin: str, doub
 
 
 def _proof(mark: str) -> str:
-    """Values that are numbers with this decimal mark, and use a mark."""
+    """Make the pattern of numbers that have this decimal mark, and use a mark."""
     other = _OTHER[mark]
     grouped = rf"[1-9]\d{{0,2}}(([{other}]|{_SPACERS})\d{{3}})+"
     return rf"^[+-]?((\d*|{grouped})[{mark}]\d+([eE][+-]?\d+)?|[1-9]\d{{0,2}}([{other}]\d{{3}}){{2,}})$"
 
 
 def _either(marks: str) -> str:
-    """Values that are numbers whichever the mark means."""
+    """Make the pattern of values that are numbers whichever the mark means."""
     return rf"^[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}$"
 
 
@@ -88,7 +88,10 @@ def _with_plain_point(text: pa.Array, decimal: str) -> pa.Array:
 
 
 def _cast_by_halves(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Arrow's cast fails as a whole on one value such as 29 February 2026, so the culprits are found by halving."""
+    """Cast what can be cast.
+
+    Arrow's cast fails as a whole on one value such as 29 February 2026, so the culprits are found by halving.
+    """
     try:
         return values.cast(kind)
     except pa.ArrowInvalid:

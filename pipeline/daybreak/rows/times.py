@@ -30,7 +30,7 @@ _DIGIT_DATES = {"%Y%m%d": "", "%Y%m%d%H": r"[0-2]\d", "%Y%m%d%H%M": r"[0-2]\d[0-
 
 
 def parse_times(values: pa.Array, zone: str, time_format: str | None) -> pa.Array:
-    """Null where a value is not a time."""
+    """Parse values as instants. One that is not a time gives null."""
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         if getattr(values.type, "tz", None):
             return values.cast(INSTANT, safe=False)
@@ -96,5 +96,8 @@ def _formatted(text: pa.Array, zone: str, time_format: str) -> pa.Array:
 
 
 def _localised(clock_times: pa.Array, zone: str) -> pa.Array:
-    """A time that a clock change repeats is taken as the first; one that it skips, as the moment after."""
+    """Turn a zone's clock times into instants.
+
+    A time that a clock change repeats is taken as the first; one that it skips, as the moment after.
+    """
     return pc.assume_timezone(clock_times, zone, ambiguous="earliest", nonexistent="latest").cast(INSTANT)

@@ -136,7 +136,10 @@ def _to_scalars(values: pa.Array, storage: Storage, spelling: Spelling) -> pa.Ar
 
 
 def _to_text(values: pa.Array) -> pa.Array:
-    """A float of 7.0 is the id 7. One too large to be exact has already lost digits, and is refused."""
+    """Spell values as ids.
+
+    A float of 7.0 is the id 7. One too large to be exact has already lost digits, and is refused.
+    """
     if not pa.types.is_floating(values.type):
         return values.cast(pa.string())
     exact_below = 2.0**53 if values.type == pa.float64() else 2.0**24
@@ -147,7 +150,10 @@ def _to_text(values: pa.Array) -> pa.Array:
 
 
 def _to_lists(values: pa.Array, wanted: ColumnType, spelling: Spelling) -> ConvertedColumn:
-    """Missing items stay, as nulls, so that ids and weights stay aligned. A map's keys are ids, its values weights."""
+    """Convert values to lists.
+
+    Missing items stay, as nulls, so that ids and weights stay aligned. A map's keys are ids, its values weights.
+    """
     bad, of_numbers = np.zeros(len(values), np.bool_), wanted.storage == "number_list"
     if pa.types.is_map(values.type):
         values = _halves(values)[of_numbers]

@@ -69,7 +69,10 @@ class StreamCounts:
         return [self.slots[number] for number in range(first, end) if number in self.slots]
 
     def _usual_silence(self, start: int) -> timedelta:
-        """Going by the slower of two rates: since the day's start, and in the last hour, which may be night."""
+        """Estimate the usual gap between events.
+
+        It goes by the slower of two rates: since the day's start, and in the last hour, which may be night.
+        """
         if self.latest is None or self.latest < start:
             return timedelta(0)
         end = max(self.slots) + 1

@@ -42,7 +42,7 @@ def find_event_files(config: LogsConfig, day: date) -> list[EventFiles]:
 
 
 def event_inputs(streams: Sequence[EventFiles], base: Location) -> list[str]:
-    """A fingerprint for each folder that has files. One that has expired as a whole leaves the others as they were."""
+    """Fingerprint each folder that has files. One that has expired as a whole leaves the others as they were."""
     return sorted({inputs_id(files, base) for stream in streams for files in stream.by_pattern.values() if files})
 
 
@@ -72,7 +72,7 @@ def require_files(stream: EventFiles, day: date) -> None:
 
 
 def require_reach(config: LogsConfig, day: date, streams: dict[str, StreamDay], now: datetime) -> None:
-    """Each stream has been delivered up to the end of its window."""
+    """Require that each stream has been delivered up to the end of its window."""
     for need in short_of_window(config, day, streams):
         if not _reaches(config, need, found := streams[need.name], now):
             reach = f"end at {_shown(found.latest, need)}" if found.latest else "hold no events"

@@ -18,7 +18,7 @@ _BUCKET, _LAST, _NEXT, _SHOWN = "__bucket", "__last", "__next", "__shown"
 
 
 def with_event(session: SparkSession, rows: DataFrame, stream: Stream) -> DataFrame:
-    """Adds the stream's column: whether an event with the row's key has a time in [t, t + window].
+    """Add the stream's column: whether an event with the row's key has a time in [t, t + window].
 
     Time is cut into buckets as long as the window. A row's window is then the end of its own bucket and the start of
     the next, so two numbers for each key and bucket decide it: its last event, and the next bucket's first. Each row
@@ -40,14 +40,17 @@ def with_event(session: SparkSession, rows: DataFrame, stream: Stream) -> DataFr
 
 
 def without_unknowable(rows: DataFrame, stream: Stream, stream_counts: StreamCounts) -> DataFrame:
-    """A day's files may hold rows of other days. One whose window lies outside the events read is not a negative."""
+    """Set aside the rows whose window lies outside the events read. They are of other days, and no negatives."""
     first, end = stream.labelled_span(stream_counts.latest)
     reason = f"its time is too far outside the day for {stream.config.name} to be known; check timezone"
     return rejecting(rows, (column(TIME) < first) | (column(TIME) >= end), reason)
 
 
 def count_stream(session: SparkSession, stream: Stream, now: datetime) -> StreamCounts:
-    """Orphans are only reported, so a damaged log of an earlier day must not fail this one."""
+    """Count a stream's events and orphans.
+
+    Orphans are only reported, so a damaged log of an earlier day must not fail this one.
+    """
     if stream.impressions is None:
         return _count(session, stream.events, None, now)
     try:

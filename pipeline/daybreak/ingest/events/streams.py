@@ -79,7 +79,7 @@ def open_stream(config: LogsConfig, cluster: Cluster, found: EventFiles, logs: F
 
 
 def _with_defaults(stream: EventConfig, config: LogsConfig) -> EventConfig:
-    """The impressions' own files are read as the impressions are, unless the stream says otherwise."""
+    """Give a stream that lies in the impressions' own files their reader's keys, unless it has its own."""
     if stream.path != config.source.path:
         return stream
     unset = {*ReaderConfig.model_fields, "timestamp_format"} - stream.model_fields_set
@@ -124,7 +124,10 @@ def _parser(
 
 
 def _require_clarity(stream: EventConfig, file_sample: FileSample, parser: Parser, timestamp: str) -> None:
-    """A file that lacked a column would silently turn its events' impressions into negatives."""
+    """Refuse a stream whose files are ambiguous or lack a column.
+
+    A file that lacked a column would silently turn its events' impressions into negatives.
+    """
     where = f"{stream.name} in source.events"
     for layout in file_sample.with_content:
         columns = [*layout.columns, *layout.view.partition] if layout.lists_all_columns else file_sample.columns

@@ -111,7 +111,10 @@ def _only_member(file: BinaryIO) -> Any:
 
 
 def _hadoop_blocks(file: BinaryIO, unpack: Callable[[bytes, int], bytes]) -> Iterator[bytes]:
-    """A block is its unpacked size, then packed pieces that add up to it, each after its own size."""
+    """Unpack Hadoop's blocks.
+
+    A block is its unpacked size, then packed pieces that add up to it, each after its own size.
+    """
     while header := file.read(4):
         left = _bounded(int.from_bytes(header + _exactly(file, 4 - len(header))))
         while left > 0:
@@ -128,7 +131,7 @@ def _snappy_java(file: BinaryIO) -> Iterator[bytes]:
 
 
 def _snappy_frames(file: BinaryIO) -> Iterator[bytes]:
-    """Frames are unpacked one at a time, as the library would hold the whole file."""
+    """Unpack Snappy's frames one at a time, as the library would hold the whole file."""
     while header := file.read(4):
         frame = header + _exactly(file, int.from_bytes(header[1:], "little"))
         yield bytes(cramjam.snappy.decompress(_SNAPPY_FRAMES + frame))

@@ -58,7 +58,7 @@ def read(layout: Layout, span: Span, block_bytes: int) -> Iterator[pa.Table]:
 
 
 def _without_directives(block: text.Block) -> text.Block:
-    """A server repeats them whenever it restarts, perhaps with other fields."""
+    """Blank a W3C log's directives. A server repeats them whenever it restarts, perhaps with other fields."""
     found = re.findall(dialects.FIELDS_DIRECTIVE.encode(), block.data)
     if any(fields.decode().strip() != block.layout.directive for fields in found):
         raise PermanentError(f"{block.layout.location} has #Fields lines that differ. Split it where they change.")
@@ -97,7 +97,7 @@ def _parse(block: text.Block, layout: Layout) -> pa.Table:
 
 
 def _missing_as_null(column: pa.Array, null: str) -> pa.Array:
-    """It shares the text, where `if_else` would copy it. The column is not a slice."""
+    """Make missing fields null without copying the text, as `if_else` would. The column is not a slice."""
     is_filled = pc.greater(pc.binary_length(column), 0)
     is_filled = pc.and_(is_filled, pc.not_equal(column, null)) if null else is_filled
     return pa.Array.from_buffers(column.type, len(column), [is_filled.buffers()[1], *column.buffers()[1:]])

@@ -79,12 +79,12 @@ def _header(
 
 
 def _fills(fields: list[str], width: int) -> bool:
-    """A title has fewer fields than the rows, or is padded with empty ones."""
+    """Tell whether a record fills a row. A title has fewer fields than the rows, or is padded with empty ones."""
     return len(fields) == width and sum(map(bool, fields)) > width / 2
 
 
 def _is_row(fields: list[str], width: int) -> bool:
-    """However sparse, a row has a label or some other number in a field of its own."""
+    """Tell a row from a title. However sparse, a row has a label or some other number in a field of its own."""
     has_value = any(re.fullmatch(r"(?i)[-+]?[\d.,]+|true|false|yes|no|[tfyn]", field) for field in fields)
     return (len(fields) == width and has_value) or (width > 2 and _fills(fields, width))
 

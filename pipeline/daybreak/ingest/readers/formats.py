@@ -80,7 +80,7 @@ def _reader(layout: Layout) -> Reader:
 
 
 def _is_manifest(name: str, head: bytes) -> bool:
-    """Warehouses leave a list of an export's files beside them."""
+    """Tell whether a file is a warehouse's list of an export's files."""
     return bool(re.search(r"(?i)manifest(-\w+)?(\.json|\.csv)?$", name) and _LISTS_FILES.search(head.lstrip()[:200]))
 
 
@@ -120,7 +120,7 @@ def _as_text(layout: Layout, start: FileStart, head: bytes) -> tuple[Layout, Fil
 
 
 def _text_format(lines: str, has_columns: bool) -> str:
-    """The first line may be a comment, or cut short."""
+    """Tell JSON, LibSVM and CSV apart. The first line may be a comment, or cut short."""
     first = lines.strip().split("\n", 20)[:20]
     objects = sum(bool(re.fullmatch(r'\s*\{\s*["}].*\}\s*', line)) for line in first)
     if re.match(r'\s*\{\s*["}]', lines) or objects > len(first) / 2:

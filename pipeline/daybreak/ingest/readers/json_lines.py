@@ -26,7 +26,7 @@ split = text.split
 
 
 def inspect(layout: Layout, start: FileStart) -> Layout:
-    """The columns are the fields of the file's first megabytes."""
+    """Take the fields of the file's first megabytes as its columns."""
     columns: dict[str, Storage] = {}
     for block in islice(text.read_blocks(layout, Span(), MAX_RECORD_BYTES // 2), 1):
         for _, _, row in _rows(block, []):

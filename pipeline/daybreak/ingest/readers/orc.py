@@ -15,7 +15,10 @@ _SPARK = b"org.apache.spark.version"
 
 
 def inspect(layout: Layout, start: FileStart) -> Layout:
-    """Hive may store no names but _col0, _col1 and so on, and then the config's `columns` give them."""
+    """Read the schema.
+
+    Hive may store no names but _col0, _col1 and so on, and then the config's `columns` give them.
+    """
     with typed.open_seekable(layout, "ORC") as stream:
         schema, given = ORCFile(stream).schema, start.config.columns or ()
     if len(given) == len(schema) and all(re.fullmatch(r"_col\d+", name) for name in schema.names):
@@ -24,7 +27,7 @@ def inspect(layout: Layout, start: FileStart) -> Layout:
 
 
 def split(layout: Layout, span_bytes: int) -> list[Span]:
-    """Arrow does not tell a stripe's rows or bytes, so one column is read to count them."""
+    """Group stripes into spans. Arrow does not tell a stripe's rows or bytes, so one column is read to count them."""
     with typed.open_seekable(layout, "ORC") as stream:
         file = ORCFile(stream)
         rows = [len(file.read_stripe(at, file.schema.names[:1])) for at in range(file.nstripes)]

@@ -75,7 +75,7 @@ def read_blocks(layout: Layout, span: Span, block_bytes: int) -> Iterator[Block]
 
 
 def _only_encoding(data: bytes, so_far: str | None, layout: Layout) -> str | None:
-    """Where a file starts in ASCII, its first accents decide. Later ones must agree."""
+    """Name a file's encoding by its first accents, and refuse later ones that disagree."""
     found = encoding_of([line for line in data.replace(b"\0", b"").splitlines(keepends=True) if not line.isascii()])
     if so_far and found == "utf-8":
         raise PermanentError(
@@ -86,7 +86,10 @@ def _only_encoding(data: bytes, so_far: str | None, layout: Layout) -> str | Non
 
 
 def _decoded(block: Block, encoding: str) -> Block:
-    """A damaged record is blanked whole: half of a quoted field would swallow the rows after it."""
+    """Recode a block as UTF-8.
+
+    A damaged record is blanked whole: half of a quoted field would swallow the rows after it.
+    """
     try:
         return block if block.data.isascii() else replace(block, data=block.data.decode(encoding).encode())
     except UnicodeDecodeError:
@@ -121,7 +124,10 @@ def _open(layout: Layout, span: Span) -> Iterator[tuple[BinaryIO, int, int]]:
 
 
 def _recoded(file: BinaryIO, layout: Layout) -> Iterator[bytes]:
-    """Where only the line ends need changing, Latin-1 passes the bytes through as they are."""
+    """Stream a file with its encoding and line ends made plain.
+
+    Where only the line ends need changing, Latin-1 passes the bytes through as they are.
+    """
     text = io.TextIOWrapper(file, layout.encoding if layout.recode else "latin-1", newline=None)
     try:
         while chunk := text.read(1 << 18):
@@ -133,7 +139,10 @@ def _recoded(file: BinaryIO, layout: Layout) -> Iterator[bytes]:
 
 
 def _an_object_a_line(stream: BinaryIO, is_indented: bool) -> Iterator[bytes]:
-    """The end of each chunk is held back, as the next object's first key may be cut there."""
+    """Put each JSON object on a line of its own.
+
+    The end of each chunk is held back, as the next object's first key may be cut there.
+    """
     held = b""
     for chunk in chunks_of(stream):
         data = re.sub(BETWEEN_OBJECTS, b"}\n", held + chunk.translate(None, b"\r\n" * is_indented))
@@ -167,7 +176,10 @@ def _require_short_lines(data: bytes, layout: Layout, line: int) -> None:
 
 
 def _whole_records(data: bytes, layout: Layout, line: int, is_last: bool) -> Block:
-    """A line with a stray opening quote is set aside, or it would swallow the rows after it."""
+    """Cut off the records that are whole.
+
+    A line with a stray opening quote is set aside, or it would swallow the rows after it.
+    """
     end, special = data.rfind(b"\n") + 1, layout.quote or layout.escape
     if not special or special.encode() not in data:
         return Block(data[:end], end, line, [], layout)

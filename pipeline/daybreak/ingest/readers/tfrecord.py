@@ -42,7 +42,7 @@ _GDMIX_TYPES: dict[str, Storage] = {"int": "integer", "long": "integer", "float"
 
 
 def inspect(layout: Layout, start: FileStart) -> Layout:
-    """The columns are the features of the file's first megabytes, and those that the metadata lists."""
+    """Take as columns the features of the file's first megabytes, and those that the metadata lists."""
     metadata = start.config.metadata
     first = next(read(layout, Span(), MAX_RECORD_BYTES // 2), pa.table({}))
     columns = {name: _storage(name, first[name].combine_chunks()) for name in data_columns(first)}

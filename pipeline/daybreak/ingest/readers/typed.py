@@ -110,7 +110,7 @@ def _names(table: pa.Table, layout: Layout) -> Iterator[tuple[int, str]]:
 
 
 def _plain(column: pa.Array) -> pa.Array:
-    """Scalars and lists of scalars stay; maps and deeper lists become JSON text."""
+    """Turn maps and nested lists into JSON text. Scalars and lists of scalars stay."""
     if pa.types.is_dictionary(column.type):
         return column.dictionary_decode()
     if isinstance(column.type, pa.BaseExtensionType) and column.type != pa.uuid():

@@ -54,7 +54,10 @@ def current_files(root: Location) -> Iterator[tuple[Location, TableView]]:
 
 @contextmanager
 def _log_on_disk(root: Location) -> Iterator[Path]:
-    """A log in S3 is copied from its last checkpoint on, so that credentials are resolved in one way only."""
+    """Give a local folder that holds the table's log.
+
+    A log in S3 is copied from its last checkpoint on, so that credentials are resolved in one way only.
+    """
     if isinstance(root, LocalLocation):
         yield root.path
         return

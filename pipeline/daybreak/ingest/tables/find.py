@@ -134,7 +134,10 @@ def _current(root: Location, kind: str, listed: dict[Location, Entry], pattern: 
 
 
 def _with_view(file: Entry, view: TableView) -> TableEntry:
-    """Deleting rows may leave their file as it was, so they are part of its stamp."""
+    """Attach a table's view to its file.
+
+    Deleting rows may leave their file as it was, so they are part of its stamp.
+    """
     deleted = "" if view.deleted is None else hashlib.sha256(view.deleted.tobytes()).hexdigest()
     entry = TableEntry(file.location, file.size, file.stamp + deleted)
     entry.view = view

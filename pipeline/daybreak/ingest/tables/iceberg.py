@@ -24,7 +24,7 @@ from daybreak.storage.uris import locate
 
 
 def current_files(table: Location) -> Iterator[tuple[Location, TableView]]:
-    """`table` is the table's folder, or one of its metadata files."""
+    """List the table's current files. `table` is the table's folder, or one of its metadata files."""
     newest = table if table.name.endswith(".metadata.json") else _newest_metadata(table)
     metadata = _metadata(newest)
     files, schema, specs = _Files(metadata.location, newest.parent.parent), metadata.schema(), metadata.specs()

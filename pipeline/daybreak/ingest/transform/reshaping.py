@@ -15,9 +15,10 @@ LINES_TOGETHER = 250_000
 
 
 def deduplicated(rows: DataFrame, names: Sequence[str]) -> DataFrame:
-    """The earliest row of each key stays; among equals, the first in the order of the files.
+    """Drop the rows that repeat a key.
 
-    A row that is unreadable, or lacks part of its key, is a group of its own.
+    The earliest row of each key stays; among equals, the first in the order of the files. A row that is unreadable, or
+    lacks part of its key, is a group of its own.
     """
     keys, place = [named(rows, name) for name in names], [column(SOURCE), column(LINE)]
     is_alone = reduce(or_, (key.isNull() for key in keys), ~is_live(rows))
@@ -35,7 +36,7 @@ def in_file_order(rows: DataFrame) -> DataFrame:
 def exploded(
     rows: DataFrame, lists: Mapping[str, ExplodeConfig], searched: Sequence[str], must_have_items: bool
 ) -> DataFrame:
-    """A row for each place in the lists. One that is rejected or dropped stays one row.
+    """Make a row for each place in the lists. One that is rejected or dropped stays one row.
 
     `searched` are the lists that SQL looks into. A missing one becomes empty, as it means that nothing was clicked.
     """

@@ -79,7 +79,10 @@ def _joined(rows: DataFrame, side: DataFrame, join: Join) -> DataFrame:
 
 
 def _shaped(rows: DataFrame, shaping: Shaping) -> DataFrame:
-    """No expression is evaluated on a rejected or dropped row, nor label and weight on a filtered one."""
+    """Explode, derive, filter and label the rows.
+
+    No expression is evaluated on a rejected or dropped row, nor label and weight on a filtered one.
+    """
     if shaping.explode:
         read = shaping.read_by_sql(rows.columns)
         searched = [name for name in rows.columns if "list" in read.get(name, ())]
@@ -102,7 +105,7 @@ def _write(writer: Writer, names: list[str], batches: Iterator[pa.RecordBatch]) 
 
 
 def _regrouped(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Spark's batches are too small to be files."""
+    """Gather Spark's batches into blocks that are large enough to be files."""
     pending, size = [], 0
     for batch in batches:
         pending += [batch] if len(batch) else []
