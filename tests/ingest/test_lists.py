@@ -71,6 +71,13 @@ def test_a_printed_list_gives_its_ids_as_they_were(tmp_path, lists, features):
     assert column(convert(tmp_path, log(*lists), features=features), "tags") == list(lists.values())
 
 
+def test_spaces_still_part_numbers_and_parentheses_may_belong_to_an_id(tmp_path):
+    clean = convert(tmp_path, log("[1 2]", "[3, 4]"), features=TAGS)
+    titles = convert(tmp_path, log("(Live, 2020)"), features={"multi_hot": [{"name": "tags", "separator": "|"}]})
+
+    assert (column(clean, "tags"), column(titles, "tags")) == ([["1", "2"], ["3", "4"]], [["(Live, 2020)"]])
+
+
 def test_athenas_map_of_counts_is_a_weighted_bag(tmp_path):
     clean = convert(tmp_path, log("{art=1}", "{art=2, cars=3}"), features=TAGS)
 

@@ -1,4 +1,4 @@
-"""Lists and maps that are written as text: by JSON, Python, NumPy, Java, Postgres or Hive."""
+"""Lists and maps that are written as text: by JSON, Python, NumPy, Java, Scala, Postgres or Hive."""
 
 import ast
 import csv
@@ -15,12 +15,13 @@ from daybreak.rows.limits import MAX_LIST_ITEMS
 from daybreak.rows.lists import from_lengths, list_lengths
 
 HIVE_ITEMS, HIVE_KEYS = "\x02", "\x03"
-_PARENTHESISED = r"^(?:(?:WrappedArray|ArraySeq|ArrayBuffer)\((.*)\)|\(('.*'|[^()]*, [^()]*|\d+,)\)|\(('.*'),\))$"
+_PARENTHESISED = r"^(?:(?:WrappedArray|ArraySeq|ArrayBuffer)\((.*)\)|\(('[^()]*',?|\d+,|\d+(?:, \d+)+)\))$"
 """A sequence of Scala or a tuple of Python, which an id such as (none) is not."""
 IS_LITERAL = rf"^[\[{{]|[{HIVE_ITEMS}{HIVE_KEYS}]|{_PARENTHESISED}"
 _BRACKETED = re.compile(r'\[((?!["\'])[^\[\]"]*)\]')
 _BRACED = re.compile(r'\{((?:"(?:[^"\\]|\\.)*"|[^{}"])*)\}')
 _NUMPY_TEXTS = re.compile(r"\[(?:'[^'\\]*'\s*)+\]")
+_NUMPY_NUMBERS = re.compile(r"\[[-+\d.e\s]*\]")
 _PRINTED_MAP = re.compile(r"\{[^{}=]+? -> [^{}]*\}|\{[^{}=,]+=-?\d+\.[-\dE]+(, [^{}=,]+=-?\d+\.[-\dE]+)*\}")
 """As Spark casts one to text, and as Java and Athena print one of fractions."""
 _PRINTED_PAIRS = r"^\{[^{}=,\"]+=[^{},]*(, [^{}=,\"]+=[^{},]*)+\}$"
@@ -37,14 +38,14 @@ def parse_lists(text: pa.Array, separator: str | None, of_numbers: bool = False)
     A map gives its keys, or with `of_numbers` its values. The longer lists show how to read one such as [new york].
     """
     if pc.ends_with(text, ")").true_count:
-        text = pc.replace_substring_regex(text, _PARENTHESISED, r"[\1\2\3]")
+        text = pc.replace_substring_regex(text, _PARENTHESISED, r"[\1\2]")
     has_pairs = _has(text, "{", _PRINTED_PAIRS)
-    between = separator or ("," if _has(text, "[", r"^\[[^\"']*,") else None)
+    has_commas = not separator and _has(text, "[", r"^\[[^\"']*,")
 
     def items(value: str) -> Items | None:
         if (pairs := _map(value, has_pairs)) is not None:
             return list(pairs.values() if of_numbers else pairs)
-        return _list(value, between)
+        return _list(value, "," if has_commas and not _NUMPY_NUMBERS.fullmatch(value) else separator)
 
     if separator is None:
         return _each_distinct(text, items, pa.list_(pa.string()))
