@@ -34,7 +34,7 @@ class QuickSettings(ModelSettings):
     memory: float = 1.0
     """The share of its parent's certainty that it keeps. Below 1, it follows a world that changes."""
 
-    def search_space(self):
+    def search_space(self, train):
         return {"model.l2": (0.5, 2, 8, 10_000)}
 
 

@@ -21,7 +21,7 @@ SETTLED = timedelta(days=1)
 """Files of a period that ended so long ago are not watched for changes."""
 
 
-class Look(Record):
+class Arrival(Record):
     missing: Sequence[str] = ()
     listing: str = ""
     """Changes with the files that are watched."""
@@ -41,15 +41,15 @@ class _Period(NamedTuple):
     end: datetime
 
 
-def look(config: Config, day: date, now: datetime) -> Look:
+def look(config: Config, day: date, now: datetime) -> Arrival:
     wait, needs = config.airflow.wait, streams_needed(config.logs, day)
     if config.source.is_fixed:
         found = find_files(config.source.path, config.folder)
-        return Look(missing=[] if found else [f"No file matches {config.source.path}."])
+        return Arrival(missing=[] if found else [f"No file matches {config.source.path}."])
     mature = max(need.end for need in needs)
     due = max(period.end for need in needs for period in _periods(need, need.path))
     if now < mature:
-        return Look(missing=[f"The logs of {day} run until {mature:%Y-%m-%d %H:%M} UTC."], due=due)
+        return Arrival(missing=[f"The logs of {day} run until {mature:%Y-%m-%d %H:%M} UTC."], due=due)
     missing, watched = [], list[Entry]()
     for need in needs:
         missing += _missing_markers(config, need, wait.marker) if wait.marker else []
@@ -70,7 +70,7 @@ def look(config: Config, day: date, now: datetime) -> Look:
     missing += [f"No file matches {table}." for table in tables if not find_files(table, config.folder)]
     quiet_seconds = 0 if wait.marker or now >= mature + SETTLED else 60 * wait.quiet_minutes
     listing = fingerprint([(entry.location.uri, entry.size, entry.stamp) for entry in watched])
-    return Look(missing=missing, listing=listing, quiet_seconds=quiet_seconds, due=due)
+    return Arrival(missing=missing, listing=listing, quiet_seconds=quiet_seconds, due=due)
 
 
 def _missing_markers(config: Config, need: StreamNeed, marker: str) -> list[str]:
@@ -131,13 +131,13 @@ def _find(config: Config, path: str, period: _Period) -> list[Entry]:
     return next(filter(None, (find_files(pattern, config.folder) for pattern in _filled(path, period))), [])
 
 
-def main(config_path: str, day: str) -> Look:
+def main(config_path: str, day: str) -> Arrival:
     try:
         return look(load_config(config_path), date.fromisoformat(day), datetime.now(UTC))
     except PermanentError as error:
-        return Look(error=str(error))
+        return Arrival(error=str(error))
     except (TransientError, OSError) as error:
-        return Look(missing=[str(error)])
+        return Arrival(missing=[str(error)])
 
 
 if __name__ == "__main__":

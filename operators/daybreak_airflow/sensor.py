@@ -13,7 +13,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, A
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from daybreak.errors import TransientError
-from daybreak_airflow.arrival import Look
+from daybreak_airflow.arrival import Arrival
 from daybreak_airflow.base import ConfiguredOperator
 from daybreak_airflow.credentials import child_environment
 
@@ -70,20 +70,20 @@ class LogsTrigger(BaseTrigger):
             yield None
             await asyncio.sleep(self.poll_seconds)
 
-    async def _look(self, environment: dict[str, str]) -> Look:
+    async def _look(self, environment: dict[str, str]) -> Arrival:
         command = [sys.executable, "-P", "-m", "daybreak_airflow.arrival", self.config_path, self.day]
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(*command, env=environment, stdout=pipe, stderr=pipe)
         try:
             stdout, stderr = await asyncio.wait_for(process.communicate(), LOOK_TIMEOUT_SECONDS)
         except TimeoutError:
-            return Look(missing=[f"Listing the logs took more than {LOOK_TIMEOUT_SECONDS} s."])
+            return Arrival(missing=[f"Listing the logs took more than {LOOK_TIMEOUT_SECONDS} s."])
         finally:
             with suppress(ProcessLookupError):
                 process.kill()
         if process.returncode:
             raise TransientError(f"Cannot look for the logs: {stderr.decode(errors='replace')[-2000:]}")
-        return Look.model_validate_json(stdout)
+        return Arrival.model_validate_json(stdout)
 
 
 class LogsSensor(ConfiguredOperator, BaseSensorOperator):

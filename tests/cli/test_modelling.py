@@ -194,7 +194,7 @@ def test_the_search_does_not_see_the_confirmation_days(project, command):
 def test_every_value_that_a_kind_offers_makes_another_valid_config(tmp_path, model):
     project = Project(tmp_path, model=model, train={})
 
-    space = project.config().model.search_space()
+    space = project.config().model.search_space(project.config().train)
 
     assert space
     for key, values in space.items():

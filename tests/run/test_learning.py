@@ -1,6 +1,7 @@
 """Settings that change what is learnt, judged by what the exported model predicts."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from tests.projects import copy_of
@@ -27,6 +28,26 @@ def test_rows_of_no_weight_teach_nothing_and_count_for_nothing(tmp_path):
 
     assert metrics.auc > 0.65
     assert metrics.calibration == pytest.approx(1, abs=0.15)
+
+
+def test_a_list_with_large_weights_is_learnt_as_well_as_one_without(tmp_path):
+    rows, random = logged(1, rows=8000).rows, np.random.default_rng(0)
+    seconds = [f"{first}|{second}" for first, second in random.integers(200, 600, (len(rows), 2))]
+    project = Project(tmp_path)
+    project.write(1, rows.append_column("seconds", pa.array(seconds)))
+
+    plain = project.run(1, mode="dry_run")
+    weighted = project.run(1, "features.multi_hot=[{name: tags, separator: '|', weights: seconds}]")
+
+    assert weighted.metrics.ne < plain.metrics.ne + 0.01
+
+
+def test_a_champion_without_a_penalty_goes_on_without_one_unless_one_is_set(tmp_path):
+    project = Project(tmp_path, days=2)
+    first = project.run(1, "train.penalty=off")
+
+    assert project.run(2, until="encode").parent == first.version
+    assert project.run(2, "train.penalty=10", until="encode").parent is None
 
 
 def test_each_reader_trains_the_same_model(two_network_days, tmp_path):

@@ -17,6 +17,7 @@ from pydantic import (
 from daybreak.config.features import CategoricalFeature, FeaturesConfig, NumericFeature
 from daybreak.config.models import ModelSettings, NetworkSettings, settings_classes
 from daybreak.config.section import OneOrMore, Section, Text
+from daybreak.config.training import TrainConfig
 
 ENTITY_DEFAULTS = {"min_count": 1, "max_age_days": 365}
 """An entity's penalty already deals with rare ids, and its model is worth keeping through a long absence."""
@@ -88,9 +89,9 @@ class GdmixSettings(ModelSettings):
     def effect_of(self, entity: str) -> RandomEffect:
         return next(effect for effect in self.random if effect.entity == entity)
 
-    def search_space(self) -> dict[str, Sequence[object]]:
+    def search_space(self, train: TrainConfig) -> dict[str, Sequence[object]]:
         penalties = (0.5, 1, 2, 4, 8, 16, 32, 64)
-        space = self.network.search_space() if self.network else {"model.fixed.l2": penalties}
+        space = self.network.search_space(train) if self.network else {"model.fixed.l2": penalties}
         for at, effect in enumerate(self.random):
             keys = [*(["l2"] if effect.features else []), *(["intercept_l2"] if effect.intercept else [])]
             space |= {f"model.random.{at}.{key}": penalties for key in keys}

@@ -43,7 +43,7 @@ class ModelSettings(Section):
         """Add the inputs that these settings name."""
         return features
 
-    def search_space(self) -> dict[str, Sequence[object]]:
+    def search_space(self, train: TrainConfig) -> dict[str, Sequence[object]]:
         """Give the config's keys that `daybreak tune` searches for such a model, each with its values in order."""
         return {}
 
@@ -83,11 +83,11 @@ class NetworkSettings(ModelSettings):
     def bottom_widths(self) -> tuple[int, ...]:
         return self.bottom_mlp or (64, self.embedding_dim)
 
-    def search_space(self) -> dict[str, Sequence[object]]:
-        """Search the penalty where there is one by default. Setting the epochs would stop a first run choosing them."""
+    def search_space(self, train: TrainConfig) -> dict[str, Sequence[object]]:
+        """Search the penalty where there is one. Setting the epochs would stop a first run choosing them."""
         return {
-            **({"train.penalty": (3, 5, 10, 20, 40)} if self.has_linear_part else {"train.epochs": (1, 2, 4)}),
-            "train.learning_rate": (0.001, 0.002, 0.003, 0.006),
+            **({"train.penalty": (3, 5, 10, 20, 40)} if self.is_penalised(train) else {"train.epochs": (1, 2, 4)}),
+            **({"train.learning_rate": (0.001, 0.002, 0.003, 0.006)} if train.optimizer.endswith("adam") else {}),
             **({} if self.bottom_mlp else {"model.embedding_dim": (8, 16, 32)}),
         }
 

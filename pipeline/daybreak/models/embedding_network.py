@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from daybreak.embeddings.layer import DistributedEmbeddings
 from daybreak.features.schema import Schema
-from daybreak.loading.batch import Bag
+from daybreak.loading.batch import Bag, Batch
 from daybreak.models.ramps import Ramps
 from daybreak.training.network import Labels, Logits, Network, NetworkSpec, Values
 
@@ -66,9 +66,12 @@ class EmbeddingNetwork(Network):
         }
         hidden, widths = self.build(settings)
         self._towers = {task: self.mlp(f"top{end}", hidden, widths) for task, end in suffixes.items()}
+        self._summed: dict[int, int] = {}
+        """For each list that is summed, its place among the embeddings, by its place among the lists."""
         self._gates, self._paces = dict[str, tf.Variable](), dict[str, Values]()
         if settings.linear and schema.embedded:
             self._add_gates(schema, suffixes)
+            self._add_sizes(spec)
         if settings.linear and spec.train.fixed_penalty:
             self._start_as_regression(spec, numbers)
         self._logits = tf.function(self.logits, jit_compile=True, autograph=False) if spec.train.xla else self.logits
@@ -91,6 +94,8 @@ class EmbeddingNetwork(Network):
         ramps = [self._ramps(numbers)] if self._ramps else []
         numbers = tf.concat([ones, tf.where(is_missing, 0.0, numbers), tf.cast(is_missing, "float32"), *ramps], 1)
         summary = through(self._bottom, numbers)
+        if self._summed:
+            embeddings /= tf.maximum(self.frozen["lists/sizes"], 1.0)
         hidden = self.interact(summary, tf.cast(embeddings, summary.dtype), training)
 
         def logit(task: str) -> tf.Tensor:
@@ -131,15 +136,21 @@ class EmbeddingNetwork(Network):
         return stored
 
     def missing(self, name: str, variable: tf.Variable) -> Values:
-        """Shut the gates of a parent that had none, so that no score changes."""
+        """Shut the gates of a parent that had none, and leave its lists unscaled, so that no score changes."""
+        if name == "lists/sizes":
+            return np.ones(variable.shape, np.float32)
         return super().missing(name, variable) * np.float32(name != "pairs/gates")
 
     def pace(self, name: str) -> Values | float:
         return self._paces.get(name, 1.0)
 
-    def adapt(self, numbers: Values) -> None:
+    def adapt(self, sample: Batch) -> None:
         if self._ramps:
-            self._ramps.adapt(numbers)
+            self._ramps.adapt(sample.dense)
+        for at, place in self._summed.items():
+            bag, size = sample.bags[at], self.frozen["lists/sizes"][place, 0]
+            if size == 0 and (lists := np.count_nonzero(np.diff(bag.offsets))):
+                size.assign(np.float32(np.abs(bag.weights).sum() / lists))
 
     def shift(self, logit: float) -> None:
         next(iter(self._towers.values()))[-1].bias.assign_add([logit])
@@ -158,6 +169,16 @@ class EmbeddingNetwork(Network):
         for task, end in suffixes.items():
             self._gates[task] = self.weights[f"pairs{end}/gates"] = tf.Variable(gates[:, None])
             self._axes[f"pairs{end}"] = ([(name,) for name in self.vector_names], 1)
+
+    def _add_sizes(self, spec: NetworkSpec) -> None:
+        """Divide each summed list by its usual total weight, so that the penalty means for it what it does for an id.
+
+        A size of 0 is yet to be measured. Without a penalty all are 1.
+        """
+        schema = spec.schema
+        self._summed = {at: len(schema.single) + at for at, each in enumerate(schema.bags) if each.combiner == "sum"}
+        sizes = np.full((len(schema.embedded), 1), not spec.train.fixed_penalty, np.float32)
+        self.frozen["lists/sizes"], self._axes["lists"] = tf.Variable(sizes), self._axes["pairs"]
 
     def _pairs(self, gates: tf.Variable, summary: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
         """Sum the gated dot products, as (|sum v|^2 - sum |v|^2) / 2. Matrix products are the fastest way to."""

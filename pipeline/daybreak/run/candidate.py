@@ -11,7 +11,7 @@ from daybreak.features.training_rows import TrainingRows
 from daybreak.models.kinds import kind_of
 from daybreak.record import fingerprint
 from daybreak.registry.store import Registry
-from daybreak.run.planning import Run
+from daybreak.run.planning import Run, penalty_of
 from daybreak.run.resources import Resources
 from daybreak.storage.artifacts import require_whole
 from daybreak.storage.location import Location
@@ -58,9 +58,10 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
         rows = TrainingRows(resources.work, run.split.training, run.training_rows, train.seed, train.negative_rate)
         holdout = replace(rows, row_ranges=run.holdout(None), count=run.holdout_rows, negative_rate=1)
         parent = _parent_folder(run, resources.registry, "features")
-        before = resources.registry.version(run.parent).meaning if run.parent else settings.meaning
-        features = settings.features
-        if not settings.model.is_penalised(train):  # nothing would keep it from memorising an id's only row
+        version = resources.registry.version(run.parent) if run.parent else None
+        before, features = version.meaning if version else settings.meaning, settings.features
+        if not settings.model.is_penalised(train) or (version and not penalty_of(resources.registry, version)):
+            # Nothing would keep it from memorising an id's only row.
             features = features.replacing_min_count(None, USUAL_MIN_COUNT)
         with progress.timed(f"encode {run.training_rows:,} rows"):
             return encode(

@@ -27,6 +27,7 @@ from daybreak.split.ordering import Ordering
 from daybreak.split.reading import count_rows, newest_fraction, with_enough_positives
 from daybreak.split.row_ranges import FIXED, RowRange, row_ranges_of
 from daybreak.storage.manifests import Manifest, read_manifest
+from daybreak.training.job import INDEX_FILE, StoredPenalty
 
 PLAN_FILE = "plan.json"
 
@@ -126,6 +127,8 @@ class Ancestor(NamedTuple):
 
     version: Version
     schema: Schema | None
+    penalty: float | None = None
+    """That under which its embeddings were learnt."""
 
 
 def run_name(features: FeaturesConfig, settings: RunSettings, days: Sequence[DayReference]) -> str:
@@ -220,13 +223,15 @@ def _why_fresh(settings: RunSettings, ancestor: Ancestor | None) -> str | None:
         return "train.warm_start is off"
     if ancestor is None:
         return "there is no champion from an earlier day"
-    parent, schema = ancestor
+    parent, schema, penalty = ancestor
     if not settings.ordering.has_same_days(parent.row_ordering):
         return "rows are now dealt into days in another way"
     if changed := model.differences(parent.model):
         return f"model.{changed[0]} has changed"
     if model.network and settings.train.optimizer != parent.optimizer:
         return "train.optimizer has changed"
+    if model.network and settings.train.fixed_penalty and not penalty:
+        return "train.penalty is set, and the champion was learnt without one"
     if settings.code != parent.code:
         return "the model's code has changed"
     inputs = [unfitted(feature).identity for feature in settings.features.entries]
@@ -240,7 +245,14 @@ def _ancestor(registry: Registry, champion: Version | None, request: RunRequest)
     if found is None:
         return None
     schema = read_manifest(registry.folder(found.version) / "features" / SCHEMA_FILE, Schema)
-    return Ancestor(registry.with_lineage(found, request.first_day), schema)
+    return Ancestor(registry.with_lineage(found, request.first_day), schema, penalty_of(registry, found))
+
+
+def penalty_of(registry: Registry, version: Version) -> float | None:
+    """Read the penalty under which a version's embeddings were learnt, if there was one."""
+    index = registry.folder(version.version) / "checkpoint" / INDEX_FILE
+    stored = read_manifest(index, StoredPenalty) if version.model.network else None
+    return stored.penalty if stored else None
 
 
 def _boundary(resources: Resources, rows: Sequence[RowRange], day: date, holdout: HoldoutConfig) -> Boundary:

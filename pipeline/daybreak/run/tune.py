@@ -50,7 +50,7 @@ def tune(load: Callable[[Sequence[str]], Config], cluster: Cluster, first: date,
     The search is seeded and replays are kept, so a repeat proposes the same trials and finds the finished ones done.
     """
     config = load([])
-    if not (space := config.model.search_space()):
+    if not (space := config.model.search_space(config.train)):
         raise PermanentError(f"kind: {config.model.kind} has no settings to search. Try your own with `compare`.")
     with Replayer(config, cluster, first, last) as replayer:
         replayer.require_days(3, "one to learn, one to search on and one to confirm on")

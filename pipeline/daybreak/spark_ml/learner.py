@@ -18,7 +18,7 @@ from daybreak.spark_ml.job import KerasJob
 from daybreak.spark_ml.steps import KerasStepper, share_statistics, total_metrics
 from daybreak.storage.location import Location
 from daybreak.training.job import Position
-from daybreak.training.loop import Course, Trainer
+from daybreak.training.loop import LoopPlan, Trainer
 
 WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 """These callbacks run on rank 0 alone."""
@@ -50,7 +50,7 @@ class KerasLearner:
 
     def train(self) -> Report:
         job, work = self._job, self._work
-        course = Course(job.run, job.attempt, job.steps, job.epoch_steps, checkpoint_every_steps=job.steps)
+        course = LoopPlan(job.run, job.attempt, job.steps, job.epoch_steps, checkpoint_every_steps=job.steps)
         self._model.stop_training = False
         self._model.reset_metrics()
         self._callbacks.on_train_begin()

@@ -28,8 +28,8 @@ from daybreak.tasks.task import Task
 from daybreak.training import checkpoint, schedule
 from daybreak.training.epochs import FIRST, Epoch, fixed_epoch
 from daybreak.training.job import Job, Position
-from daybreak.training.loop import Course, Trainer
-from daybreak.training.network import BuildNetwork, NetworkSpec, Values
+from daybreak.training.loop import LoopPlan, Trainer
+from daybreak.training.network import BuildNetwork, NetworkSpec
 from daybreak.training.step import Rates, State, Stepper
 
 FULL_RATE_BATCH, NEWTON_STEPS = 1024, 3
@@ -63,7 +63,7 @@ class NetworkLearner:
         """Learn epoch by epoch. What each does follows from the job's position alone, so a job can resume anywhere."""
         job, peers, steps = self._job, self._work.peers, self.loader.plan.steps
         epoch_steps = steps if self._watched else None
-        course = Course(job.run, job.attempt, job.steps, epoch_steps, job.train.checkpoint_every_steps)
+        course = LoopPlan(job.run, job.attempt, job.steps, epoch_steps, job.train.checkpoint_every_steps)
         trainer = Trainer(course, self, self._first_position, peers, self._work.tell)
         while not trainer.has_finished and not self._epoch.learns_watched:
             position = trainer.position
@@ -177,8 +177,8 @@ def start(build: BuildNetwork, job: Job, peers: Peers) -> tuple[State, Position]
         state.model.shift(math.log(positive / negative))
     for layer in state.model.layers:
         _start_new_values(layer, job.encoded / "features", config.seed)
-    if schema.dense:
-        state.model.adapt(_first_numbers(job, schema))
+    if schema.dense or schema.bags:
+        state.model.adapt(_first_rows(job, schema))
     return state, Position()
 
 
@@ -197,10 +197,10 @@ def _reader(job: Job, schema: Schema) -> Reader:
     return reader_for(job.train.reader, schema if job.encoding.file_format == "tfrecord" else None)
 
 
-def _first_numbers(job: Job, schema: Schema) -> Values:
-    """Read a sample of the numbers. The examples are shuffled, and every rank reads the same first group of them."""
+def _first_rows(job: Job, schema: Schema) -> Batch:
+    """Read a sample of the rows. The examples are shuffled, and every rank reads the same first group of them."""
     (table,) = _reader(job, schema)(row_groups(job.encoded / "examples", job.encoding.files)[:1])
-    return batch_of(table, schema).dense
+    return batch_of(table, schema)
 
 
 def _start_new_values(embeddings: DistributedEmbeddings, features: Location, seed: int) -> None:

@@ -38,7 +38,7 @@ class Learner(Protocol[B]):
 
 
 @dataclass(frozen=True)
-class Course:
+class LoopPlan:
     run: Location
     attempt: str
     steps: int
@@ -57,7 +57,7 @@ class _Meter:
 
 
 class Trainer(Generic[B]):
-    def __init__(self, course: Course, learner: Learner[B], position: Position, peers: Peers, tell: Tell) -> None:
+    def __init__(self, course: LoopPlan, learner: Learner[B], position: Position, peers: Peers, tell: Tell) -> None:
         self._course, self._learner, self._peers, self._tell = course, learner, peers, tell
         self._step, self._loss_sums, self._meter = position.step, list(position.loss_sums), _Meter(position.step)
         self._watched_losses, self._best = list(position.watched_losses), position.best_checkpoint

@@ -12,7 +12,7 @@ from daybreak.config.models import NetworkSettings
 from daybreak.config.training import TrainConfig
 from daybreak.embeddings.layer import DistributedEmbeddings
 from daybreak.features.schema import Schema
-from daybreak.loading.batch import Bag
+from daybreak.loading.batch import Bag, Batch
 
 Values = NDArray[np.float32]
 
@@ -72,8 +72,8 @@ class Network(ABC):
         """Give the multiple of the learning rate at which a weight, or each of its elements, learns."""
         return 1.0
 
-    def adapt(self, numbers: Values) -> None:  # noqa: B027
-        """Fit what no gradient moves to a sample of the run's numbers, before the first step."""
+    def adapt(self, sample: Batch) -> None:  # noqa: B027
+        """Fit what no gradient moves to a sample of the run's rows, before the first step."""
 
     def shift(self, logit: float) -> None:  # noqa: B027
         """Add this to the main task's logits, if the network knows how."""
