@@ -50,7 +50,15 @@ def test_days_that_agree_become_normal_and_others_are_refused(letters, expected)
 
 
 def test_after_an_accepted_day_the_logs_may_be_like_it_or_as_they_were():
-    assert [learnt(letters, accepted=[1]) for letters in ("aBB", "aBa", "aBaB")] == ["aBB", "aBa", "aBaB"]
+    assert [learnt(letters, accepted=[1]) for letters in ("aBB", "aBa", "abab")] == ["aBB", "aBa", "abab"]
+
+
+def test_an_accepted_change_of_the_label_excuses_no_day_once_it_has_ended():
+    assert [learnt(letters, accepted=[1]) for letters in ("aBaB", "aBBBaaB")] == ["aBa.", "aBBBaa."]
+
+
+def test_days_that_are_accepted_in_a_row_leave_the_ordinary_baseline():
+    assert [learnt("aBCa", accepted=[1, 2]), learnt("aaaBBCa", accepted=[3, 5])] == ["aBCa", "aaaBBCa"]
 
 
 def test_how_long_a_change_must_last_is_a_setting():

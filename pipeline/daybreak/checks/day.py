@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from fnmatch import fnmatchcase
-from itertools import chain
+from math import log
 from statistics import median
 
 from daybreak.checks import totals
@@ -27,6 +27,9 @@ from daybreak.rows.names import fold
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import read_if_whole
 
+SETTLED_DAYS = 3
+"""So many days show what the rate of positives usually is."""
+
 
 @dataclass(frozen=True)
 class Checker:
@@ -36,7 +39,7 @@ class Checker:
     logs: LogsConfig
     work: Location
     has_champion: bool = False
-    """A jump in the rate of positives is looked for only once there is a calibrated model to protect."""
+    """A jump in the rate of positives is looked for once there is a model to protect, or `SETTLED_DAYS` to go by."""
     _samples: dict[tuple[object, ...], DaySample | None] = field(default_factory=dict)
 
     def check(self, clean: CleanDay, baselines: Sequence[Sequence[CleanDay]]) -> DayCheck:
@@ -46,9 +49,7 @@ class Checker:
         inputs_id = fingerprint(*data, self.limits_id(clean), others, self.has_champion)
         if (recorded := recorded_check(self.work, clean.day)) and recorded.inputs_id == inputs_id:
             return recorded
-        verdicts = (self._judge(clean, baseline) for baseline in [each for each in baselines if each] or [[]])
-        first = next(verdicts)
-        result = next((each for each in chain([first], verdicts) if each.passed), first)
+        result = self._verdict(clean, *([each for each in baselines if each] or [[]]))
         result = result.model_copy(update={"inputs_id": inputs_id})
         _record_location(self.work, clean.day).write(result.to_bytes())
         return result
@@ -61,6 +62,17 @@ class Checker:
         """Fingerprint the limits, and the features that they are applied to."""
         types = self._checked_features(clean)
         return fingerprint(self.limits, list(types), list(types.values()))
+
+    def _verdict(self, clean: CleanDay, usual: Sequence[CleanDay], *others: Sequence[CleanDay]) -> DayCheck:
+        """Days too small to compare with would pass anything, so they yield to a baseline nearer the day's size."""
+        verdict = self._judge(clean, usual)
+        for other in others:
+            if verdict.baseline and verdict.passed:
+                break
+            second = self._judge(clean, other)
+            is_better = second.passed if verdict.baseline else _size_gap(clean, other) < _size_gap(clean, usual)
+            verdict = second if second.baseline and is_better else verdict
+        return verdict
 
     def _checked_features(self, clean: CleanDay) -> dict[str, ColumnType]:
         types = column_types(resolve_features(self.logs, clean.conversion.columns, lenient=True))
@@ -84,7 +96,7 @@ class Checker:
             findings += compare_totals(totals, earlier, limits)
             if sample and (earlier_samples := list(filter(None, samples))):
                 predicted = predicted_surplus(sample, earlier_samples)
-                if self.has_champion and limits.max_rate_jump is not None:
+                if (self.has_champion or len(earlier) >= SETTLED_DAYS) and limits.max_rate_jump is not None:
                     findings.append(check_rate_jump(totals, earlier, float(predicted.mean()), limits.max_rate_jump))
                 findings += compare_samples(sample, earlier_samples, predicted, types, limits)
         return DayCheck(
@@ -101,6 +113,10 @@ class Checker:
             absent = clean.conversion.absent
             self._samples[key] = DaySample.of(clean.day, rows, types, absent, self.logs.timezone) if rows else None
         return self._samples[key]
+
+
+def _size_gap(clean: CleanDay, baseline: Sequence[CleanDay]) -> float:
+    return abs(log((clean.manifest.rows.kept + 1) / (median(each.manifest.rows.kept for each in baseline) + 1)))
 
 
 def recorded_check(work: Location, day: date) -> DayCheck | None:

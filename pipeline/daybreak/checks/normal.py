@@ -14,6 +14,7 @@ from daybreak.record import Record
 FORMER_NORMAL_LASTS = timedelta(days=14)
 NEED_APPROVAL = frozenset({"positive_rate", "rate_jump", "label_direction", "leak", "duplicates"})
 """A broken join or tracker fails these checks just as a real change does, however long it lasts."""
+VOLUME = frozenset({"min_volume", "max_volume"})
 
 Days = tuple[date, ...]
 Judge = Callable[[date, Sequence[Days]], DayCheck]
@@ -27,20 +28,28 @@ class Normal(Record):
     days: Days = ()
     former: Days = ()
     """Those from before the latest change, to which the logs may return, as after a sale."""
+    is_exception: bool = False
+    """A person has accepted `days` despite a check that needs approval. Once the logs have left them, that lapses."""
 
     def baselines(self, day: date) -> list[Days]:
         has_former = self.former and day - self.former[-1] <= FORMER_NORMAL_LASTS
         return [self.days, self.former] if has_former else [self.days]
 
     def joined_by(self, day: date, size: int) -> "Normal":
-        return Normal(days=tuple(sorted({*self.days, day}))[-size:], former=self.former)
+        return self.model_copy(update={"days": tuple(sorted({*self.days, day}))[-size:]})
 
-    def changed_to(self, days: Sequence[date]) -> "Normal":
-        return Normal(days=tuple(days), former=self.days)
+    def changed_to(self, days: Days, lasting_days: int, is_exception: bool = False) -> "Normal":
+        """Start anew from these days. A normal that has not lasted, such as one accepted day, is not the former one."""
+        if len(self.days) < lasting_days and len(self.days) <= len(self.former):
+            return Normal(days=days, former=self.former, is_exception=is_exception or self.is_exception)
+        return Normal(days=days, former=self.days, is_exception=is_exception)
+
+    def returned(self) -> "Normal":
+        return Normal(days=self.former, former=() if self.is_exception else self.days)
 
     def without(self, days: Collection[date]) -> "Normal":
         ours, former = (tuple(day for day in each if day not in days) for each in (self.days, self.former))
-        return Normal(days=ours, former=former) if ours else Normal(days=former)
+        return self.model_copy(update={"days": ours, "former": former}) if ours else Normal(days=former)
 
 
 class LastingChange(Record):
@@ -50,12 +59,14 @@ class LastingChange(Record):
     reason: str
     """Why the last of them failed."""
     needs_approval: bool
+    is_of_volume: bool = False
+    """Only the number of rows has changed, and not what they are like."""
 
     def describe(self) -> str:
         facts = f"{len(self.days)} days from {self.days[0]} to {self.days[-1]} agree with each other"
         if self.needs_approval:
             return f"{facts}, and not with those before. {self.reason} If that is real, one approval makes it normal."
-        return f"{facts}, so they are the new normal, and are learnt. What changed: {self.reason}"
+        return f"{facts}, so they are the new normal, and are learnt if in the window. What changed: {self.reason}"
 
 
 class Course(NamedTuple):
@@ -79,14 +90,13 @@ def follow(
         checks[day] = check = judge(day, normal.baselines(day))
         if check.passed:
             has_returned = check.baseline and check.baseline[-1] in normal.former
-            normal = (normal.changed_to(normal.former) if has_returned else normal).joined_by(day, limits.baseline_days)
+            normal = (normal.returned() if has_returned else normal).joined_by(day, limits.baseline_days)
         elif day in accepted:
-            normal = normal.changed_to([day])
+            normal = normal.changed_to((day,), limits.lasting_days, _needs_approval(check))
         elif change := lasting_change(failed := [*failed, check], agree, limits.lasting_days, day == days[-1]):
+            newest = change.days[-limits.baseline_days :]
             # After a rise in clicks, the old rate is just what a tracker that loses some would report.
-            normal = Normal(
-                days=change.days[-limits.baseline_days :], former=() if change.needs_approval else normal.days
-            )
+            normal = Normal(days=newest) if change.needs_approval else normal.changed_to(newest, limits.lasting_days)
             changes.append(change)
             good.update(change.days)
         else:
@@ -106,12 +116,19 @@ def lasting_change(failed: Sequence[DayCheck], agree: Agree, needed: int, may_as
     if len(alike) < needed or (needs_approval and not may_ask):
         return None
     return LastingChange(
-        days=tuple(each.day for each in alike), reason=newest.reasons[0], needs_approval=needs_approval
+        days=tuple(each.day for each in alike),
+        reason=newest.reasons[0],
+        needs_approval=needs_approval,
+        is_of_volume=all(_failures(each) <= VOLUME for each in alike),
     )
 
 
 def _needs_approval(check: DayCheck) -> bool:
-    return any(finding.check in NEED_APPROVAL for finding in check.findings if not finding.passed)
+    return bool(_failures(check) & NEED_APPROVAL)
+
+
+def _failures(check: DayCheck) -> set[str]:
+    return {finding.check for finding in check.findings if not finding.passed}
 
 
 class Refusal(Record):

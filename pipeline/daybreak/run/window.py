@@ -73,7 +73,8 @@ class _Days:
         present = [clean for day in earlier if (clean := self._open(day))]
         ruled_until = max(before.good, default=date.min)
         good, normal = self._uphold([clean for clean in present if clean.day <= ruled_until])
-        newer = [*(clean.day for clean in present if clean.day > ruled_until), today.day]
+        unruled = [day for day in self._before_window(earlier, today.day, ruled_until) if self._open(day)]
+        newer = [*unruled, *(clean.day for clean in present if clean.day > ruled_until), today.day]
         course = follow(normal, newer, self._pointer.accepted_days, self._judge, self._agree, checker.limits)
         good |= course.good
         for clean in present:
@@ -98,6 +99,14 @@ class _Days:
             rulings=rulings,
         )
         return window, days
+
+    def _before_window(self, earlier: Sequence[date], today: date, ruled_until: date) -> list[date]:
+        """List the days since the champion's that a short window lacks to see a change last. They are only checked.
+
+        Twice `lasting_days` leaves room for faulty and absent days among those that agree.
+        """
+        recent = (today - timedelta(back) for back in range(2 * self._checker.limits.lasting_days, 0, -1))
+        return [day for day in recent if self._before.good and ruled_until < day < min(earlier, default=today)]
 
     def _uphold(self, days: Sequence[CleanDay]) -> tuple[set[date], Normal]:
         """Rule on the days up to the champion's. Its rulings stand, except where the logs have come late or changed."""
