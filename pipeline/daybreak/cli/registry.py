@@ -24,13 +24,14 @@ def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson
     pointer = registry.pointer()
     registry.champion(pointer)
     outcomes = registry.outcomes_of(sorted({*registry.names()} - pointer.removed))
+    statuses = pointer.shown_statuses()
     if as_json:
         history = [event.model_dump(mode="json") for event in pointer.history]
-        versions = [_listed(registry, outcome, pointer) for outcome in outcomes]
+        versions = [_listed(registry, outcome, pointer, statuses) for outcome in outcomes]
         print_json(_state(pointer) | {"versions": versions, "history": history})
     elif outcomes:
         header = ["", "version", "status", "AUC", "gain", "logloss", "NE", "calibration"]
-        print_table(header, (_row(outcome, pointer) for outcome in outcomes))
+        print_table(header, (_row(outcome, pointer, statuses) for outcome in outcomes))
         for outcome in outcomes:
             if changes := _changes(registry, outcome):
                 print_lines("", f"{outcome.version} changed:", *(f"  {change}" for change in changes))
@@ -108,12 +109,14 @@ def _registry(config: "Config") -> "Registry":
     return Registry(config.registry_location)
 
 
-def _listed(registry: "Registry", outcome: "Outcome", pointer: "Pointer") -> dict[str, object]:
+def _listed(
+    registry: "Registry", outcome: "Outcome", pointer: "Pointer", statuses: dict[str, str]
+) -> dict[str, object]:
     return {
         "version": outcome.version,
         "day": str(outcome.day),
-        "status": "promoted" if pointer.was_promoted(outcome.version) else outcome.status,
-        "rolled_back": pointer.shown_status(outcome.version) == "rolled_back",
+        "status": "promoted" if outcome.version in statuses else outcome.status,
+        "rolled_back": statuses.get(outcome.version) == "rolled_back",
         "saved_model": (registry.folder(outcome.version) / "saved_model").uri,
         "metrics": outcome.evaluation.candidate.model_dump(),
         "auc_gain": (gain := outcome.evaluation.gain()) and gain.model_dump(),
@@ -133,9 +136,9 @@ def _changes(registry: "Registry", outcome: "Outcome") -> list["Difference"]:
     return []
 
 
-def _row(outcome: "Outcome", pointer: "Pointer") -> list[object]:
+def _row(outcome: "Outcome", pointer: "Pointer", statuses: dict[str, str]) -> list[object]:
     name, found = outcome.version, outcome.evaluation.candidate
-    status = (pointer.shown_status(name) or outcome.status).replace("_", " ")
+    status = statuses.get(name, outcome.status).replace("_", " ")
     figures = [found.auc, outcome.evaluation.gain(), found.logloss, found.ne, found.calibration]
     return ["*" * (name == pointer.champion), name, status, *figures]
 

@@ -77,8 +77,8 @@ def unpin(registry: Registry, reason: str) -> Pointer:
 
 def exclude(registry: Registry, day: date, reason: str) -> Pointer:
     def decide(pointer: Pointer) -> Event | None:
-        standing = pointer.exclusions.get(day)
-        return None if standing and not standing.is_by_gate else Event(action="exclude", days=(day,), reason=reason)
+        earlier = pointer.exclusions.get(day)
+        return None if earlier and not earlier.is_by_gate else Event(action="exclude", days=(day,), reason=reason)
 
     return registry.change(decide)
 

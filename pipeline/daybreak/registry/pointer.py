@@ -3,6 +3,7 @@
 import getpass
 import os
 from datetime import UTC, date, datetime
+from itertools import pairwise
 from typing import Literal
 
 from pydantic import ConfigDict, Field
@@ -70,16 +71,14 @@ class Pointer(Manifest):
     def was_promoted(self, version: str) -> bool:
         return any(event.version == version for event in self.history)
 
-    def shown_status(self, version: str) -> str | None:
-        """For people: what became of a version that was promoted."""
-        last = next(
-            (event for event in reversed(self.history) if event.version == version and event.action != "rollback"), None
-        )
-        if last is None:
-            return None
-        if version not in self.succession or version in self.undone():
-            return "rolled_back"
-        return "forced" if last.action == "force" else "promoted"
+    def shown_statuses(self) -> dict[str, str]:
+        """Say for people what became of each version that was promoted."""
+        sound = set(self.succession) - self.undone()
+        return {
+            name: "rolled_back" if name not in sound else "forced" if event.action == "force" else "promoted"
+            for event in self.history
+            if (name := event.version) and event.action != "rollback"
+        }
 
     def report_of(self, version: str) -> str | None:
         return next((event.report for event in self.history if event.version == version and event.report), None)
@@ -101,13 +100,17 @@ class Pointer(Manifest):
     def undone(self, until: str | None = None) -> set[str]:
         """Find the champions that a successor, up to this one, has left behind as bad."""
         line = self.succession
-        standing = set(line[: line.index(until) + 1] if until else line)
-        return {name for event in self.history if event.version in standing for name in event.undoes}
+        successors = set(line[: line.index(until) + 1] if until else line)
+        return {name for event in self.history if event.version in successors for name in event.undoes}
 
     def line_to(self, champion: str, reach: int) -> list[str]:
-        """List a champion and the `reach` before it, oldest first, without those that were bad or have been removed."""
+        """List a champion and the `reach` before it, oldest first, without those that were bad or have been removed.
+
+        One that a repeat of its own day has replaced is nobody's parent, and does not count.
+        """
         line, gone = self.succession, self.undone(champion) | self.removed
-        return [name for name in line[: line.index(champion) + 1][-reach - 1 :] if name not in gone]
+        before = [name for name, after in pairwise(line[: line.index(champion) + 1]) if name[:10] != after[:10]]
+        return [name for name in [*before, champion][-reach - 1 :] if name not in gone]
 
     @property
     def earlier_champions(self) -> list[str]:
@@ -151,8 +154,8 @@ class Pointer(Manifest):
         latest, judge, champion = dict[date, Event](), dict[date, str](), ""
         for event in self.history:
             if event.action == "rollback" and event.version:
-                standing = {day for day, each in latest.items() if not each.is_by_gate or judge[day] <= event.version}
-                latest = {day: latest[day] for day in standing}
+                upheld = {day for day, each in latest.items() if not each.is_by_gate or judge[day] <= event.version}
+                latest = {day: latest[day] for day in upheld}
             champion = event.version or champion
             judge.update(dict.fromkeys(event.days, champion))
             latest.update(dict.fromkeys(event.days, event))

@@ -50,7 +50,8 @@ def history_page(registry: Registry, work: Location) -> bytes:
     failed = [check for check in checks if not _is_learnt(registry, pointer, check.day)]
     if not outcomes and not failed:
         raise PermanentError(f"{registry.root} has no versions yet. `daybreak run` makes one.")
-    runs = [dict(outcome) | {"status": pointer.shown_status(outcome.version) or outcome.status} for outcome in outcomes]
+    statuses = pointer.shown_statuses()
+    runs = [dict(outcome) | {"status": statuses.get(outcome.version, outcome.status)} for outcome in outcomes]
     runs += [{"day": check.day, "status": "bad_data", "reasons": check.reasons} for check in failed]
     return render("history.html", name=work.name, pointer=pointer, runs=runs, next_day=next_day_looks(outcomes))
 
