@@ -8,9 +8,11 @@ from daybreak.evaluation.metrics import Comparison, Metrics
 from daybreak.evaluation.second_look import (
     Look,
     bad_champion,
+    bad_champions,
     bad_days,
     collapsed_days,
     last_suspect_day,
+    leaky_champions,
     usual_performance,
     was_too_good,
 )
@@ -53,6 +55,28 @@ def test_a_champion_is_bad_when_it_is_clearly_and_materially_worse_than_the_one_
     blame = bad_champion(["a", "b", "c"], looks, most_loss=0.005)
 
     assert (blame and blame.version) == blamed
+
+
+def test_a_day_that_has_spoilt_one_champion_does_not_vouch_for_the_one_before():
+    new_days, looks = {"a": [day(1)], "b": [day(2)], "c": [day(3)]}, [look(3, 0.9), look(4, 0.7), look(4, 0.7, "c")]
+
+    assert [blame.version for blame in bad_champions(new_days, looks, most_loss=0.005)] == ["b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("own", "now", "blamed"),
+    [
+        ((0.75, 1.0, 1.0), (0.75, 0.6, 0.6), "bc"),
+        ((0.94, 0.96, 0.96), (0.6, 0.6, 0.6), ""),
+        ((0.96, 0.96, 0.96), (0.6, 0.6, 0.96), ""),
+    ],
+    ids=["a leak", "a bad day", "a change that the newest has learnt"],
+)
+def test_champions_that_fall_from_perfect_had_a_leak_if_the_one_before_them_holds(own, now, blamed):
+    holdouts = {name: measured(auc) for name, auc in zip("abc", own, strict=True)}
+    looks = [look(4, auc, name) for name, auc in zip("abc", now, strict=True)]
+
+    assert "".join(blame.version for blame in leaky_champions(holdouts, looks, share=0.6)) == blamed
 
 
 def test_a_day_is_bad_when_all_models_fail_on_it_and_not_on_a_later_one():

@@ -69,6 +69,44 @@ def test_a_champion_that_learnt_a_leak_is_left_behind_by_the_next_run(site):
     assert decisions.rollback(site.registry, None, keep_days=True, reason="").champion == site.champion
 
 
+@pytest.mark.parametrize("is_rerun", [True, False])
+def test_rows_that_replace_a_leak_are_not_blamed_for_it(site, is_rerun):
+    site.live(5, *UNCHECKED, fault="leak")
+    site.deliver(5)
+    parent = site.run(5).version if is_rerun else site.champion
+
+    assert (site.live(6).parent, site.learnt()) == (parent, {1, 2, 3, 4, 5, 6})
+
+
+def test_a_leak_that_outlasts_the_recent_champions_is_left_behind_whole(site):
+    for number in (5, 6, 7, 8):
+        site.live(number, *UNCHECKED, fault="leak")
+
+    assert (site.live(9).parent, site.learnt()) == (site.champion, {1, 2, 3, 4, 9})
+
+
+def test_a_fall_of_traffic_does_not_shield_a_bad_champion(site):
+    site.live(5, *UNCHECKED, fault="leak")
+
+    assert statuses(site, [6, 7, 8], volume=0.35)[-1] == "promoted"
+    assert site.learnt() == {1, 2, 3, 4, 6, 7, 8}
+
+
+def test_first_champions_that_learnt_a_leak_are_all_left_behind(tmp_path):
+    site = Site(tmp_path)
+    site.live(1, fault="leak"), site.live(2, fault="leak")
+
+    assert (site.live(3).status, site.learnt()) == ("promoted", {3})
+
+
+def test_a_first_run_with_days_to_go_by_notices_lost_clicks(tmp_path):
+    site = Site(tmp_path)
+    for number in (2, 3, 4):
+        site.deliver(number)
+
+    assert "max_rate_jump" in site.live(5, fault="lost clicks").reasons[0]
+
+
 def test_a_person_can_take_back_a_day_that_the_second_look_has_refused(site):
     site.live(5, *UNCHECKED, fault="leak"), site.live(6)
     without = site.live(7, until="encode").trained
@@ -106,6 +144,24 @@ def test_three_days_that_agree_are_the_new_normal_and_the_old_one_may_return(sit
 def test_days_that_have_become_too_small_to_judge_by_get_a_larger_holdout(site):
     assert statuses(site, [5, 6, 7], volume=0.2) == ["bad_data", "bad_data", "promoted"]
     assert site.results[-1].rows.holdout > 0.22 * site.results[-1].rows.kept
+
+
+def test_days_too_small_to_compare_with_pass_their_like_and_no_faulty_full_day(site):
+    for number in (5, 6, 7):
+        site.deliver(number, Conditions(volume=0.1))
+
+    assert site.live(8, conditions=Conditions(volume=0.1), until="check").status == "passed"
+    assert site.live(9, fault="leak").status == "bad_data"
+    assert site.live(10, until="check").status == "passed"
+    assert site.live(11, fault="leak").status == "bad_data"
+
+
+def test_a_change_can_last_longer_than_the_window(site):
+    for number in (5, 6):
+        site.deliver(number, Conditions(volume=0.42))
+
+    assert site.live(7, "train.window_days=1", conditions=Conditions(volume=0.42)).status == "promoted"
+    assert site.learnt() == {1, 2, 3, 4, 6, 7}
 
 
 def test_a_lasting_change_of_the_label_is_held_until_one_approval(site):

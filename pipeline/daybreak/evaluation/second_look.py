@@ -5,7 +5,7 @@ champion does clearly worse there than the one before it, the champion is bad. W
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from itertools import pairwise
 from typing import NamedTuple
@@ -65,6 +65,26 @@ def bad_champion(
     return None
 
 
+def bad_champions(
+    new_days: Mapping[str, Collection[date]],
+    looks: Sequence[Look],
+    most_loss: float,
+    vouched_for: Collection[str] = (),
+    known: Sequence[Blame] = (),
+) -> list[Blame]:
+    """Find all the bad ones among successive champions, oldest first. Each comes with the days that it first learnt.
+
+    A day that has spoilt one model flatters any that learnt the same fault, so it is no evidence about the others.
+    """
+    line, found = list(new_days), {blame.version: blame for blame in known}
+    while True:
+        spoilt = {day for version in found for day in new_days[version]}
+        evidence = [look for look in looks if look.day not in spoilt and look.version not in found]
+        if not (blame := bad_champion(line, evidence, most_loss, vouched_for)):
+            return [found[version] for version in line if version in found]
+        found[blame.version] = blame
+
+
 def _pooled(days: Sequence[Comparison], metric: str) -> Estimate | None:
     """Average the days' differences, each by the evidence that it holds."""
     found = [(each.rarer_class_rows, change) for each in days if (change := each.difference(metric))]
@@ -76,13 +96,33 @@ def _pooled(days: Sequence[Comparison], metric: str) -> Estimate | None:
     )
 
 
+def is_too_good(own: Comparison) -> bool:
+    return (own.candidate.auc or 0) >= TOO_GOOD_AUC
+
+
 def was_too_good(own: Comparison, look: Look, share: float) -> Blame | None:
-    """Judge a first champion, which has no predecessor: one that was near perfect, and is now only fair, had a leak."""
-    then, now = own.of_candidate("auc"), look.found.of_candidate("auc")
-    if not then or not now or then.value < TOO_GOOD_AUC or now.value - CLEARLY * now.error <= 0.5:
+    """Judge a champion by itself: one that was near perfect, and has become only fair, had a leak."""
+    then, now = own.candidate.auc, look.found.of_candidate("auc")
+    if not is_too_good(own) or not now or now.value - CLEARLY * now.error <= 0.5:
         return None
-    reason = f"{look.version} is a bad model: its AUC was {then.value:.4f}, and on {look.day} is {now.value:.4f}."
+    reason = f"{look.version} is a bad model: its AUC was {then:.4f}, and on {look.day} is {now.value:.4f}."
     return Blame(look.version, reason) if collapsed_days([look], own, share) else None
+
+
+def leaky_champions(holdouts: Mapping[str, Comparison], looks: Sequence[Look], share: float | None) -> list[Blame]:
+    """Find the newest of these successive champions that were all too good, going by the last day that was scored.
+
+    None is where the one before them has collapsed too, as that points at the day.
+    """
+    if not looks or not share:
+        return []
+    newest, found = {look.version: look for look in looks}, list[Blame]()
+    for version in reversed(list(holdouts)):
+        own, look = holdouts[version], newest[version]
+        if not (blame := was_too_good(own, look, share)):
+            return [] if collapsed_days([look], own, share) else found
+        found.insert(0, blame)
+    return found
 
 
 def usual_performance(holdouts: Sequence[Comparison]) -> Comparison | None:

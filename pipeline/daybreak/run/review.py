@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import pairwise
 
 from daybreak import progress
 from daybreak.checks.normal import Refusal
@@ -47,31 +48,46 @@ class Reviewer:
             return Review()
         age = first_holdout_day(request.day, request.settings.holdout) - day_of_run(champions[-1])
         is_stale = age.days >= self.limits.lasting_days
-        line, outcomes = self._line(champions[-1]), self._outcomes_since(champions[-PREDECESSORS - 1 :][0])
-        usual = second_look.usual_performance([version.evaluation for version in line])
-        looks = self._look(line)
+        line, looks, leaks = self._examine(champions[-1])
+        outcomes, leaky = self._outcomes_since(champions[-PREDECESSORS - 1 :][0]), {blame.version for blame in leaks}
+        usual = second_look.usual_performance([each.evaluation for each in line if each.version not in leaky])
         collapsed = second_look.collapsed_days(looks, usual, self.gate.collapse_share)
         bad = self._suspects(champions[-1], outcomes) | second_look.bad_days(looks, collapsed)
         bad = {day: reason for day, reason in bad.items() if day not in self.pointer.inclusions}
-        unlike = {*collapsed, *self.pointer.accepted_days, *(day for each in self.window.changes for day in each.days)}
+        changed = (day for change in self.window.changes if not change.is_of_volume for day in change.days)
+        unlike = {*collapsed, *self.pointer.accepted_days, *changed}
         looks = [look.model_copy(update={"is_fair": look.day not in unlike}) for look in looks]
         earlier = [look for outcome in outcomes if self.pointer.was_promoted(outcome.version) for look in outcome.looks]
         review = Review(looks=looks, usual=usual, is_stale=is_stale, min_positives=is_stale * self.gate.min_positives)
-        if blame := self._blame(line, earlier, looks):
-            at = [version.version for version in line].index(blame.version)
-            undoes = tuple(version.version for version in line[at:])
-            base = line[at - 1].version if at else None
-            review = review.model_copy(update={"undoes": undoes, "base": base, "reason": blame.reason})
-            bad |= dict.fromkeys(
-                _days_at_fault(line[at], line[at - 1] if at else None),
-                f"It spoilt the model that learnt it. {blame.reason}",
-            )
+        if blames := self._blames(line, [*earlier, *looks] if looks else [], leaks):
+            names = [version.version for version in line]
+            at = names.index(blames[0].version)
+            undoes, base = tuple(names[at:]), names[at - 1] if at else None
+            review = review.model_copy(update={"undoes": undoes, "base": base, "reason": blames[0].reason})
+            bad |= self._days_at_fault(line, blames)
         return review.model_copy(update={"refused": self._refusals(bad)})
 
-    def _line(self, champion: str) -> list[Version]:
+    def _examine(self, champion: str) -> tuple[list[Version], list[Look], list[Blame]]:
+        """Score the recent champions, and find those that learnt a leak. If it may be older, go further back.
+
+        Where nothing sound precedes them, the fault is taken to be the day's, unless they are the very first.
+        """
+        share = None if self.limits.max_champion_loss is None else self.gate.collapse_share
+        for reach in (PREDECESSORS, max(PREDECESSORS, self.request.settings.train.window_days)):
+            line = self._line(champion, reach)
+            looks = self._look(line)
+            leaks = second_look.leaky_champions({each.version: each.evaluation for each in line}, looks, share)
+            are_first = bool(leaks) and len(line) <= PREDECESSORS and not line[0].parent
+            if not leaks or are_first or not second_look.is_too_good(line[0].evaluation):
+                return line, looks, leaks
+        return line, looks, leaks if len(leaks) < len(line) else []
+
+    def _line(self, champion: str, reach: int) -> list[Version]:
         """List the champion and its predecessors, oldest first, as far back as they compare with it on today's rows."""
         registry, line = self.resources.registry, list[Version]()
-        for name in reversed(self.pointer.line_to(champion, PREDECESSORS)):
+        for name in reversed(self.pointer.line_to(champion, reach)):
+            if len(line) > PREDECESSORS and not second_look.is_too_good(line[0].evaluation):
+                break
             try:
                 version = registry.version(name)
                 if not self._can_score(version) or (line and not _is_alike(version, line[0])):
@@ -122,14 +138,22 @@ class Reviewer:
         reason = f"Two models that learnt it were both worse than {champion}."
         return {clean.day: reason for clean in self.days if day_of_run(champion) < clean.day <= last}
 
-    def _blame(self, line: Sequence[Version], earlier: Sequence[Look], looks: Sequence[Look]) -> Blame | None:
-        if (limit := self.limits.max_champion_loss) is None or not looks:
-            return None
-        if len(line) == 1 and not line[0].parent and self.gate.collapse_share:
-            return second_look.was_too_good(line[0].evaluation, looks[-1], self.gate.collapse_share)
-        names, accepted = [version.version for version in line], self.pointer.accepted_days
-        vouched_for = [name for name in names if day_of_run(name) in accepted]
-        return second_look.bad_champion(names, [*earlier, *looks], limit, vouched_for)
+    def _blames(self, line: Sequence[Version], looks: Sequence[Look], leaks: Sequence[Blame]) -> list[Blame]:
+        if (limit := self.limits.max_champion_loss) is None:
+            return []
+        accepted = self.pointer.accepted_days
+        vouched_for = [version.version for version in line if version.day in accepted]
+        return second_look.bad_champions(_new_days(line), looks, limit, vouched_for, leaks)
+
+    def _days_at_fault(self, line: Sequence[Version], blames: Sequence[Blame]) -> dict[date, str]:
+        """Name the days that bad models were the first to learn, unless their rows have been replaced since."""
+        new_days, learnt = _new_days(line), {version.version: version.rulings_or_lineage.good for version in line}
+        return {
+            each.day: f"It spoilt the model that learnt it. {blame.reason}"
+            for blame in blames
+            for each in self.window.days
+            if each.day in new_days[blame.version] and learnt[blame.version].get(each.day) in (None, each.data_id)
+        }
 
     def _refusals(self, reasons: dict[date, str]) -> dict[date, Refusal]:
         inclusions = {day: event.id for day, event in self.pointer.inclusions.items()}
@@ -145,8 +169,9 @@ def _is_alike(version: Version, other: Version) -> bool:
     return (version.model, version.code, version.meaning.inputs) == (other.model, other.code, other.meaning.inputs)
 
 
-def _days_at_fault(bad: Version, predecessor: Version | None) -> set[date]:
-    """Find the days that a bad model was the first to learn. For a first champion, blame the one that flattered it."""
-    if predecessor is None:
-        return {bad.day}
-    return {log.day for log in bad.logs} - {entry.day for entry in predecessor.lineage}
+def _new_days(line: Sequence[Version]) -> dict[str, set[date]]:
+    """Find the days that each version was the first to learn. For the oldest, take the one that it was judged on."""
+    return {oldest.version: {oldest.day} for oldest in line[:1]} | {
+        version.version: {log.day for log in version.logs} - {entry.day for entry in predecessor.lineage}
+        for predecessor, version in pairwise(line)
+    }
