@@ -39,7 +39,7 @@ def clicked(rows: pd.DataFrame, logits: np.ndarray, random: np.random.Generator)
 
 
 def zipf(size: int, power: float, shift: float) -> np.ndarray:
-    weights = (np.arange(size) + shift) ** -power
+    weights = 1 / (np.arange(size) + shift) ** power
     return weights / weights.sum()
 
 
