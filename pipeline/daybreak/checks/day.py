@@ -186,7 +186,7 @@ def compare_samples(
 
 
 def _condensed(findings: Sequence[CheckFinding]) -> Iterator[CheckFinding]:
-    """Every failure, and one line for each check's passes: there may be hundreds of features."""
+    """Keep every failure, and one line for each check's passes, as there may be hundreds of features."""
     yield from (finding for finding in findings if not finding.passed)
     compared = Counter(finding.check for finding in findings)
     for check, passes in Counter(finding.check for finding in findings if finding.passed).items():

@@ -45,13 +45,16 @@ def unseen_share(day: ValueHistogram, earlier: ValueHistogram) -> Distance:
 
 
 def kolmogorov(day: ValueHistogram, earlier: ValueHistogram) -> Distance:
-    """The largest gap between the two cumulative distributions."""
+    """Measure the largest gap between the two cumulative distributions."""
     gap = float(np.abs(np.cumsum(day.shares - earlier.shares)).max())
     return Distance(gap, gap - distance_noise(day.rows, earlier.rows))
 
 
 def total_variation(day: ValueHistogram, earlier: ValueHistogram) -> Distance:
-    """The share of values that would have to change. Rare ids count as one value, as any two samples differ in them."""
+    """Measure the share of values that would have to change.
+
+    Rare ids count as one value, as any two samples differ in them.
+    """
     ours, theirs = day.shares, earlier.shares
     bins = min(COMMON_VALUES, len(ours))
     gaps = (ours - theirs)[np.argpartition(-(ours + theirs), bins - 1)[:bins]]
@@ -79,7 +82,10 @@ class DriftComparison:
         return measure(self._today, _pooled(self._earlier))
 
     def usual(self, measure: Measure) -> float:
-        """The most that an earlier day differed from those before it, carried on at that pace over any longer gap."""
+        """Find the most that an earlier day differed from those before it.
+
+        Over a longer gap, that pace is carried on.
+        """
         most = max((measure(*pair).measured for pair in self._precedents()), default=0.0)
         spanned = max(self._days[-1] - self._days[0], timedelta(hours=12))
         return min(1.0, most * self._gap / spanned) if self._gap > max(spanned, timedelta(1)) else most
@@ -89,7 +95,10 @@ class DriftComparison:
         return min(self.today(unseen_share).measured, self.usual(unseen_share)) if self._gap > timedelta(1) else 0.0
 
     def _precedents(self) -> Iterator[tuple[ValueHistogram, ValueHistogram]]:
-        """Ids turn over, so after a gap in the baseline the earlier days are compared across a gap as long."""
+        """Measure the drift between earlier days.
+
+        Ids turn over, so after a gap in the baseline the earlier days are compared across a gap as long.
+        """
         for index, day in enumerate(self._days[1:], 1):
             before = sum(other <= day - self._gap for other in self._days[:index])
             if before or index == len(self._days) - 1:
@@ -114,7 +123,10 @@ MOSTLY_NEW = 0.9
 def check_feature(
     name: str, today: ColumnSample, earlier: Sequence[ColumnSample], limits: CheckConfig
 ) -> Iterator[CheckFinding]:
-    """`earlier` has the baseline's days on which the feature existed, oldest first."""
+    """Compare a feature with its earlier days.
+
+    `earlier` has the baseline's days on which the feature existed, oldest first.
+    """
     if earlier and limits.max_missing_increase is not None:
         yield _missing(name, today, earlier, limits.max_missing_increase)
     earlier = [column for column in earlier if column.filled]
@@ -137,7 +149,7 @@ def _is_comparable(today: ColumnSample, earlier: Sequence[ColumnSample]) -> bool
 
 
 def _follows_the_calendar(column: ColumnSample) -> bool:
-    """Constant all day, like the weekday; or changing once, like the weekday in another time zone."""
+    """Tell whether a feature is constant all day, or changes once, as the weekday does in another time zone."""
     return bool(np.count_nonzero(column.values[1:] != column.values[:-1]) <= 1)
 
 
@@ -168,7 +180,10 @@ def _drift(name: str, distance: Distance, usual: float, limit: float, detail: st
 def _numeric_drift(
     name: str, values: DriftComparison, today: ColumnSample, earlier: Sequence[ColumnSample], limit: float
 ) -> CheckFinding:
-    """A change of unit barely moves a number that is mostly zero or centred on it, so sizes are compared too."""
+    """Measure how far a number has moved.
+
+    A change of unit barely moves a number that is mostly zero or centred on it, so sizes are compared too.
+    """
     result = _drift(name, values.today(kolmogorov), values.usual(kolmogorov), limit, _medians("median", today, earlier))
     sizes, earlier_sizes = _sizes(today), [column for column in map(_sizes, earlier) if column.filled]
     if not result.passed or not _is_comparable(sizes, earlier_sizes):

@@ -13,7 +13,7 @@ class CheckFinding(Record):
 
 
 def finding(check: str, passed: bool, facts: str, key: str, limit: float) -> CheckFinding:
-    """A failure also names the setting that it broke."""
+    """Make a check's finding. A failure also names the setting that it broke."""
     return CheckFinding(
         check=check, passed=passed, reason=f"{facts}." if passed else f"{facts} (check.{key} is {limit:g})."
     )

@@ -15,14 +15,14 @@ _MEDIAN_CHI_SQUARED = 0.455
 
 
 def share_bounds(share: float, rows: float) -> tuple[float, float]:
-    """Wilson's interval for a share that was measured on this many rows."""
+    """Compute Wilson's interval for a share that was measured on this many rows."""
     weight = Z**2 / rows
     centre, radius = share + weight / 2, sqrt(weight * share * (1 - share) + weight**2 / 4)
     return max(0.0, (centre - radius) / (1 + weight)), min(1.0, (centre + radius) / (1 + weight))
 
 
 def distance_noise(rows: float, other_rows: float, bins: int = 0) -> float:
-    """A bound on the distance between two samples of one distribution.
+    """Bound the distance between two samples of one distribution.
 
     Total variation over k bins averages at most sqrt(k / n) / 2; it, and Kolmogorov's distance, stray from their
     mean by a standard error of at most sqrt(1 / n) / 2. Here 1 / n is the sum of the two samples' reciprocals.
@@ -31,7 +31,7 @@ def distance_noise(rows: float, other_rows: float, bins: int = 0) -> float:
 
 
 def burst_rows(rows_by_hour: NDArray[np.int64]) -> float:
-    """How many rows count as one observation: 1, unless the hours are far more ragged than chance makes them.
+    """Say how many rows count as one observation: 1, unless the hours are far more ragged than chance makes them.
 
     Rows that arrive b at a time give an hour's count b times the variance. Each hour is set against the mean of its
     two neighbours, so that the daily rise and fall is not taken for raggedness.

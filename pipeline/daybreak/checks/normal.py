@@ -69,7 +69,7 @@ class LastingChange(Record):
         return f"{facts}, so they are the new normal, and are learnt if in the window. What changed: {self.reason}"
 
 
-class Course(NamedTuple):
+class CheckedDays(NamedTuple):
     """What became of some days."""
 
     checks: dict[date, DayCheck]
@@ -80,7 +80,7 @@ class Course(NamedTuple):
 
 def follow(
     normal: Normal, days: Sequence[date], accepted: Collection[date], judge: Judge, agree: Agree, limits: CheckConfig
-) -> Course:
+) -> CheckedDays:
     """Check days in order, each against what is normal by then. `accepted` are good on a person's word.
 
     A change that needs approval counts only while it reaches the last day: one that has ended was a fault.
@@ -103,7 +103,7 @@ def follow(
             continue
         good.add(day)
         failed = []
-    return Course(checks, good, changes, normal)
+    return CheckedDays(checks, good, changes, normal)
 
 
 def lasting_change(failed: Sequence[DayCheck], agree: Agree, needed: int, may_ask: bool) -> LastingChange | None:

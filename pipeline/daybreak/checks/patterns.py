@@ -21,7 +21,7 @@ Floats = NDArray[np.float64]
 
 
 def check_hours(today: DaySample, baseline: Sequence[DaySample], limit: float) -> CheckFinding | None:
-    """None where the logs have no times, or do not run around the clock."""
+    """Look for gaps in the day's hours. None where the logs have no times, or do not run around the clock."""
     by_hour = np.array([day.rows_by_hour for day in baseline])
     if np.count_nonzero(by_hour, axis=1).min() < BUSY_HOURS:
         return None
@@ -83,7 +83,7 @@ def predicted_surplus(today: DaySample, baseline: Sequence[DaySample]) -> Floats
 
 
 def _effects(name: str, today: DaySample, baseline: Sequence[DaySample]) -> NDArray[np.float64]:
-    """For each of the day's rows, how much more often than others its value was positive on the earlier days."""
+    """Find, for each row, how much more often than others its value was positive on the earlier days."""
     column, known = today.columns[name], [day for day in baseline if day.column(name).filled]
     if not known or not column.filled:
         return np.zeros(column.size)

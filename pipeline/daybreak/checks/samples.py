@@ -39,7 +39,7 @@ class ColumnSample:
 
     @property
     def filled(self) -> int:
-        """Rows with a value."""
+        """Count the rows with a value."""
         return int(np.count_nonzero(np.diff(self.rows, prepend=-1)))
 
     def where(self, mask: NDArray[np.bool_]) -> "ColumnSample":
@@ -63,7 +63,7 @@ class DaySample:
         return cls(day, np.asarray(rows[LABEL], dtype=np.float64), np.bincount(hours, minlength=24), columns)
 
     def column(self, name: str) -> ColumnSample:
-        """An absent feature is missing in every row."""
+        """Give a feature's sampled values. An absent feature is missing in every row."""
         return self.columns.get(name) or ColumnSample(self.day, np.zeros(0), np.zeros(0, np.int64), len(self.labels))
 
 

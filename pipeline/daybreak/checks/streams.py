@@ -24,7 +24,7 @@ FEWEST_MISSED = 2 * NEVER_NONE
 def check_streams(
     config: LogsConfig, limits: CheckConfig, streams: dict[str, StreamDay], sample: DaySample | None
 ) -> Iterator[CheckFinding]:
-    """Needs no earlier day: a stream is set against the day's own impressions."""
+    """Check each event stream against the day's own impressions, which needs no earlier day."""
     zone = ZoneInfo(config.timezone)
     for stream in config.source.events:
         found = streams.get(stream.name)
@@ -46,7 +46,7 @@ def _check_rejected(name: str, found: StreamDay, limit: float) -> CheckFinding:
 
 
 def _expected(found: StreamDay, traffic: NDArray[np.float64], keeps_own_hours: bool) -> NDArray[np.float64]:
-    """Events in each hour, had they followed the impressions at the rate of the hours that have some."""
+    """Count each hour's events, had they followed the impressions at the rate of the hours that have some."""
     counts = np.array(found.by_hour)
     heard = traffic[counts > 0].sum()
     expected = traffic * (counts.sum() / heard if heard else 0.0)

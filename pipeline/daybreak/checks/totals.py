@@ -19,7 +19,10 @@ SPREADS = 3
 
 
 def check_rejected(manifest: DayManifest, kept_in: str, limit: float) -> CheckFinding:
-    """An unreadable row is not exploded, so it is also set against the rows as they stood in the files."""
+    """Check the share of unreadable rows.
+
+    An unreadable row is not exploded, so it is also set against the rows as they stood in the files.
+    """
     counts = (manifest.rows.rejected, manifest.rows.read), (manifest.shaping.unreadable, manifest.shaping.logged)
     share, rejected, read = max((rejected / max(read, 1), rejected, read) for rejected, read in counts)
     facts = f"{rejected:,} of {read:,} rows ({share:.1%}) could not be read"
@@ -52,7 +55,10 @@ def check_too_many(today: Totals, baseline: Sequence[Totals], limit: float) -> C
 
 
 def check_positive_rate(today: Totals, baseline: Sequence[Totals], limit: float) -> CheckFinding:
-    """Odds, unlike rates, treat the two classes alike: 90% to 99% is as large a change as 10% to 1%."""
+    """Compare the odds of a positive label with the usual ones.
+
+    Odds, unlike rates, treat the two classes alike: 90% to 99% is as large a change as 10% to 1%.
+    """
     rows = sum(day.rows for day in baseline)
     rate, usual = today.positives / today.rows, sum(day.positives for day in baseline) / rows
     low, high = share_bounds(rate, today.rows)
@@ -81,14 +87,14 @@ def is_weekend(day: date) -> bool:
 
 
 def _usual_volume(day: date, baseline: Sequence[Totals]) -> tuple[float, float, bool]:
-    """The rows of a usual day, the factor by which days differ anyway, and whether any was of this day's kind."""
+    """Find a usual day's rows, the factor by which days differ anyway, and whether any was of this day's kind."""
     alike = [other.rows for other in baseline if is_weekend(other.day) == is_weekend(day)]
     usual = median(alike or [other.rows for other in baseline])
     return usual, exp(max(SPREADS * _unevenness(baseline), Z / sqrt(usual))), bool(alike)
 
 
 def _unevenness(baseline: Sequence[Totals]) -> float:
-    """The standard deviation of log volume among days of a kind; 0 where there are too few to tell."""
+    """Measure the standard deviation of log volume among days of a kind; 0 where there are too few to tell."""
     kinds = [[log(day.rows) for day in baseline if is_weekend(day.day) == kind] for kind in (False, True)]
     squares = sum(variance(kind) * (len(kind) - 1) for kind in kinds if len(kind) > 1)
     freedom = sum(len(kind) - 1 for kind in kinds if kind)
@@ -100,7 +106,7 @@ def _volume_facts(today: Totals, usual: float) -> str:
 
 
 def _chance_repeats(day: Totals, rows: int) -> float:
-    """The share of repeats that this day would have had with more rows.
+    """Estimate the share of repeats that this day would have had with more rows.
 
     A log with few distinct rows repeats them by chance, and more so on a busy day: with d draws for each possible
     row, the share is 1 - (1 - exp(-d)) / d.

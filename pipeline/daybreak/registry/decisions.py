@@ -97,13 +97,13 @@ def include(registry: Registry, day: date, fails_check: bool, reason: str) -> Po
 
 
 def _taken_back(pointer: Pointer, version: str) -> tuple[date, ...]:
-    """A champion's own day is good after all, unless a person has excluded that day by name."""
+    """Take back the exclusion of a champion's own day, unless a person has excluded that day by name."""
     event = pointer.exclusions.get(day := day_of_run(version))
     return (day,) if event and (event.is_by_gate or event.action == "rollback") else ()
 
 
 def _new_days(registry: Registry, undone: list[str], target: Version) -> tuple[date, ...]:
-    """The days that came after the target's. Older ones were in its holdout, on which it passed."""
+    """List the days that came after the target's. Older ones were in its holdout, on which it passed."""
     days = set(map(day_of_run, undone))
     for name in undone:
         with suppress(PermanentError):  # a damaged champion is a reason to roll back
@@ -113,7 +113,10 @@ def _new_days(registry: Registry, undone: list[str], target: Version) -> tuple[d
 
 
 def approve(registry: Registry, version: Version, champion: str | None, reason: str) -> tuple[Pointer, str | None]:
-    """The pointer afterwards; and why the approval is void, if it is. That is decided within the conditional write."""
+    """Promote a held version, and return the pointer with why the approval is void, if it is.
+
+    That is decided within the conditional write.
+    """
     void = None
 
     def decide(pointer: Pointer) -> Event | None:

@@ -114,7 +114,7 @@ class Pointer(Manifest):
 
     @property
     def earlier_champions(self) -> list[str]:
-        """Those that a rollback can reach, oldest first."""
+        """The champions that a rollback can reach, oldest first."""
         gone = self.removed | self.undone()
         return [name for name in self.succession[:-1] if name not in gone]
 
@@ -140,12 +140,12 @@ class Pointer(Manifest):
 
     @property
     def accepted_days(self) -> set[date]:
-        """Those on which a person has overridden the data check."""
+        """The days on which a person has overridden the data check."""
         overrides = {day for event in self.history if event.overrides_check for day in event.days}
         return overrides - self.exclusions.keys()
 
     def exclusion_of(self, day: date, data_id: str) -> Event | None:
-        """The one that applies to these rows of the day."""
+        """Find the exclusion that applies to these rows of the day."""
         event = self.exclusions.get(day)
         return event if event and event.data_id in (None, data_id) else None
 

@@ -36,12 +36,12 @@ class Clock:
 
     @property
     def is_sparse(self) -> bool:
-        """Its days are too small for a holdout each."""
+        """Tell whether its days are too small for a holdout each."""
         return len(self.rows_by_day) > 2 and median(self.rows_by_day.values()) < _FEWEST_ROWS_A_DAY
 
     @property
     def last_full_day(self) -> date:
-        """A file's last day is often cut short."""
+        """Find the last whole day, as a file's last one is often cut short."""
         counts = self.rows_by_day
         usual = median(counts.values())
         return max(day for day, rows in counts.items() if rows >= usual / 2)
@@ -58,7 +58,10 @@ def find_clock(column: SampledColumn, has_names: bool) -> Clock | None:
 
 
 def event_clock(clocks: Sequence[Clock], is_whole: bool) -> Clock | None:
-    """Rows without a time are rejected, so it must be on nearly all of them. `is_whole`: no other rows exist."""
+    """Pick the column of the events' times.
+
+    Rows without a time are rejected, so it must be on nearly all of them. `is_whole`: no other rows exist.
+    """
     usable = [
         clock
         for clock in clocks

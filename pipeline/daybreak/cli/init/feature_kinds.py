@@ -94,7 +94,10 @@ def _has_long_digits(column: SampledColumn) -> bool:
 
 
 def _is_numbering(values: np.ndarray, distinct: int) -> bool:
-    """Ids use most numbers of their range. Counts crowd at its low end and thin out into a long tail."""
+    """Tell ids from counts.
+
+    Ids use most numbers of their range. Counts crowd at its low end and thin out into a long tail.
+    """
     low, span = values.min(), np.ptp(values) + 1
     return bool(low >= 0 and distinct > 100 and distinct > span / 2 and np.median(values) - low > span / 10)
 
@@ -116,7 +119,10 @@ def _is_free_text(column: SampledColumn) -> bool:
 
 
 def _separator(column: SampledColumn) -> str | None:
-    """Items come again in other company, and their number varies: "Paris, Texas" is one value."""
+    """Find the separator of a list in text.
+
+    Items come again in other company, and their number varies: "Paris, Texas" is one value.
+    """
     for separator in "|;, ":
         if column.share(f"[{separator}]") < 0.05 or (separator == " " and column.share(r"(^| )\pL+( |$)") > 0.1):
             continue

@@ -75,7 +75,10 @@ def _as_id(choice: Choice) -> Choice:
 def _with_named_label(
     columns: list[SampledColumn], asked: str | None, origin: object
 ) -> tuple[list[SampledColumn], Label]:
-    """Without a header, --label is a column's number, its made-up name, or the name that the label is to have."""
+    """Apply --label.
+
+    Without a header, --label is a column's number, its made-up name, or the name that the label is to have.
+    """
     asked = f"c{asked}" if asked and asked.isdigit() else asked
     if asked and (resolve(asked, [column.name for column in columns]) or asked[1:].isdigit()):
         return columns, choose_label(columns, asked, origin)
@@ -85,7 +88,10 @@ def _with_named_label(
 
 
 def _weight(columns: dict[str, SampledColumn]) -> str | None:
-    """In GDMix's records `weight` is the row's; elsewhere it may be a parcel's."""
+    """Find the column of the rows' weights.
+
+    In GDMix's records `weight` is the row's; elsewhere it may be a parcel's.
+    """
     is_gdmix = any(name.endswith(BAG_INDICES) for name in columns)
     name = resolve("sample_weight", columns) or (resolve("weight", columns) if is_gdmix else None)
     numbers = columns[name].numbers if name else None

@@ -49,7 +49,7 @@ def choose_label(columns: Sequence[SampledColumn], asked: str | None, origin: ob
 
 
 def _rank(column: SampledColumn) -> tuple[int, int]:
-    """`is_click` comes before `ever_clicked_before`, and `label` before `click`."""
+    """Rank a column as the label. `is_click` comes before `ever_clicked_before`, and `label` before `click`."""
     words = [word for word in column.words if word not in ("is", "has", "was")]
     return len(words), min(OUTCOMES.index(word) for word in words if word in OUTCOMES)
 
@@ -87,7 +87,10 @@ def _is_number(column: SampledColumn) -> Mask:
 
 
 def _threshold(numbers: np.ndarray) -> float:
-    """Zero for counts and for -1 and 1; for ratings, the cut that comes nearest to halving the rows."""
+    """Choose the cut above which a number is positive.
+
+    Zero for counts and for -1 and 1; for ratings, the cut that comes nearest to halving the rows.
+    """
     if numbers.min() < 0 < numbers.max() or (numbers == 0).mean() > 0.5:
         return 0
     values, counts = np.unique(numbers, return_counts=True)

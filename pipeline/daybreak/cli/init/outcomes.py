@@ -85,7 +85,10 @@ def _value(column: SampledColumn, rows: Mask) -> str:
 
 
 def _rate_in_other_half(codes: NDArray[np.int64], positives: Mask) -> NDArray[np.float64]:
-    """No row sees its own label, or every rare id would look like a leak."""
+    """Give each row its value's positive rate in the other half.
+
+    No row sees its own label, or every rare id would look like a leak.
+    """
     half = np.empty(len(codes), np.int64)
     half[np.argsort(positives, kind="stable")] = np.arange(len(codes)) % 2
     cells = 2 * codes + half
