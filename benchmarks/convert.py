@@ -17,6 +17,8 @@ from daybreak.config.operations import SparkConfig
 from daybreak.ingest.convert import Converter
 from daybreak.spark import Cluster
 
+ROUNDS = 3
+
 
 def cpu_seconds() -> float:
     """Add up the time of this process, the JVM and its workers."""
@@ -44,7 +46,8 @@ def main(rows: int = 4_000_000) -> None:
     spark = SparkConfig(master="local[2]", conf={"spark.driver.memory": "4g"})
     with tempfile.TemporaryDirectory() as scratch, Cluster(spark) as cluster:
         compare(cluster, Path(scratch, "warm-up"), 100_000)
-        print(compare(cluster, Path(scratch, "timed"), rows))
+        for number in range(ROUNDS):
+            print(compare(cluster, Path(scratch, f"round-{number}"), rows), flush=True)
 
 
 if __name__ == "__main__":
