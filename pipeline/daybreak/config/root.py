@@ -11,6 +11,7 @@ from daybreak.config.gate import GateConfig, HoldoutConfig
 from daybreak.config.logs import LogsConfig
 from daybreak.config.models import AnyModel, DlrmSettings
 from daybreak.config.operations import GcConfig, SparkConfig
+from daybreak.config.publish import PublishConfig
 from daybreak.config.section import Section, Text, known_zone
 from daybreak.config.source import SourceConfig
 from daybreak.config.training import TrainConfig
@@ -30,6 +31,7 @@ class Config(Section):
     holdout: HoldoutConfig = Field(default_factory=HoldoutConfig, description="The rows that models are judged on.")
     check: CheckConfig = Field(default_factory=CheckConfig, description="Checks of each day's data.")
     gate: GateConfig = Field(default_factory=GateConfig, description="What a model must pass.")
+    publish: PublishConfig = Field(default_factory=PublishConfig, description="Where else each champion goes.")
     gc: GcConfig = Field(default_factory=GcConfig, description="What `daybreak gc` keeps.")
     airflow: AirflowConfig = Field(default_factory=AirflowConfig, description="The DAG.")
     spark: SparkConfig = Field(default_factory=SparkConfig, description="Spark.")
