@@ -91,7 +91,7 @@ def _sensor(settings: DagSettings, day: DayOperator) -> LogsSensor:
 def _stage(settings: DagSettings, stage: str, day: DayOperator, replacement: Replacement | None) -> BaseOperator:
     airflow = settings.config.airflow
     ours = settings.task_arguments(airflow.train_timeout_hours if stage == "train" else None)
-    common = {"task_id": stage, "execution_timeout": ours.pop("execution_timeout")}
+    common = {"task_id": stage, "execution_timeout": ours.pop("execution_timeout")} | settings.placement(stage)
     if stage == "train":
         common |= {"max_active_tis_per_dag": 1} | ({"pool": airflow.gpu_pool} if airflow.gpu_pool else {})
     if stage == "promote":  # it also says why a run was skipped

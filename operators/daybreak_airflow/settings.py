@@ -3,6 +3,7 @@
 import logging
 import os
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from airflow.sdk import CronDataIntervalTimetable, conf
 
 from daybreak.config.load import load_config
 from daybreak.config.root import Config
+from daybreak.errors import PermanentError
 from daybreak.storage.uris import locate
 from daybreak_airflow.copies import Copy, is_remote
 from daybreak_airflow.notices import Notices
@@ -49,11 +51,32 @@ class DagSettings:
         ours = {"config_path": self.uri, "aws_conn_id": airflow.aws_conn_id, "execution_timeout": timeout}
         return {key: self._default_args.get(key, value) for key, value in ours.items()}
 
+    def placement(self, stage: str) -> dict[str, Any]:
+        """Give the arguments that send a stage's task to its own queue or pod."""
+        chosen = self.config.airflow.model_dump(include={"stages"}, exclude_defaults=True)
+        arguments: dict[str, Any] = chosen.get("stages", {}).get(stage, {})
+        if pod := arguments.get("executor_config", {}).get("pod_override"):
+            arguments["executor_config"]["pod_override"] = _as_pod(pod, stage)
+        return arguments
+
     def daily(self, hours_later: int = 0) -> CronDataIntervalTimetable:
         start = start_time(self.config)
         return CronDataIntervalTimetable(
             f"{start.minute} {(start.hour + hours_later) % 24} * * *", self.config.timezone
         )
+
+
+def _as_pod(document: object, stage: str) -> object:
+    """Turn a pod's YAML into the object that Kubernetes' executor insists on."""
+    key = f"airflow.stages.{stage}.executor_config.pod_override"
+    try:
+        pods = import_module("airflow.providers.cncf.kubernetes.pod_generator")
+    except ImportError:
+        raise PermanentError(f"{key} needs `pip install apache-airflow-providers-cncf-kubernetes`.") from None
+    try:
+        return pods.PodGenerator.deserialize_model_dict(document)
+    except (TypeError, ValueError) as error:
+        raise PermanentError(f"{key} is not a pod: {error}. Write it as Kubernetes' YAML.") from None
 
 
 def _from_copy(copy: Copy) -> Config:

@@ -35,6 +35,7 @@ def describe(dag):
         "stored": DagSerialization.to_dict(dag)["dag"],
         "upstream": {task.task_id: sorted(task.upstream_task_ids - {"day"}) for task in dag.tasks},
         "limits": {task.task_id: [task.pool, task.execution_timeout] for task in dag.tasks},
+        "places": {task.task_id: [task.queue, task.executor_config] for task in dag.tasks},
         "configs": sorted({task.config_path for task in dag.tasks if hasattr(task, "config_path")}),
         "accepts": [form for form in json.loads(sys.argv[1]) if "day" in dag.params and accepts(dag, form)],
     }
@@ -69,7 +70,8 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def parsed(ask_new_airflow, home):
-    settings = {"start_at": "03:30", "gpu_pool": "gpus", "train_timeout_hours": 2}
+    stages = {"train": {"queue": "gpu", "executor_config": {"pod_template_file": "/pods/gpu.yaml"}}}
+    settings = {"start_at": "03:30", "gpu_pool": "gpus", "train_timeout_hours": 2, "stages": stages}
     configs = {
         "a": {"name": "ads", "timezone": "Asia/Tokyo", "airflow": settings},
         "b": {"name": "feed"},
@@ -126,6 +128,13 @@ def test_stages_have_time_limits_and_only_training_takes_a_gpu(parsed):
     limits = {task: parsed["dags"]["ads"]["limits"][task] for task in TASKS[2:]}
 
     assert limits == dict.fromkeys(TASKS[2:], ["default_pool", "4:00:00"]) | {"train": ["gpus", "2:00:00"]}  # noqa: RUF024
+
+
+def test_a_stage_goes_to_its_own_queue_and_pod(parsed):
+    places = parsed["dags"]["ads"]["places"]
+
+    assert places.pop("train") == ["gpu", {"pod_template_file": "/pods/gpu.yaml"}]
+    assert all(place == ["default", {}] for place in places.values())
 
 
 def test_tasks_read_the_config_itself_by_its_full_address(parsed, home):

@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from daybreak.config.section import OneOrMore, Section, Text
 
+Stage = Literal["convert", "check", "encode", "shard", "train", "validate", "promote"]
 IMMATURE_EXIT_STATUS = 75
 """What a command with `--dag-run` exits with, where waiting for events can help. It is EX_TEMPFAIL."""
 
@@ -25,6 +26,13 @@ class NotifierConfig(Section):
     arguments: dict[str, Any] = Field(default={}, description="Its own; they may use {{ message }}.", repr=False)
 
 
+class TaskConfig(Section):
+    queue: Text | None = Field(default=None, description="The workers' queue. By default, Airflow's own.")
+    executor_config: dict[str, Any] = Field(
+        default={}, description="For the executor. A pod_override is written as Kubernetes' YAML.", repr=False
+    )
+
+
 class AirflowConfig(Section):
     start_at: str | None = Field(
         default=None, description="The daily run's time, in the config's zone. By default, when a day's labels mature."
@@ -38,6 +46,7 @@ class AirflowConfig(Section):
         default=(), description="spark-submit and its options. Spark stages then run in its session."
     )
     gpu_pool: Text | None = Field(default=None, description="The pool in which each training takes a slot.")
+    stages: dict[Stage, TaskConfig] = Field(default={}, description="By stage, where its task runs.")
     retries: int = Field(default=2, ge=0, description="For faults that a retry may cure.")
     retry_minutes: float = Field(default=5, ge=0, description="Between tries.")
     stage_timeout_hours: float = Field(default=4, gt=0, description="For each try of a stage other than train.")

@@ -4,6 +4,7 @@ from datetime import date
 from typing import Literal
 
 from daybreak.checks.findings import CheckFinding
+from daybreak.config.airflow import Stage as Stage
 from daybreak.evaluation.gate import Decision
 from daybreak.evaluation.metrics import Interval, Metrics
 from daybreak.ingest.manifest import EventCounts, RowCounts, ShapingCounts
@@ -12,8 +13,6 @@ from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import Outcome, RunRows, Status
 from daybreak.tasks.metrics import CoordinateFit
-
-Stage = Literal["convert", "check", "encode", "shard", "train", "validate", "promote"]
 
 
 class StageResult(Record):
