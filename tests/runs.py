@@ -32,7 +32,7 @@ CONFIG = {
         "multi_hot": [{"name": "tags", "separator": "|"}],
     },
     "model": NETWORK,
-    "train": {"learning_rate": 0.02, "epochs": 1},
+    "train": {"workers": 2, "learning_rate": 0.02, "epochs": 1},
     # These holdouts are tiny. Tests of the comparison set their own limits.
     "gate": {"max_auc_loss": 0.03, "max_ne_loss": 0.05},
 }

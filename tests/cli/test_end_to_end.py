@@ -32,6 +32,7 @@ def test_raw_logs_in_s3_become_a_promoted_model(tmp_path, bucket):
     replay = daybreak_json("run", config, "--from", day(0), "--to", day(2))
     first, second = replay.pop("runs")
     assert (first["status"], second["status"], second["parent"]) == ("promoted", "promoted", first["version"])
+    assert second["hardware"] == {"devices": ["CPU", "CPU"], "collectives": "gloo", "warnings": []}
     assert second["rows"] == {
         "read": ROWS,
         "kept": ROWS,
@@ -72,6 +73,7 @@ def test_doctor_tries_every_part_and_names_the_broken_one(tmp_path):
     assert [part for part, each in found.items() if not each["passed"]] == ["registry"]
     assert "does not exist" in found["registry"]["detail"]
     assert found["horovod"]["detail"] == "2 ranks agreed on a sum."
+    assert found["devices"]["detail"] == "Devices: CPU for 2 ranks. Collectives: gloo."
 
 
 def test_a_failed_check_exits_2_with_its_result_and_can_be_overridden(tmp_path):

@@ -37,7 +37,7 @@ from tests.runs import CONFIG, FIRST, day
 SETTINGS = CONFIG | {
     "source": {"path": "logs/{day}/*.csv.gz", "timestamp": "ts"},
     "model": {},
-    "train": {"window_days": 5, "batch_size": 256, "checkpoint_every_steps": 30},
+    "train": {"workers": 2, "window_days": 5, "batch_size": 256, "checkpoint_every_steps": 30},
     "check": {"baseline_days": 5},
     "gate": {"accept_changes": True},
     "gc": {"keep_champions": 2, "keep_days": 2},

@@ -42,7 +42,7 @@ def examples(work, form="parquet"):
 
 
 def job_for(data, parent=None, model=None, watched=0, **settings):
-    config = TrainConfig(**{"batch_size": 64, "epochs": None if watched else 1} | settings)
+    config = TrainConfig(**{"workers": 2, "batch_size": 64, "epochs": None if watched else 1} | settings)
     groups, rows = [rows for file in data.encoding.files for rows in file.group_rows], data.encoding.rows
     return Job(
         model=SMALL | (model or {}),

@@ -116,5 +116,5 @@ def test_several_ranks_learn_what_one_learns(tmp_path, settings, tolerance):
 def test_asking_for_gpus_that_are_not_there_is_a_clear_error(data, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
-    with pytest.raises(PermanentError, match="runs 2 ranks, and TensorFlow finds 0 GPUs"):
+    with pytest.raises(PermanentError, match=r"train\.device is gpu, and TensorFlow finds no GPU"):
         launch(job_for(data, device="gpu"))

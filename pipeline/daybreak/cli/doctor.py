@@ -9,7 +9,9 @@ from daybreak.config.operations import SparkConfig
 from daybreak.config.root import Config
 from daybreak.config.source import PLACEHOLDER
 from daybreak.config.training import TrainConfig
-from daybreak.distributed.launcher import try_ranks
+from daybreak.distributed.hardware import Hardware
+from daybreak.distributed.hosts import usable_gpus
+from daybreak.distributed.launcher import rank_count, try_ranks
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.ingest.files import find_files
 from daybreak.record import Record
@@ -32,12 +34,20 @@ def diagnose(config: Config | None) -> Iterator[Diagnosis]:
         trials["logs"] = partial(_logs, config)
         trials["workdir"] = partial(_store, config.work_location)
         trials["registry"] = partial(_registry, Registry(config.registry_location))
-    trials |= {"spark": partial(_spark, config), "horovod": partial(_horovod, config)}
+    trials["spark"] = partial(_spark, config)
     for part, trial in trials.items():
         try:
             yield Diagnosis(part=part, passed=True, detail=trial())
         except (DaybreakError, OSError) as error:
             yield Diagnosis(part=part, passed=False, detail=str(error))
+    try:
+        count, hardware = _ranks(config)
+    except (DaybreakError, OSError) as error:
+        yield Diagnosis(part="horovod", passed=False, detail=str(error))
+    else:
+        agreed = f"{count} ranks agreed on a sum." if count > 1 else "1 rank started."
+        yield Diagnosis(part="horovod", passed=True, detail=agreed)
+        yield Diagnosis(part="devices", passed=True, detail=" ".join([*hardware.warnings, str(hardware)]))
 
 
 def _java() -> str:
@@ -80,8 +90,9 @@ def _spark(config: Config | None) -> str:
     return f"A task on {spark.master} wrote to the workdir."
 
 
-def _horovod(config: Config | None) -> str:
-    """Start real ranks, on the config's hosts if it has any."""
-    has_hosts = config is not None and (config.train.hosts or config.train.hostfile)
-    train = config.train_with_absolute_paths() if config and has_hosts else TrainConfig()
-    return f"{try_ranks(train)} ranks agreed on a sum."
+def _ranks(config: Config | None) -> tuple[int, Hardware]:
+    """Start the ranks that a run would. Where that is one on this host's CPU, start two, so that they must talk."""
+    train = config.train_with_absolute_paths() if config else TrainConfig()
+    if not (train.hosts or train.hostfile or rank_count(train) > 1 or usable_gpus("localhost", train)):
+        train = train.model_copy(update={"workers": 2})
+    return try_ranks(train)

@@ -64,7 +64,7 @@ def shown(value: object) -> str:
     if isinstance(value, dict) and value.keys() == {"value", "low", "high"}:
         return "{value:+.4f} ({low:+.4f} to {high:+.4f})".format(**value)
     if isinstance(value, dict):
-        return ", ".join(f"{key} {shown(item)}" for key, item in value.items() if item is not None)
+        return ", ".join(f"{key} {shown(item)}" for key, item in value.items() if item not in (None, []))
     if isinstance(value, list):
         return ", ".join(map(shown, value))
     if isinstance(value, float):

@@ -28,7 +28,7 @@ def doctor(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Try Java, a Spark task, two Horovod ranks, and a config's storage."""
+    """Try Java, a Spark task, Horovod's ranks on their devices, and a config's storage."""
     from daybreak.cli.doctor import diagnose
 
     found = []

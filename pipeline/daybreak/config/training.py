@@ -1,8 +1,18 @@
 """How the model is trained."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from daybreak.config.section import OneOrMore, Section, Text, as_switch
 
@@ -33,8 +43,18 @@ def _off_is_none(value: Any) -> Any:
     return ("auto" if value else None) if isinstance(value, bool) else value
 
 
+def _workers(value: Any) -> Any:
+    """Take auto or a count. A union would complain of a wrong value once for each."""
+    with suppress(ValidationError):
+        return value if value == "auto" else TypeAdapter(PositiveInt).validate_python(value)
+    raise ValueError(f"give auto, or a whole number from 1 up; got {value!r}.")
+
+
 class TrainConfig(Section):
-    workers: int = Field(default=2, ge=1, description="Horovod ranks. The model does not depend on their number.")
+    workers: Annotated[int | Literal["auto"], BeforeValidator(_workers)] = Field(
+        default="auto",
+        description="Horovod ranks; auto is one for each GPU, or for each host without any. The model is the same.",
+    )
     batch_size: PositiveInt | None = Field(
         default=None, description="Rows per step, over all ranks. By default 64 to 4,096, by the number of rows."
     )
@@ -79,7 +99,9 @@ class TrainConfig(Section):
     table_memory_mb: PositiveInt | None = Field(
         default=None, description="What a rank's device has for tables. The largest of the rest go to host memory."
     )
-    device: Literal["auto", "gpu", "cpu"] = Field(default="auto", description="auto takes GPUs where there are any.")
+    device: Literal["auto", "gpu", "cpu"] = Field(
+        default="auto", description="auto takes GPUs where there are any; gpu refuses to go without them, or NCCL."
+    )
     hosts: Annotated[tuple[Host, ...], OneOrMore] = Field(default=(), description="name:slots, reached over ssh.")
     hostfile: Text | None = Field(default=None, description="Instead of hosts: a file of lines `name slots=N`.")
     ssh_port: PositiveInt | None = Field(default=None, description="By default, ssh's own.")
@@ -110,7 +132,7 @@ class TrainConfig(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.workers > self.lanes:
+        if self.workers != "auto" and self.workers > self.lanes:
             raise ValueError(f"{self.workers} workers need as many lanes; set lanes to a multiple of {self.workers}.")
         if self.format == "tfrecord" and self.reader == "petastorm":
             raise ValueError("Petastorm reads only Parquet; remove reader, or set format: parquet.")

@@ -18,6 +18,7 @@ class Peers:
     """
 
     rank, size = 0, 1
+    has_nccl = False
 
     def total(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
         return tensor

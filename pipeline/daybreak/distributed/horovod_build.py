@@ -16,6 +16,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from daybreak import prerequisites, progress
+from daybreak.distributed.hardware import cores
 from daybreak.errors import PermanentError, TransientError
 
 VERSION = "0.28.1"
@@ -184,7 +185,7 @@ def _search_path() -> str:
 
 def _pip(arguments: list[str], log: Path, flags: dict[str, str] = CPU.flags) -> None:
     path = os.pathsep.join(filter(None, [sysconfig.get_path("scripts"), flags.get("PATH"), os.environ.get("PATH")]))
-    environment = {"MAKEFLAGS": f"-j{os.cpu_count() or 1}", **flags, "PATH": path}
+    environment = {"MAKEFLAGS": f"-j{cores()}", **flags, "PATH": path}
     with log.open("w") as output:
         finished = subprocess.run(
             [sys.executable, "-m", "pip", *arguments],

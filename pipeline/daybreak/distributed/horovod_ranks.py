@@ -12,6 +12,7 @@ class Ranks(Peers):
     def __init__(self) -> None:
         hvd.init()
         self.rank, self.size = int(hvd.rank()), int(hvd.size())
+        self.has_nccl = bool(hvd.nccl_built())
 
     def total(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
         return hvd.allreduce(tensor, op=hvd.Sum, name=name) if self.size > 1 else tensor

@@ -15,14 +15,13 @@ import psutil
 
 from daybreak import progress
 from daybreak.config.training import TrainConfig
+from daybreak.distributed.hardware import Hardware, hardware_of
 from daybreak.distributed.horovod_build import ensure_horovod
-from daybreak.distributed.hosts import address_of, is_local, ranks_by_host, supervisor_on
+from daybreak.distributed.hosts import PUBLIC_VARIABLES, address_of, is_local, ranks_by_host, supervisor_on
 from daybreak.distributed.rank import run_here
 from daybreak.distributed.rank_progress import PULSE_MARK, REPORT_MARK, RankProgress, Report
 from daybreak.storage.artifacts import unique_name
 
-_PUBLIC_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "SSH_AUTH_SOCK")
-"""These may stand on a command line."""
 _SENT_TO_OTHER_HOSTS = ("AWS_", "HOROVOD_", "NCCL_", "NO_GCE_CHECK", "TF_")
 _HUGE_PAGES = "glibc.malloc.hugetlb=1"
 """Rows are fetched from all over large tables, which is faster where memory has fewer, larger pages."""
@@ -39,9 +38,24 @@ def launch_ranks(
 
     Each rank calls the function at the path `task` with a `rank.Assignment`. With no steps there is no bar.
     """
-    title = f"train on {config.workers} rank{'s' * (config.workers > 1)}"
+    ranks = rank_count(config)
+    if config.workers == "auto" and ranks == config.lanes > 1:
+        progress.say(f"train.lanes allows {ranks} ranks. For more GPUs, raise it to a multiple of their number.")
+    title = f"train on {ranks} rank{'s' * (ranks > 1)}"
     with progress.bar(title, steps) if steps else nullcontext(_no_bar) as advance:
         return _run(task, document, config, advance, variables)
+
+
+def rank_count(config: TrainConfig) -> int:
+    """Count the ranks that a job would have. For `workers: auto`, that means asking its hosts."""
+    if config.workers != "auto":
+        return config.workers
+    return 1 if _IN_THIS_PROCESS.get() else sum(ranks_by_host(config).values())
+
+
+def hardware_in(reports: list[Report], config: TrainConfig) -> Hardware:
+    """Say what a finished job ran on."""
+    return hardware_of([report.device for report in reports if report.device], config.device)
 
 
 def launch_alone(task: str, document: object, config: TrainConfig) -> None:
@@ -63,9 +77,11 @@ def ranks_in_this_process() -> Iterator[None]:
         _IN_THIS_PROCESS.reset(token)
 
 
-def try_ranks(config: TrainConfig) -> int:
-    """Start ranks that only add up a one from each. Returns the sum."""
-    return min(report.rows for report in _run("daybreak.distributed.rank:count_ranks", None, config, _no_bar))
+def try_ranks(config: TrainConfig) -> tuple[int, Hardware]:
+    """Start ranks that only add up a one from each. Returns the sum, and what they ran on."""
+    with progress.silenced():
+        reports = _run("daybreak.distributed.rank:count_ranks", None, config, _no_bar)
+    return min(report.rows for report in reports), hardware_in(reports, config)
 
 
 def _no_bar(_done: int, _note: str) -> None:
@@ -110,7 +126,7 @@ def _run(
 
 def _horovodrun(config: TrainConfig, hosts: dict[str, int]) -> list[str]:
     options = {
-        "-np": config.workers,
+        "-np": sum(hosts.values()),
         "--hosts": ",".join(f"{host}:{count}" for host, count in hosts.items()),
         "--start-timeout": round(config.start_timeout_seconds) + 30,
         "--ssh-port": config.ssh_port,
@@ -125,7 +141,7 @@ def _environment(config: TrainConfig, hosts: dict[str, int], variables: Mapping[
     """Make the ranks' variables. Our deadlines come before Horovod's, as only we can say which rank is late."""
     longest = max(config.start_timeout_seconds, config.timeout_seconds, config.save_timeout_seconds)
     address = address_of(config.network_interface) if config.network_interface else ""
-    return {name: variables[name] for name in _PUBLIC_VARIABLES if name in variables} | {
+    return {name: variables[name] for name in PUBLIC_VARIABLES if name in variables} | {
         "HOROVOD_RENDEZVOUS_BIND": "127.0.0.1" if all(map(is_local, hosts)) else address,
         "HOROVOD_GLOO_TIMEOUT_SECONDS": str(round(longest) + 30),
         "HOROVOD_STALL_CHECK_DISABLE": "1",
@@ -144,6 +160,8 @@ def _follow(lines: Lines, ranks: RankProgress, advance: progress.Advance) -> Non
             return
         if report := ranks.read(line):
             heard = time.monotonic()
+            if report.state == "starting" and report.device and (hardware := ranks.hardware()):
+                progress.say("\n".join([str(hardware), *hardware.warnings]))
             if report.rank == 0 and report.note and report.state != "failed":
                 progress.say(report.note)
             if report.rank == 0 and report.loss is not None and report.state in ("step", "done"):

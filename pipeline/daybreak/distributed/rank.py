@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from daybreak.distributed.hardware import Device, cores, has_gpu
 from daybreak.distributed.host_supervisor import ORDERS_FILE, folder_for, sign_in
 from daybreak.distributed.rank_progress import PULSE_MARK, PULSE_SECONDS, Report, Tell
 from daybreak.errors import DaybreakError, PermanentError
@@ -37,7 +38,7 @@ class Assignment:
 def main(folder: Path) -> None:
     sign_in(folder)
     orders = json.loads((folder / ORDERS_FILE).read_text())
-    threads = str(max(1, (os.cpu_count() or 1) // int(os.environ.get("HOROVOD_LOCAL_SIZE", "1"))))
+    threads = str(max(1, cores() // int(os.environ.get("HOROVOD_LOCAL_SIZE", "1"))))
     defaults = {"TF_NUM_INTRAOP_THREADS": threads, "OMP_NUM_THREADS": threads, "TF_CPP_MIN_LOG_LEVEL": "3"}
     for name, value in (defaults | orders["environment"]).items():
         os.environ.setdefault(name, value)
@@ -60,13 +61,13 @@ def main(folder: Path) -> None:
 
 
 def run_here(task: str, document: object) -> Report:
-    """Call a task as the only rank of its job, in this process."""
+    """Call a task as the only rank of its job, on this process's CPU."""
     import_tensorflow()
     from daybreak.distributed.collectives import Peers
 
     with tempfile.TemporaryDirectory(prefix="daybreak-rank-") as scratch:
         report: Report = pkgutil.resolve_name(task)(Assignment(document, Peers(), lambda _: None, None, Path(scratch)))
-    return report
+    return report.model_copy(update={"device": Device(host="localhost")})
 
 
 def horovod_ranks() -> "Peers":
@@ -80,7 +81,7 @@ def count_ranks(work: Assignment) -> Report:
     """Add up a one from each rank, to show that they reach each other."""
     import tensorflow as tf
 
-    return Report(rank=work.peers.rank, state="done", rows=int(work.peers.total(tf.constant(1), "count")))
+    return Report(rank=work.peers.rank, state="done", rows=int(work.peers.total(tf.ones([]), "count")))
 
 
 def _pulse(rank: int) -> None:
@@ -95,13 +96,20 @@ def _perform(orders: dict[str, Any], tell: Tell, folder: Path) -> Report:
         from daybreak.distributed.devices import pin_device
 
     local_rank, local_ranks = os.environ.get("HOROVOD_LOCAL_RANK", "0"), os.environ.get("HOROVOD_LOCAL_SIZE", "1")
-    pin_device(orders["device"], int(local_rank), int(local_ranks))
+    gpu = pin_device(orders["device"], int(local_rank), int(local_ranks))
     peers = horovod_ranks() if "HOROVOD_RANK" in os.environ else Peers()
+    device = Device(
+        host=os.environ.get("HOROVOD_HOSTNAME", "localhost"),
+        gpu=gpu,
+        has_unusable_gpu=not gpu and orders["device"] == "auto" and has_gpu(),
+        has_nccl=peers.has_nccl,
+    )
+    tell(Report(rank=peers.rank, state="starting", device=device))
     cache = Path(orders["cache"]) if orders["cache"] else None
     task = pkgutil.resolve_name(orders["task"])
     result: Report = task(Assignment(orders["document"], peers, tell, cache, (cache or folder) / f"rank-{peers.rank}"))
     peers.close()
-    return result
+    return result.model_copy(update={"device": device})
 
 
 def _peak_memory_mb() -> int:

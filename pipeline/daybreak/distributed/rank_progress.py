@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from daybreak.config.training import TrainConfig
+from daybreak.distributed.hardware import Device, Hardware, hardware_of
 from daybreak.errors import DaybreakError, PermanentError, TransientError
 from daybreak.record import Record
 
@@ -39,6 +40,8 @@ class Report(Record):
     first_step: int = 0
     first_rows: int = 0
     peak_memory_mb: int = 0
+    device: Device | None = None
+    """Told when the rank has joined the job, and when it is done."""
     result: dict[str, Any] = Field(default={})
     """What a rank that is done hands back, as JSON."""
     note: str = ""
@@ -69,6 +72,7 @@ class RankProgress:
         self._latest = {rank: Report(rank=rank, state="starting") for rank in range(len(hosts))}
         self._heard = dict.fromkeys(self._latest, 0)
         self._pulses = dict.fromkeys(self._latest, 0.0)
+        self._devices: dict[int, Device] = {}
         self._failures: list[Report] = []
         self._exits: list[tuple[int, str]] = []
         self._other_lines: deque[str] = deque(maxlen=20)
@@ -97,9 +101,17 @@ class RankProgress:
             return None
         self._latest[report.rank] = report
         self._heard[report.rank] += 1
+        if report.device:
+            self._devices[report.rank] = report.device
         if report.state == "failed":
             self._failures.append(report)
         return report
+
+    def hardware(self) -> Hardware | None:
+        """Say what a training job runs on once all its ranks have told, or raise if that will not do."""
+        if self._is_export or len(self._devices) < len(self._hosts):
+            return None
+        return hardware_of([self._devices[rank] for rank in self._latest], self._config.device)
 
     def results(self) -> list[Report]:
         """Return the ranks' last reports once the job has ended, or raise its first cause of failure."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from daybreak import progress
 from daybreak.config.models import ModelSettings
+from daybreak.distributed.launcher import rank_count
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
 from daybreak.embeddings.placement import Placement, bytes_per_row, describe_plan, plan_for
@@ -113,7 +114,7 @@ class NetworkKind(DistributedKind):
     def plan_tables(self, job: Job) -> list[Placement]:
         assert job.model.network
         rows, width = {each.name: each.rows for each in job.network_schema().tables}, job.model.network.embedding_dim
-        plan = plan_for(job.train, job.train.workers, rows, width)
+        plan = plan_for(job.train, rank_count(job.train), rows, width)
         for line in describe_plan(plan, bytes_per_row(job.train, width)):
             progress.say(line)
         return plan

@@ -10,6 +10,7 @@ from daybreak.config.models import AnyModel
 from daybreak.config.source import SourceConfig
 from daybreak.config.training import OptimizerName
 from daybreak.config.variables import expand_variables
+from daybreak.distributed.hardware import Hardware
 from daybreak.evaluation.gate import Verdict
 from daybreak.evaluation.metrics import Evaluation
 from daybreak.evaluation.second_look import Look
@@ -58,6 +59,8 @@ class Version(Manifest):
     code: str | None = None
     """The fingerprint of a custom model's."""
     fits: tuple[CoordinateFit, ...] = ()
+    hardware: Hardware | None = None
+    """What it was trained on. Format 1 has none."""
     meaning: Meaning
     side_tables: tuple[str, ...] | None = None
     """The SHA-256 of the files that were joined to its day. Format 1 has none."""

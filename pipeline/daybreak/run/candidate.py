@@ -41,6 +41,10 @@ class Candidate:
         return self.run.name + fingerprint(self.training.files)[:4]
 
     @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.training.hardware.warnings if self.training.hardware else ()
+
+    @property
     def trained_rows(self) -> int:
         return plan_reading(self.encoding, self.run.settings.model, self.run.settings.train)[0].rows
 

@@ -81,6 +81,7 @@ def _version(validator: Validator, judgement: Judgement) -> Version:
         optimizer=settings.train.optimizer,
         code=settings.code,
         fits=candidate.training.fits,
+        hardware=candidate.training.hardware,
         meaning=settings.meaning,
         side_tables=validator.days[-1].conversion.side_tables,
         ordering=settings.ordering,

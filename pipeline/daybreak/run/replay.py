@@ -161,7 +161,9 @@ class Replayer:
 
     def _play(self, config: Config, title: str, days: Sequence[date], folder: Location) -> Replay:
         replayed = list[ReplayedDay]()
-        is_here = self.is_small and not config.train.hosts and not config.train.hostfile
+        is_here = (
+            self.is_small and not config.train.hosts and not config.train.hostfile and config.train.device != "gpu"
+        )
         with (
             self._scratch() as scratch,
             progress.bar(title, len(days)) as advance,

@@ -5,6 +5,7 @@ from typing import Literal
 
 from daybreak.checks.findings import CheckFinding
 from daybreak.config.airflow import Stage as Stage
+from daybreak.distributed.hardware import Hardware
 from daybreak.evaluation.gate import Decision
 from daybreak.evaluation.metrics import Interval, Metrics
 from daybreak.ingest.manifest import EventCounts, RowCounts, ShapingCounts
@@ -61,6 +62,7 @@ class Trained(StageResult):
     parent: str | None
     steps: int
     rows_by_rank: list[int]
+    hardware: Hardware | None
     loss: float
     saved_model: str
     coordinates: tuple[CoordinateFit, ...]
@@ -99,6 +101,7 @@ class RunResult(StageResult):
     auc_gain: Interval | None = None
     group_auc_gain: Interval | None = None
     coordinates: tuple[CoordinateFit, ...] = ()
+    hardware: Hardware | None = None
     report: str | None = None
 
 
@@ -116,6 +119,7 @@ def result_of(registry: Registry, outcome: Outcome, pointer: Pointer) -> RunResu
         champion=pointer.champion,
         parent=version.parent,
         coordinates=version.fits,
+        hardware=version.hardware,
         reasons=[*undone, *forced, *outcome.verdict.reasons] if events else outcome.reasons,
         notes=outcome.notes,
         rows=outcome.rows,

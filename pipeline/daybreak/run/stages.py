@@ -7,6 +7,7 @@ from daybreak import progress
 from daybreak.checks.day import Checker
 from daybreak.config.root import Config
 from daybreak.config.training import TrainConfig
+from daybreak.distributed.launcher import rank_count
 from daybreak.errors import TransientError
 from daybreak.features.encode import Encoding
 from daybreak.features.schema import SCHEMA_FILE, Schema
@@ -205,7 +206,9 @@ class _Stages:
         )
 
     def shard(self) -> Sharded:
-        settings, ranks = self._run.settings, self._config.train.workers
+        # Counting may ask the training hosts, which the stages after training must be able to do without.
+        ranks = rank_count(self._config.train_with_absolute_paths()) if self._until == "shard" else 1
+        settings = self._run.settings
         plan, _ = plan_reading(self._encoding, settings.model, settings.train)
         rows = [plan.rows_of(rank, ranks) for rank in range(ranks)]
         return Sharded(day=self._day, steps=plan.steps, batch_size=plan.batch_size, rows_by_rank=rows)
@@ -224,6 +227,7 @@ class _Stages:
             parent=self._run.parent,
             steps=candidate.training.steps,
             rows_by_rank=candidate.training.rows_by_rank,
+            hardware=candidate.training.hardware,
             loss=candidate.training.loss,
             saved_model=(candidate.model_folder / "saved_model").uri,
             coordinates=candidate.training.fits,

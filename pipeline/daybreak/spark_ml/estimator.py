@@ -1,6 +1,5 @@
 """The estimator: a DataFrame goes to a store, and Horovod ranks train a Keras model on it."""
 
-import os
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
@@ -12,7 +11,8 @@ from pyspark.ml import Estimator
 from pyspark.sql import DataFrame
 
 from daybreak.config.training import TrainConfig
-from daybreak.distributed.launcher import launch_ranks
+from daybreak.distributed.launcher import launch_ranks, rank_count
+from daybreak.imports import share_gpu_memory
 from daybreak.record import fingerprint
 from daybreak.spark_ml import checkpoints
 from daybreak.spark_ml.compiling import compile_model, copy_with_arguments
@@ -28,6 +28,8 @@ from daybreak.storage.artifacts import unique_name
 from daybreak.storage.manifests import read_manifest
 from daybreak.storage.uris import locate
 from daybreak.training.job import LATEST_FILE, LatestCheckpoint
+
+share_gpu_memory()  # the script builds its model on this host's GPUs, which the ranks will need
 
 
 class KerasEstimator(Saveable, Estimator[KerasModel]):
@@ -76,7 +78,7 @@ def _job(
     if latest := read_manifest(run / LATEST_FILE, LatestCheckpoint):
         checkpoints.read_index(model, run / latest.checkpoint)
     slots = sum(int(host.partition(":")[2]) for host in settings.hosts)
-    ranks = settings.num_proc or slots or min(frame.sparkSession.sparkContext.defaultParallelism, os.cpu_count() or 1)
+    ranks = settings.num_proc or slots or rank_count(TrainConfig(device="auto" if settings.use_gpu else "cpu"))
     seed = int(fingerprint(run.name), 16) % 2**31 if settings.random_seed is None else settings.random_seed
     attempt, tasks = unique_name(), ranks * settings.partitions_per_process
     return KerasJob(

@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 from daybreak.export.scorer import BATCH_ITEMS, BATCH_ROWS
+from daybreak.imports import hide_gpus
 from daybreak.spark_ml.columns import Column
 from daybreak.spark_ml.packing import Packed, pack
 from daybreak.spark_ml.params import ParameterError, Spec
@@ -98,6 +99,7 @@ class BatchPredictor:
     def _outputs(self, rows: pa.Table) -> list[pa.Array]:
         if not len(rows):
             return [pa.array([], pa.list_(pa.float64()))] * len(self.labels)
+        hide_gpus()
         with tf.device("/CPU:0"):
             model, batches = _loaded(self), []
             columns = fit_features(model, self.columns, rows)

@@ -83,7 +83,7 @@ _NVTABULAR = "It belongs to NVTabular's reader."
 _SAME_COLUMNS = "transformation_fn must return the columns that it is given."
 
 ESTIMATOR_SPECS = {
-    "num_proc": Spec("Horovod ranks. By default Spark's parallelism, up to this host's cores; or the slots of hosts."),
+    "num_proc": Spec("Horovod ranks. By default one for each of this host's GPUs, or one; or the slots of hosts."),
     "hosts": Spec("name:slots, reached over ssh. By default the ranks run on the driver's host."),
     "model": Spec("The Keras model. It is left as it is."),
     "store": Spec("A folder or s3://, for the rows and the checkpoints."),

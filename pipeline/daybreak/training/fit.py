@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from daybreak import progress
-from daybreak.distributed.launcher import launch_alone, launch_ranks
+from daybreak.distributed.launcher import hardware_in, launch_alone, launch_ranks
 from daybreak.distributed.rank_progress import Report
 from daybreak.embeddings.placement import Placement
 from daybreak.errors import TransientError
@@ -40,6 +40,7 @@ def fit_on_ranks(job: Job, program: str, tables: list[Placement]) -> Training:
         files=checksums(job.output),
         rows_by_rank=[report.rows for report in reports],
         ranks=figures,
+        hardware=hardware_in(reports, job.train),
         tables=tables,
         steps=position.step or len(fits),
         resumed_at_step=reports[0].first_step,

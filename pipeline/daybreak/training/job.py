@@ -7,6 +7,7 @@ from pydantic import Field
 
 from daybreak.config.models import AnyModel, ModelSettings
 from daybreak.config.training import TrainConfig
+from daybreak.distributed.hardware import Hardware
 from daybreak.distributed.rank_progress import Report
 from daybreak.embeddings.placement import Placement
 from daybreak.features.encode import Encoding
@@ -155,6 +156,7 @@ class Training(Manifest):
     rows_by_rank: list[int]
     """Since the job last started."""
     ranks: list[RankFigures] = Field(default=[])
+    hardware: Hardware | None = None
     tables: list[Placement] = Field(default=[])
     steps: int
     resumed_at_step: int = 0

@@ -1,0 +1,54 @@
+"""Stand-ins for GPUs, with which the code that runs on one can run anywhere.
+
+TensorFlow is made to list GPUs, and a rank's turns out to be a second logical device of the CPU.
+"""
+
+import sys
+from pathlib import Path
+
+STAND_IN = "/device:CPU:1"
+SITECUSTOMIZE = """
+import os, sys
+if "HOROVOD_RANK" in os.environ or sys.orig_argv[-1] == "daybreak.distributed.hardware":
+    from tests.distributed.logical_gpus import install
+    install({count})
+"""
+
+
+def with_a_driver(folder, monkeypatch):
+    """Put on the path an `nvidia-smi` that lists a GPU, which TensorFlow knows nothing of."""
+    (folder / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Stand-in (UUID: GPU-0)'\n")
+    (folder / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=":")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "none")  # CUDA stops at a name that it does not know
+
+
+def with_gpus(count, folder, monkeypatch):
+    """Give so many to the ranks that are started from now on."""
+    with_a_driver(folder, monkeypatch)
+    (folder / "sitecustomize.py").write_text(SITECUSTOMIZE.format(count=count))
+    monkeypatch.setenv("PYTHONPATH", ":".join([str(folder), str(Path(__file__).parents[2])]))
+
+
+def install(count):
+    import tensorflow as tf
+
+    if sys.orig_argv[-1] != "daybreak.distributed.hardware":
+        from daybreak.distributed import devices
+
+        devices.GPU = STAND_IN
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    gpus = [tf.config.PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in range(count)]
+    visible = list(gpus)
+
+    def set_visible(chosen, _kind):
+        visible[:] = chosen
+        if chosen:
+            tf.device(STAND_IN).__enter__()  # TensorFlow prefers a GPU by itself
+
+    tf.config.list_physical_devices = lambda kind: gpus if kind == "GPU" else [cpu]
+    tf.config.get_visible_devices = lambda kind: visible if kind == "GPU" else [cpu]
+    tf.config.set_visible_devices = set_visible
+    tf.config.experimental.set_memory_growth = lambda *_: None
+    tf.config.experimental.get_device_details = lambda _: {"device_name": "Stand-in"}
