@@ -9,7 +9,7 @@ from pathlib import Path
 STAND_IN = "/device:CPU:1"
 SITECUSTOMIZE = """
 import os, sys
-if "HOROVOD_RANK" in os.environ or sys.orig_argv[-1] == "daybreak.distributed.hardware":
+if "HOROVOD_RANK" in os.environ or sys.orig_argv[-1] == "daybreak.distributed.hosts":
     from tests.distributed.logical_gpus import install
     install({count})
 """
@@ -33,7 +33,7 @@ def with_gpus(count, folder, monkeypatch):
 def install(count):
     import tensorflow as tf
 
-    if sys.orig_argv[-1] != "daybreak.distributed.hardware":
+    if sys.orig_argv[-1] != "daybreak.distributed.hosts":
         from daybreak.distributed import devices
 
         devices.GPU = STAND_IN

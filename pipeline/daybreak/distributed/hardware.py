@@ -1,7 +1,4 @@
-"""What a host has to train on, and what a job's ranks turn out to use. It loads TensorFlow only where there is a GPU.
-
-Run as a program, it prints the number of GPUs that TensorFlow can use.
-"""
+"""What a host has to train on, and what a job's ranks turn out to use."""
 
 import math
 import os
@@ -95,13 +92,3 @@ def cores(cgroup: Path = _CGROUP) -> int:
 
 def _hosts(devices: Sequence[Device]) -> str:
     return ", ".join(dict.fromkeys("this host" if each.host == "localhost" else each.host for each in devices))
-
-
-def _usable_gpus() -> int:
-    import tensorflow as tf
-
-    return len(tf.config.list_physical_devices("GPU"))
-
-
-if __name__ == "__main__":
-    print(_usable_gpus() if has_gpu() else 0)

@@ -1,4 +1,7 @@
-"""The hosts of a job, and starting a supervisor on each."""
+"""The hosts of a job, and starting a supervisor on each.
+
+Run as a program, it prints the number of this host's GPUs that TensorFlow can use.
+"""
 
 import os
 import re
@@ -51,7 +54,7 @@ def usable_gpus(host: str, config: TrainConfig) -> int:
     if config.device == "cpu" or (is_local(host) and not has_gpu()):
         return 0
     variables = (f"{name}={os.environ[name]}" for name in PUBLIC_VARIABLES if name in os.environ)
-    command = ["env", *variables, sys.executable, "-m", "daybreak.distributed.hardware"]
+    command = ["env", *variables, sys.executable, "-m", "daybreak.distributed.hosts"]
     return _answer(host, tuple(_on(host, config, command)), config.start_timeout_seconds)
 
 
@@ -147,3 +150,13 @@ def _hostfile(path: str) -> list[str]:
         if line and not _HOSTFILE_LINE.fullmatch(line):
             raise PermanentError(f"{path}, line {number} is {line!r:.60}. Write it as `name slots=4`.")
     return [_HOSTFILE_LINE.sub(r"\1:\2", line) for line in lines if line]
+
+
+def _own_gpus() -> int:
+    import tensorflow as tf
+
+    return len(tf.config.list_physical_devices("GPU"))
+
+
+if __name__ == "__main__":
+    print(_own_gpus() if has_gpu() else 0)
