@@ -3,7 +3,6 @@
 TensorFlow is made to list GPUs, and a rank's turns out to be a second logical device of the CPU.
 """
 
-import sys
 from pathlib import Path
 
 STAND_IN = "/device:CPU:1"
@@ -33,10 +32,6 @@ def with_gpus(count, folder, monkeypatch):
 def install(count):
     import tensorflow as tf
 
-    if sys.orig_argv[-1] != "daybreak.distributed.hosts":
-        from daybreak.distributed import devices
-
-        devices.GPU = STAND_IN
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     gpus = [tf.config.PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in range(count)]
@@ -45,6 +40,7 @@ def install(count):
     def set_visible(chosen, _kind):
         visible[:] = chosen
         if chosen:
+            _insist_on_the_stand_in()
             tf.device(STAND_IN).__enter__()  # TensorFlow prefers a GPU by itself
 
     tf.config.list_physical_devices = lambda kind: gpus if kind == "GPU" else [cpu]
@@ -52,3 +48,18 @@ def install(count):
     tf.config.set_visible_devices = set_visible
     tf.config.experimental.set_memory_growth = lambda *_: None
     tf.config.experimental.get_device_details = lambda _: {"device_name": "Stand-in"}
+
+
+def _insist_on_the_stand_in():
+    """Send batches there, and fail any step whose batch or weights are elsewhere."""
+    from daybreak.distributed import devices
+    from daybreak.training.step import Stepper
+
+    devices.GPU, step = STAND_IN, Stepper.step
+
+    def checked(stepper, batch, rates):
+        places = [batch.ids, batch.dense, *stepper._state.model.weights.values()]
+        assert all(each.device.endswith(STAND_IN) for each in places), [each.device for each in places]
+        return step(stepper, batch, rates)
+
+    Stepper.step = checked

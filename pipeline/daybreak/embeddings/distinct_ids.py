@@ -1,10 +1,15 @@
-"""Ids repeat within a batch. These find the distinct ones, deal their rows out, and add up what comes back."""
+"""Ids repeat within a batch. These find the distinct ones, deal their rows out, and add up what comes back.
+
+Ids and places are int64 wherever a GPU may hold them: TensorFlow computes with int32 in the host's memory.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
+
+from daybreak.distributed.devices import on_gpu
 
 
 def distinct_keys(keys: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
@@ -13,8 +18,8 @@ def distinct_keys(keys: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor
     On a CPU NumPy takes a quarter of the time, and rows are fetched faster in its ascending order. But a graph that
     calls Python cannot be exported, so only training uses it.
     """
-    if not training or tf.config.get_visible_devices("GPU"):
-        return tuple(tf.unique(keys))
+    if not training or on_gpu():
+        return tuple(tf.unique(keys, tf.int64))
     distinct, places = tf.numpy_function(_by_sorting, [keys], [tf.int64, tf.int32], stateful=False)
     return tf.ensure_shape(distinct, [None]), tf.ensure_shape(places, keys.shape)
 
@@ -30,7 +35,9 @@ def take(vectors: tf.Tensor, places: tf.Tensor, training: bool) -> tf.Tensor:
 
 
 def sums_by_place(rows: tf.Tensor, places: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    """Sum as `unsorted_segment_sum` does, by a product with a sparse matrix of ones, which is over twice as fast."""
+    """Sum as `unsorted_segment_sum` does. On a CPU, a product with a sparse matrix of ones is over twice as fast."""
+    if on_gpu():
+        return tf.math.unsorted_segment_sum(rows, places, count)
     size = tf.size(places, tf.int64)
     ones = tf.stack([tf.cast(places, tf.int64), tf.range(size)], 1), tf.ones([size]), [tf.cast(count, tf.int64), size]
     return tf.sparse.sparse_dense_matmul(tf.SparseTensor(*ones), rows)

@@ -19,8 +19,15 @@ from daybreak.embeddings.placement import Placement, Shard, lay_out
 
 def partition(labels: tf.Tensor, count: int) -> tuple[list[tf.Tensor], tf.Tensor]:
     """Find the positions that have each label, and where each position then stands among them all."""
-    parts = tf.dynamic_partition(tf.range(tf.size(labels)), tf.cast(labels, tf.int32), count)
-    return parts, tf.math.invert_permutation(tf.concat(parts, 0))
+    positions = tf.range(tf.size(labels, tf.int64))
+    parts = tf.dynamic_partition(positions, tf.cast(labels, tf.int32), count)
+    # `invert_permutation` would do this on the host.
+    return parts, tf.scatter_nd(tf.concat(parts, 0)[:, None], positions, tf.shape(positions, tf.int64))
+
+
+def span_of(starts: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+    """Find for each number the last of the ascending starts that is not above it."""
+    return tf.searchsorted(starts, numbers, side="right", out_type=tf.int64) - 1
 
 
 class FusedTables:
@@ -52,10 +59,9 @@ class FusedTables:
         if self.is_replicated:
             return self._gather(tf.gather(self._offsets[:, 0], tables) + ids)
         moduli = tf.gather(self._moduli, tables)
-        choices = tf.cast(tables, tf.int64) * self._peers.size + ids % moduli
-        choices = tf.reshape(choices[:, None] + np.arange(self._slices), [-1])
-        rows = tf.gather(self._offsets.ravel(), choices) + tf.repeat(ids // moduli, self._slices)
-        by_owner, positions = partition(tf.gather(self._owners.ravel(), choices), self._peers.size)
+        choices = (tables * self._peers.size + ids % moduli)[:, None] + np.arange(self._slices)
+        rows = tf.reshape(tf.gather(self._offsets.ravel(), choices) + (ids // moduli)[:, None], [-1])
+        by_owner, positions = partition(tf.reshape(tf.gather(self._owners.ravel(), choices), [-1]), self._peers.size)
         counts = tf.stack([tf.size(part) for part in by_owner])
         asked, asked_counts = self._peers.exchanged(
             tf.gather(rows, tf.concat(by_owner, 0)), counts, f"{self._name}_ids"
@@ -130,15 +136,17 @@ class FusedTables:
             return sums
         offsets = np.array([shard.offset for shard in self.shards] or [0], np.int64)
         numbers = np.array([self._numbers[shard.table] for shard in self.shards] or [0], np.int64)
-        shards = tf.searchsorted(offsets, rows, side="right") - 1
+        shards = span_of(offsets, rows)
         keys = (rows - tf.gather(offsets, shards)) * len(self._numbers) + tf.gather(numbers, shards)
         all_keys, all_sums = self._joined(keys, sums, "squares")
-        distinct, places = tf.unique(tf.concat([keys, all_keys], 0))
+        distinct, places = tf.unique(tf.concat([keys, all_keys], 0), tf.int64)
         totals = tf.math.unsorted_segment_sum(all_sums, places[tf.size(keys) :], tf.size(distinct))
         return tf.gather(totals, places[: tf.size(keys)])
 
     def _joined(self, keys: tf.Tensor, values: tf.Tensor, name: str) -> tuple[tf.Tensor, tf.Tensor]:
-        """Gather all ranks' keys and values, which travel together as 32-bit words."""
-        words = tf.concat([tf.bitcast(keys, tf.int32), tf.bitcast(values, tf.int32)], 1)
+        """Gather all ranks' keys and values, which travel together as int64, two values to a word."""
+        width, pairs = values.shape[1], -(-values.shape[1] // 2)
+        even = tf.pad(values, [[0, 0], [0, 1]]) if width % 2 else values
+        words = tf.concat([keys[:, None], tf.bitcast(tf.reshape(even, [-1, pairs, 2]), tf.int64)], 1)
         words = self._peers.joined(words, f"{self._name}_{name}")
-        return tf.bitcast(words[:, :2], tf.int64), tf.bitcast(words[:, 2:], tf.float32)
+        return words[:, 0], tf.reshape(tf.bitcast(words[:, 1:], tf.float32), [-1, 2 * pairs])[:, :width]

@@ -30,28 +30,29 @@ def by_name(schema: Schema, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag
         features |= {each.name + suffix: matrix[:, at : at + 1] for at, each in enumerate(schema.dense)}
     features |= {each.name: tf.cast(ids[:, at : at + 1], tf.int32) for at, each in enumerate(schema.single)}
     for each, bag in zip(schema.bags, bags, strict=True):
-        features[each.name] = _padded(tf.cast(bag.ids, tf.int32), bag.offsets)
+        features[each.name] = tf.cast(_padded(bag.ids, bag.offsets), tf.int32)
         features |= {each.weights: _padded(bag.weights, bag.offsets)} if each.weights else {}
     return features
 
 
 def ids_and_bags(schema: Schema, features: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, list[Bag]]:
     count, bags = tf.shape(next(iter(features.values())))[0], []
-    columns = [tf.cast(tf.reshape(features[each.name], [-1, 1]), tf.int32) for each in schema.single]
+    columns = [tf.reshape(tf.cast(features[each.name], tf.int64), [-1, 1]) for each in schema.single]
     for each in schema.bags:
-        items = features[each.name]
+        items = tf.cast(features[each.name], tf.int64)
         weights = features[each.weights] if each.weights else tf.ones(tf.shape(items))
         bags.append(bag_of(items, weights, tf.not_equal(items, MISSING_ROW)))
-    return tf.concat([tf.zeros([count, 0], tf.int32), *columns], 1), bags
+    return tf.concat([tf.zeros([count, 0], tf.int64), *columns], 1), bags
 
 
 def bag_of(items: tf.Tensor, weights: tf.Tensor, kept: tf.Tensor) -> Bag:
     """Make a bag from padded lists."""
-    offsets = tf.pad(tf.cumsum(tf.reduce_sum(tf.cast(kept, tf.int64), 1)), [[1, 0]])
+    offsets = tf.concat([tf.zeros(1, tf.int64), tf.cumsum(tf.reduce_sum(tf.cast(kept, tf.int64), 1))], 0)
     return Bag(offsets, tf.boolean_mask(items, kept), tf.boolean_mask(weights, kept))
 
 
 def _padded(values: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
     """Pad a bag's lists to a width of at least one, as layers cannot pool over nothing."""
-    matrix = tf.RaggedTensor.from_row_splits(values, offsets, validate=False).to_tensor()
-    return tf.pad(matrix, [[0, 0], [0, tf.maximum(0, 1 - tf.shape(matrix)[1])]])
+    starts, ends = offsets[:-1, None], offsets[1:, None]  # a RaggedTensor would do this on the host
+    places = starts + tf.range(tf.maximum(tf.reduce_max(ends - starts), 1))
+    return tf.gather(tf.concat([values, tf.zeros(1, values.dtype)], 0), tf.where(places < ends, places, offsets[-1]))

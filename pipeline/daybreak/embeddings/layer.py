@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from daybreak.distributed.collectives import Peers
 from daybreak.embeddings.distinct_ids import distinct_keys, take
-from daybreak.embeddings.fused import FusedTables, partition
+from daybreak.embeddings.fused import FusedTables, partition, span_of
 from daybreak.embeddings.inputs import ids_and_bags
 from daybreak.embeddings.optimizers import Adam, Rule
 from daybreak.embeddings.placement import Placement, Shard, group_of, plan_tables
@@ -93,7 +93,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         # Tables are numbered group by group, and ids through all tables.
         order = [each for group in grouped.values() for each in group]
         self._starts = np.array([0, *accumulate(each.rows for each in order)], np.int64)
-        self._group_starts = np.array([0, *accumulate(map(len, grouped.values()))], np.int32)
+        self._group_starts = np.array([0, *accumulate(map(len, grouped.values()))], np.int64)
         first = {each.table: start for each, start in zip(order, self._starts, strict=False)}
         self._first_ids = np.array([first[each.table or each.name] for each in schema.embedded], np.int64)
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -198,11 +198,11 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
 
     def _lookup(self, keys: tf.Tensor, training: bool) -> tf.Tensor:
         distinct, places = distinct_keys(keys, training)
-        tables = tf.searchsorted(self._starts, distinct, side="right") - 1
+        tables = span_of(self._starts, distinct)
         ids = distinct - tf.gather(self._starts, tables)
         if len(self._groups) == 1:
             return take(self._groups[0].lookup(tables, ids, training), places, training)
-        parts, positions = partition(tf.searchsorted(self._group_starts, tables, side="right") - 1, len(self._groups))
+        parts, positions = partition(span_of(self._group_starts, tables), len(self._groups))
         vectors = [
             group.lookup(tf.gather(tables, part) - first, tf.gather(ids, part), training)
             for group, part, first in zip(self._groups, parts, self._group_starts, strict=False)
@@ -212,7 +212,8 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
 
 def _pool(each: Input, bag: Bag, vectors: tf.Tensor) -> tf.Tensor:
     """Pool each list's vectors. An empty list pools to zero."""
-    owners, count = tf.ragged.row_splits_to_segment_ids(bag.offsets), tf.size(bag.offsets) - 1
+    owners = span_of(tf.cast(bag.offsets, tf.int64), tf.range(tf.size(bag.weights, tf.int64)))
+    count = tf.size(bag.offsets) - 1
     sums = tf.math.unsorted_segment_sum(vectors * bag.weights[:, None], owners, count)
     if each.combiner == "sum":
         return sums

@@ -2,8 +2,7 @@
 
 import sys
 
-import tensorflow as tf
-
+from daybreak.distributed.devices import on_gpu
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
 from daybreak.models.base import DistributedKind
@@ -15,7 +14,7 @@ def train(work: Assignment) -> Report:
     """Learn; and on rank 0, export a model that is small enough."""
     job, kind = _open(work)
     report = kind.learn(job, work)
-    if not job.may_export or work.peers.rank or tf.config.get_visible_devices("GPU"):
+    if not job.may_export or work.peers.rank or on_gpu():
         return report
     work.tell(report.model_copy(update={"state": "saving"}))
     job.complete_output(RankResult.of(report).position)

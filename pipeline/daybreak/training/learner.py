@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.collectives import Peers, Tick
+from daybreak.distributed.devices import on_device
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
 from daybreak.embeddings.layer import CHUNK_VALUES, DistributedEmbeddings, JobContext
@@ -28,7 +29,7 @@ from daybreak.tasks.task import Task
 from daybreak.training import checkpoint, schedule
 from daybreak.training.epochs import FIRST, Epoch, fixed_epoch
 from daybreak.training.job import Job, Position
-from daybreak.training.loop import LoopPlan, Trainer
+from daybreak.training.loop import Figures, LoopPlan, Trainer
 from daybreak.training.network import BuildNetwork, NetworkSpec
 from daybreak.training.step import Rates, State, Stepper
 
@@ -72,14 +73,14 @@ class NetworkLearner:
             if step == 0:
                 self._begin_epoch(position)
             loader = self._loader(self._watched) if self._watched and self._epoch.learns_watched else self.loader
-            trainer.run(loader.batches(peers.rank, peers.size, number, step))
+            trainer.run(on_device(loader.batches(peers.rank, peers.size, number, step)))
         if job.search:
             losses = trainer.position.watched_losses
             chosen = f"epoch {losses.index(min(losses)) + 1} of {len(losses)}, with penalty {self.state.penalty:.3g}"
             trainer.say(f"Chose {chosen}, on {job.search.watched.rows:,} training rows; then learnt those too.")
         return trainer.finish(None if job.watched else (job.output / "checkpoint").relative_to(job.run))
 
-    def learn(self, batch: Batch, step: int) -> dict[str, float]:
+    def learn(self, batch: Batch, step: int) -> Figures:
         job, epoch, steps = self._job, self._epoch, self.loader.plan.steps
         if job.search:  # any epoch may prove the best, so the rate falls within each
             share = schedule.rate_share(job.train, steps if epoch.learns_watched else step % steps, steps)

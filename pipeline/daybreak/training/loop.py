@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Generic, Protocol
+from typing import Generic, Protocol, SupportsFloat
 
 import tensorflow as tf
 
@@ -18,6 +18,10 @@ from daybreak.training import schedule
 from daybreak.training.job import LATEST_FILE, LatestCheckpoint, Position, RankResult
 
 BOARD_POINTS = 500
+READ_BACK_STEPS = 20
+"""Reading a loss waits for the GPU to finish its step, so losses are read together, and before all that needs them."""
+
+Figures = Mapping[str, SupportsFloat]
 
 
 class Learner(Protocol[B]):
@@ -25,7 +29,7 @@ class Learner(Protocol[B]):
 
     loader: Loader[B]
 
-    def learn(self, batch: B, step: int) -> dict[str, float]:
+    def learn(self, batch: B, step: int) -> Figures:
         """Learn one batch, and return figures for TensorBoard, `loss` among them."""
 
     def end_epoch(self, tick: Tick) -> float | None:
@@ -62,6 +66,7 @@ class Trainer(Generic[B]):
         self._step, self._loss_sums, self._meter = position.step, list(position.loss_sums), _Meter(position.step)
         self._watched_losses, self._best = list(position.watched_losses), position.best_checkpoint
         self._saved: list[str] = []
+        self._unread: list[Figures] = []
         self._board = Board(course.run / f"tensorboard/rank-{peers.rank}")
 
     @property
@@ -90,7 +95,8 @@ class Trainer(Generic[B]):
             elif self._step % course.checkpoint_every_steps == 0 and self._step < course.steps:
                 self._save(self._checkpoint_name())
             if self.has_finished:
-                return
+                break
+        self._read_back()
 
     def finish(self, last_checkpoint: str | None = None) -> Report:
         """End the course. Its result is saved as `last_checkpoint`; without one, it is the best epoch's."""
@@ -104,22 +110,32 @@ class Trainer(Generic[B]):
         self._tell(self._report("step").model_copy(update={"note": note}))
 
     def _take_step(self, batch: B) -> None:
-        steps, meter, started = self._course.steps, self._meter, time.monotonic()
+        meter, started = self._meter, time.monotonic()
         is_first = self._step == meter.first_step
         self._tell(self._report("starting" if is_first else "step"))
-        figures = self._learner.learn(batch, self._step)
-        if not math.isfinite(loss := figures["loss"]):
-            raise PermanentError(f"The loss is {loss}. Lower the learning rate, and scale any large inputs.")
-        if self._step % schedule.stretch_steps(steps) == 0:
-            self._loss_sums.append(0.0)
-        self._loss_sums[-1] += loss
+        self._unread.append(self._learner.learn(batch, self._step))
         self._step, meter.rows = self._step + 1, meter.rows + batch.size
         meter.seconds += time.monotonic() - started
+        if is_first or len(self._unread) == READ_BACK_STEPS:
+            self._read_back()
         if is_first:  # it traces the graph
             self._meter = _Meter(meter.first_step, rows=batch.size, first_rows=batch.size)
-        elif self._step % -(-steps // BOARD_POINTS) == 0:
-            speed, wait = self._report("step").rows_per_second, meter.wait_seconds / meter.seconds
-            self._board.add(self._step, **figures, rows_per_second=speed, input_wait=wait)
+
+    def _read_back(self) -> None:
+        """Fetch the figures of the latest steps, and add them to the loss curve and the board."""
+        steps, meter, started = self._course.steps, self._meter, time.monotonic()
+        read = [{name: float(value) for name, value in figures.items()} for figures in self._unread]
+        meter.seconds += time.monotonic() - started
+        for step, figures in enumerate(read, self._step - len(read)):
+            if not math.isfinite(loss := figures["loss"]):
+                raise PermanentError(f"The loss is {loss}. Lower the learning rate, and scale any large inputs.")
+            if step % schedule.stretch_steps(steps) == 0:
+                self._loss_sums.append(0.0)
+            self._loss_sums[-1] += loss
+            del self._unread[0]
+            if step > meter.first_step and (step + 1) % -(-steps // BOARD_POINTS) == 0:
+                speed, wait = self._report("step").rows_per_second, meter.wait_seconds / meter.seconds
+                self._board.add(step + 1, **figures, rows_per_second=speed, input_wait=wait)
 
     def _timed(self, batches: Iterator[B]) -> Iterator[B]:
         started = time.monotonic()
@@ -131,6 +147,7 @@ class Trainer(Generic[B]):
             started = time.monotonic()
 
     def _end_epoch(self) -> None:
+        self._read_back()
         if (loss := self._learner.end_epoch(lambda: self._tell(self._report("step")))) is not None:
             self._watched_losses.append(loss)
             self._board.add(self._step, watched_loss=loss)
@@ -143,6 +160,7 @@ class Trainer(Generic[B]):
 
     def _save(self, name: str) -> None:
         """Write a checkpoint. Earlier checkpoints of this attempt go, apart from the best."""
+        self._read_back()
         run = self._course.run
         self._tell(self._report("saving"))
         self._learner.save(run / name, self.position)
@@ -154,7 +172,7 @@ class Trainer(Generic[B]):
         self._saved = [name, *filter(None, [self._best])]
 
     def _report(self, state: str) -> Report:
-        steps = (self._step - 1) % schedule.stretch_steps(self._course.steps) + 1
+        steps = (self._step - len(self._unread) - 1) % schedule.stretch_steps(self._course.steps) + 1
         loss = self._loss_sums[-1] / steps if self._loss_sums else None
         fields = {"rank": self._peers.rank, "state": state, "step": self._step, "loss": loss}
         return Report.model_validate(fields | vars(self._meter))

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from daybreak.distributed.collectives import as_dense, totals
+from daybreak.distributed.devices import device_type
 from daybreak.embeddings.layer import JOB_CONTEXT, JobContext
 from daybreak.embeddings.optimizers import Posterior, apply_whole, rule_for
 from daybreak.loading.batch import Batch, empty_batch
@@ -65,16 +66,16 @@ class Stepper:
         self._state, self._config, self._tasks = state, state.spec.train, tasks
         self._unit, self._batch_rows = 1 / (batch_rows * row_weight or 1), batch_rows
         example = empty_batch(state.schema, len(tasks))
-        spec = tf.nest.map_structure(lambda array: tf.TensorSpec([None, *array.shape[1:]], array.dtype), example)
+        spec = tf.nest.map_structure(lambda array: tf.TensorSpec([None, *array.shape[1:]], device_type(array)), example)
         rates = tf.TensorSpec([len(Rates._fields)], tf.float32)
         self._traced_step = tf.function(self._step, input_signature=[spec, rates], autograph=False)
         self.measure = tf.function(self._measure, input_signature=[spec], autograph=False)
         """Returns the summed loss and weight of all ranks' rows, and learns nothing."""
         self.logits = tf.function(self._logits, input_signature=[spec], autograph=False)
 
-    def step(self, batch: Batch, rates: Rates) -> float:
-        """Learn this rank's rows. Returns the mean loss of all ranks' rows."""
-        return float(self._traced_step(batch, np.array(rates, np.float32)))
+    def step(self, batch: Batch, rates: Rates) -> tf.Tensor:
+        """Learn this rank's rows. Returns the mean loss of all ranks' rows, which a GPU may yet be working on."""
+        return self._traced_step(batch, np.array(rates, np.float32))
 
     def _step(self, batch: Batch, rates: tf.Tensor) -> tf.Tensor:
         config, state, weights = self._config, self._state, batch.weights * self._unit
