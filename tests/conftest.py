@@ -9,6 +9,7 @@ from daybreak.cli.demo.server import s3_server
 from daybreak.config.operations import SparkConfig
 from daybreak.spark import Cluster
 from daybreak.storage.s3 import S3Location
+from tests.storage.relay import http_relay
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -32,8 +33,12 @@ if os.environ.get("HOROVOD_RANK") == "1":
 
 @pytest.fixture(scope="session", autouse=True)
 def s3_endpoint():
-    """Started before anything else, so that Spark's workers inherit its address and no test can reach another."""
+    """Started before anything else, so that Spark's workers inherit its address and no test can reach another.
+
+    With a limit on attempts, a test whose store is dead does not wait for it to come back.
+    """
     with s3_server() as endpoint:
+        os.environ["AWS_MAX_ATTEMPTS"] = "3"
         yield endpoint
 
 
@@ -49,6 +54,14 @@ def bucket():
     location = S3Location(f"s3://test-{uuid.uuid4().hex}")
     location.create_bucket()
     return location
+
+
+@pytest.fixture
+def relay(s3_endpoint, bucket, monkeypatch):
+    """Requests pass through it from here on, once the test's bucket has been made."""
+    with http_relay(s3_endpoint) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from daybreak.config.load import load_config
 from daybreak.config.root import Config
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.record import fingerprint
+from daybreak.storage.outages import without_waiting
 from daybreak.storage.uris import locate
 
 FRESH_SECONDS = 15 * 60
@@ -41,7 +42,8 @@ class Copy:
         """
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            locate(self._file).write(locate(self.uri).read())
+            with without_waiting():  # Airflow gives a parse 30 s
+                locate(self._file).write(locate(self.uri).read())
         except FileNotFoundError:
             locate(self._failure).write(f"There is no config at {self.uri}. Correct its address.".encode())
             self._file.unlink(missing_ok=True)

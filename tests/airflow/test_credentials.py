@@ -12,6 +12,11 @@ from daybreak.storage.aws_variables import ROLE, shared_variables
 from daybreak_airflow.credentials import child_environment
 
 
+@pytest.fixture(autouse=True)
+def no_retry_settings(monkeypatch):
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+
+
 def stage_environment(login=None, password=None, **extras):
     connection = SimpleNamespace(conn_id="store", login=login, password=password)
     return mock.patch.dict(os.environ, child_environment(connection, extras), clear=True)

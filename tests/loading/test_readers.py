@@ -9,9 +9,12 @@ from daybreak.errors import PermanentError
 from daybreak.features import examples
 from daybreak.loading.batch import Examples, batch_of, join_batches
 from daybreak.loading.loader import Loader, prefetched, reader_for
+from daybreak.loading.readers import fetched_ahead
 from daybreak.loading.shards import plan_shards
+from daybreak.storage.location import DamagedError
 from daybreak.storage.uris import locate
 from tests.encoded import encoded
+from tests.storage.relay import Cut
 
 READERS = [("parquet", "arrow"), ("parquet", "petastorm"), ("tfrecord", "arrow")]
 ROWS = 1011
@@ -83,6 +86,54 @@ def test_with_a_cache_the_store_is_read_once_and_without_one_a_lost_file_is_name
     assert rows_by_step(cached, 1) == first
     with pytest.raises(PermanentError, match=f"{form} is missing or damaged"):
         rows_by_step(uncached, 1)
+
+
+@pytest.mark.parametrize(("form", "reader"), READERS)
+def test_an_epoch_fetches_no_byte_twice_though_lanes_share_groups(bucket, relay, form, reader):
+    loader = loader_for(bucket, form, reader)
+    sizes = [entry.size for entry in bucket.walk() if "/examples/" in entry.location.uri]
+    relay.requests.clear()
+
+    assert sum(batch.size for batch in loader.batches(0, 1, 0)) == ROWS
+    assert len(relay.requests) == len(loader.groups) + 2 * len(sizes) * (form == "parquet")
+    # A Parquet file's last eight bytes are read again with its footer, and its first four not at all.
+    assert sum(request.reply_bytes for request in relay.requests) == sum(sizes) + 4 * len(sizes) * (form == "parquet")
+
+
+@pytest.mark.parametrize(("form", "reader"), READERS)
+def test_groups_are_fetched_many_at_once_and_outlast_cut_replies(bucket, relay, form, reader):
+    loader = loader_for(bucket, form, reader)
+    expected, together, seen = rows_by_step(loader, 1), threading.Barrier(len(loader.groups), timeout=60), set()
+
+    def hold_and_cut(request):
+        """Answer the first request for a group only when all of them have come, and then badly."""
+        start, _, end = request.headers["Range"].removeprefix("bytes=").partition("-")
+        if start and end not in seen:
+            seen.add(end)
+            together.wait()
+            return Cut(50)
+        return None
+
+    relay.decide = hold_and_cut
+    assert rows_by_step(loader, 1) == expected
+    assert (len(seen), together.broken) == (11, False)
+
+
+def test_no_more_than_sixteen_groups_are_fetched_ahead():
+    started = []
+    arriving = fetched_ahead(lambda group: started.append(group) or group, range(100))
+
+    for used, group in enumerate(arriving):
+        assert (group, len(started) <= used + 16) == (used, True)
+
+
+@pytest.mark.parametrize("kept", [slice(0), slice(-9), slice(500, None)], ids=["empty", "no end", "no start"])
+def test_a_damaged_file_of_examples_is_named(tmp_path, kept):
+    loader = loader_for(locate(tmp_path))
+    (file := loader.groups[0].source).write(file.read()[kept])
+
+    with pytest.raises(DamagedError, match=f"{file} is missing or damaged"):
+        rows_by_step(loader, 1)
 
 
 def test_plain_tf_data_reads_the_tfrecords(tmp_path):

@@ -50,6 +50,15 @@ def test_reads_and_seeks_give_the_files_bytes(store):
         assert file.read(99) == data[-10:]
         file.seek(5)
         assert file.read(200_000) == data[5:200_005]
+        file.seek(290_000)
+        assert file.read() == data[290_000:]
+
+
+def test_a_range_is_what_a_slice_would_be(store):
+    (store / "file").write(data := b"0123456789")
+
+    for span in ((0, None), (2, 5), (4, None), (8, 99), (10, 12), (5, 5), (5, 2), (-3, None), (-99, None)):
+        assert (store / "file").read_range(*span) == data[slice(*span)], span
 
 
 def test_a_conditional_write_needs_the_current_tag(store):
@@ -115,7 +124,7 @@ def test_an_object_that_is_replaced_while_being_read_is_not_mixed(bucket):
 def test_a_missing_bucket_is_an_error_and_not_a_missing_file():
     file = locate("s3://no-such-bucket/champion.json")
 
-    for look in (file.exists, file.read):
+    for look in (file.exists, file.read, file.open):
         with pytest.raises(PermanentError, match=r"bucket .* does not exist"):
             look()
 

@@ -18,7 +18,7 @@ KEYS = (
     "<SecretAccessKey>s</SecretAccessKey><SessionToken>t</SessionToken></Credentials></AssumeRoleResult>"
     "</AssumeRoleResponse>"
 )
-DENIED = "<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"
+DENIED = "<ErrorResponse><Error><Code>AccessDenied</Code><Message>Not you.</Message></Error></ErrorResponse>"
 FILE = S3Location("s3://bucket/file")
 
 
@@ -63,7 +63,7 @@ def test_requests_have_the_roles_keys_which_are_renewed_before_they_expire(assum
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"), [({"ExternalId": "theirs"}, "AccessDenied"), ({"Nope": 1}, "assume_role_kwargs")]
+    ("arguments", "message"), [({"ExternalId": "theirs"}, "AccessDenied: Not you"), ({"Nope": 1}, "assume_role_kwargs")]
 )
 def test_a_role_that_cannot_be_assumed_is_named_and_not_retried(assume, arguments, message):
     assume("ads", **arguments)

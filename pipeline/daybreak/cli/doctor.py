@@ -19,6 +19,7 @@ from daybreak.registry.store import Registry
 from daybreak.spark import Cluster
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
+from daybreak.storage.outages import without_waiting
 from daybreak.storage.probe import require_conditional_writes
 
 
@@ -37,7 +38,9 @@ def diagnose(config: Config | None) -> Iterator[Diagnosis]:
     trials["spark"] = partial(_spark, config)
     for part, trial in trials.items():
         try:
-            yield Diagnosis(part=part, passed=True, detail=trial())
+            with without_waiting():
+                detail = trial()
+            yield Diagnosis(part=part, passed=True, detail=detail)
         except (DaybreakError, OSError) as error:
             yield Diagnosis(part=part, passed=False, detail=str(error))
     try:

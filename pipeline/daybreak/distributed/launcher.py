@@ -21,6 +21,7 @@ from daybreak.distributed.hosts import PUBLIC_VARIABLES, address_of, is_local, r
 from daybreak.distributed.rank import run_here
 from daybreak.distributed.rank_progress import PULSE_MARK, REPORT_MARK, RankProgress, Report
 from daybreak.storage.artifacts import unique_name
+from daybreak.storage.aws_variables import for_another_host
 
 _SENT_TO_OTHER_HOSTS = ("AWS_", "HOROVOD_", "NCCL_", "NO_GCE_CHECK", "TF_")
 _HUGE_PAGES = "glibc.malloc.hugetlb=1"
@@ -116,6 +117,7 @@ def _run(
                 for key, value in os.environ.items()
                 if is_local(host) or key.startswith(_SENT_TO_OTHER_HOSTS)
             }
+            sent = sent if is_local(host) else for_another_host(sent)
             stack.enter_context(
                 supervisor_on(host, config, name, json.dumps(orders | {"environment": {**sent, **variables}}))
             )

@@ -18,6 +18,7 @@ from daybreak.distributed.host_supervisor import ORDERS_FILE, folder_for, sign_i
 from daybreak.distributed.rank_progress import PULSE_MARK, PULSE_SECONDS, Report, Tell
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.imports import import_tensorflow, never_collected
+from daybreak.storage.aws_variables import on_this_host
 
 if TYPE_CHECKING:
     from daybreak.distributed.collectives import Peers
@@ -40,7 +41,7 @@ def main(folder: Path) -> None:
     orders = json.loads((folder / ORDERS_FILE).read_text())
     threads = str(max(1, cores() // int(os.environ.get("HOROVOD_LOCAL_SIZE", "1"))))
     defaults = {"TF_NUM_INTRAOP_THREADS": threads, "OMP_NUM_THREADS": threads, "TF_CPP_MIN_LOG_LEVEL": "3"}
-    for name, value in (defaults | orders["environment"]).items():
+    for name, value in (defaults | on_this_host(orders["environment"])).items():
         os.environ.setdefault(name, value)
     latest = Report(rank=int(os.environ.get("HOROVOD_RANK", "0")), state="starting")
 

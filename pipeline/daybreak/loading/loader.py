@@ -1,7 +1,7 @@
 """Load one rank's part of every batch, following the shard plan and reading ahead."""
 
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -95,9 +95,17 @@ class Loader(Generic[B]):
         return [(piece, skipped) for *_, piece, skipped in sorted(needs)]
 
     def _read(self, pieces: list[tuple[GroupSlice, int]], epoch: int) -> Iterator[B]:
-        """Encode has shuffled the rows for the first epoch; later ones shuffle each piece again."""
-        tables = self.reader([self.groups[piece.group] for piece, _ in pieces])
-        for (piece, skipped), table in zip(pieces, tables, strict=True):
+        """Encode has shuffled the rows for the first epoch; later ones shuffle each piece again.
+
+        A group that several lanes share is read once, and kept until the last of them has had its piece.
+        """
+        uses, kept = Counter(piece.group for piece, _ in pieces), dict[int, pa.Table]()
+        tables = self.reader([self.groups[group] for group in uses])
+        for piece, skipped in pieces:
+            table = kept.pop(piece.group) if piece.group in kept else next(tables)
+            uses[piece.group] -= 1
+            if uses[piece.group]:
+                kept[piece.group] = table
             batch = self.layout.of(table[piece.start : piece.stop])
             if epoch:
                 batch = batch.reordered(self._order(batch.size, epoch, *piece))

@@ -16,10 +16,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.fs
+import pyarrow.parquet as pq
 
-from daybreak.loading.readers import RowGroup
+from daybreak.loading.readers import RowGroup, read_with_arrow
 from daybreak.rows.lists import from_lengths, is_list, list_lengths
-from daybreak.storage.tables import open_table
 
 
 def read_with_petastorm(groups: Sequence[RowGroup]) -> Iterator[pa.Table]:
@@ -43,12 +43,17 @@ class _Store:
     """In the place of a file system. A path is a group's position in the list."""
 
     def __init__(self, groups: Sequence[RowGroup]) -> None:
-        self.groups = groups
-        with open_table(groups[0].fetch()) as file:
-            self.fields = file.schema_arrow
-            footer = io.BytesIO()
-            file.metadata.write_metadata_file(footer)
+        self.groups, self._tables = groups, read_with_arrow(groups)
+        self._position, self._table = 0, next(self._tables)
+        self.fields, footer = self._table.schema, io.BytesIO()
+        pq.write_metadata(self.fields, footer)
         self._footer = footer.getvalue()
+
+    def table(self, position: int) -> pa.Table:
+        """Give a group's rows. They are asked for in order, and what Petastorm asks for after the last is not used."""
+        while self._position < position:
+            self._position, self._table = self._position + 1, next(self._tables)
+        return self._table
 
     def open(self, _: str) -> BinaryIO:
         """Stand in for a file.
@@ -71,9 +76,7 @@ class _Piece:
         return SimpleNamespace(num_row_groups=1, schema=SimpleNamespace(to_arrow_schema=lambda: shown))
 
     def read(self, **_: object) -> pa.Table:
-        group = self.open_file_func.__self__.groups[int(self.path)]
-        with open_table(group.fetch()) as file:
-            table = file.read_row_group(group.index, use_threads=False)
+        table = self.open_file_func.__self__.table(int(self.path))
         return pa.table({f"c{at}": _packed(column.combine_chunks()) for at, column in enumerate(table.columns)})
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from daybreak.errors import PermanentError
 from daybreak.features.schema import Schema
-from daybreak.loading.readers import RowGroup
+from daybreak.loading.readers import RowGroup, fetched_ahead
 from daybreak.rows.lists import from_lengths
 from daybreak.rows.metadata import LABEL, WEIGHT
 from daybreak.storage.tfrecords import FramingError, unframe
@@ -26,22 +26,20 @@ def feature_description(schema: Schema) -> dict[str, tf.io.FixedLenFeature | tf.
 
 def read_tfrecords(groups: Sequence[RowGroup], schema: Schema) -> Iterator[pa.Table]:
     described = feature_description(schema)
-    for group in groups:
-        parsed = tf.io.parse_example(_records(group), described)
+    for records in fetched_ahead(_records, groups):
+        parsed = tf.io.parse_example(records, described)
         yield pa.table({name: _column(values) for name, values in parsed.items()})
 
 
 def _records(group: RowGroup) -> list[bytes]:
     start, end = group.file.group_offsets[group.index : group.index + 2]
     try:
-        with group.fetch().open() as file:
-            file.seek(start)
-            records = list(unframe(io.BytesIO(file.read(end - start)), end - start))
+        records = list(unframe(io.BytesIO(group.fetch().read_range(start, end)), end - start))
         if len(records) != group.file.group_rows[group.index]:
             raise FramingError("it is cut short")
     except (FileNotFoundError, FramingError) as error:
         raise PermanentError(
-            f"{group.folder / group.file.path} is missing or damaged ({error}). Delete the run's folder in the "
+            f"{group.source} is missing or damaged ({error}). Delete the run's folder in the "
             "workdir, and it is made again."
         ) from error
     return records

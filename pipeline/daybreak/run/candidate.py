@@ -16,6 +16,7 @@ from daybreak.run.resources import Resources
 from daybreak.storage.artifacts import require_whole
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import once, read_manifest
+from daybreak.storage.probe import require_conditional_writes
 from daybreak.tasks.task import BinaryTask
 from daybreak.training.fit import discard_checkpoints
 from daybreak.training.job import Job, Training, plan_reading
@@ -92,6 +93,7 @@ def train_run(
         records = {name: digest for name, digest in training.files.items() if name.endswith(".json")}
         require_whole(folder / training.folder, records)  # the large files are checked when they are stored
         return Candidate(run, folder, encoding, training)
+    require_conditional_writes(resources.registry.root)  # before the training is paid for
     shards, watched = plan_reading(encoding, settings.model, settings.train)
     parent = _parent_folder(run, resources.registry, "checkpoint")
     job = Job(

@@ -17,6 +17,7 @@ from daybreak.spark import carried, reported
 from daybreak.spark_ml.columns import Column, named
 from daybreak.spark_ml.params import EstimatorSettings, ParameterError
 from daybreak.spark_ml.shapes import Columns
+from daybreak.storage.aws_variables import shared_variables
 from daybreak.storage.location import Location
 
 FILE_BYTES = 32 << 20
@@ -41,6 +42,7 @@ def write_dataset(
     rows = frame.select(*parts, _is_held(frame, settings.validation, seed).alias(HELD), sql.rand(seed).alias(ORDER))
     if settings.shuffle:
         rows = rows.repartition(tasks, ORDER).sortWithinPartitions(ORDER)
+    frame.sparkSession.sparkContext.environment.update(shared_variables())
     listed = rows.drop(ORDER).mapInArrow(partial(_write, columns, folder), "task int, held boolean, file string")
     try:
         with reported():

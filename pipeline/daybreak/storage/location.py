@@ -1,5 +1,6 @@
 """What Daybreak asks of a store."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -60,6 +61,13 @@ class Location(ABC):
 
     def read(self) -> bytes:
         return self.read_tagged()[0]
+
+    def read_range(self, start: int, stop: int | None = None) -> bytes:
+        """Read what `read()[start:stop]` would give, and no more. A negative start, with no stop, reads the end."""
+        with self.open() as file:
+            start, stop, _ = slice(start, stop).indices(file.seek(0, os.SEEK_END))
+            file.seek(start)
+            return file.read(max(0, stop - start))
 
     def write(self, data: bytes) -> None:
         with self.create() as file:

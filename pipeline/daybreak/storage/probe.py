@@ -8,18 +8,19 @@ from daybreak.storage.location import ConflictError, Location
 
 
 def require_conditional_writes(folder: Location) -> None:
+    """Try conditional writes on a small file, of which those with its tag must succeed and the others fail."""
     probe = folder / f"probes/{unique_name()}"
     probe.write(b"first")
     try:
-        stale_tag = probe.read_tagged()[1]
-        probe.write(b"second")
-        for tag in (None, stale_tag):
+        first = probe.read_tagged()[1]
+        # The write that must succeed is made twice, as S3 may answer any one with "try again".
+        for content, tag in ((b"second", first), (b"second", first), (b"third", None), (b"third", first)):
             with suppress(ConflictError):
-                probe.write_if(b"third", tag)
+                probe.write_if(content, tag)
         if probe.read() != b"second":
             raise PermanentError(
-                f"The store of {folder} ignores conditional writes or alters what it stores, so two runs could "
-                "overwrite each other's champion. Use AWS S3, a current MinIO, or a folder."
+                f"The store of {folder} ignores conditional writes, refuses sound ones or alters what it stores, so "
+                "it cannot keep a champion safe. Use AWS S3, a current MinIO, or a folder."
             )
     finally:
         with suppress(PermanentError):  # credentials that may not delete are otherwise enough

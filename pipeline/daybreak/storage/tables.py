@@ -1,5 +1,6 @@
 """Whole Parquet files, to and from Arrow tables."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,13 +19,21 @@ def write_table(location: Location, table: pa.Table, **options: Any) -> None:
 @contextmanager
 def open_table(location: Location, text_as_dictionaries: bool = False) -> Iterator[pq.ParquetFile]:
     """Open a Parquet file that Daybreak wrote earlier."""
+    with reported_as_damage(location), location.open() as file:
+        table = pq.ParquetFile(file)
+        if text_as_dictionaries:
+            table = pq.ParquetFile(file, metadata=table.metadata, read_dictionary=text_columns(table.schema_arrow))
+        yield table
+
+
+@contextmanager
+def reported_as_damage(location: Location) -> Iterator[None]:
+    """Raise DamagedError if the block finds this Parquet file absent, or Arrow cannot make sense of it."""
     try:
-        with location.open() as file:
-            table = pq.ParquetFile(file)
-            if text_as_dictionaries:
-                table = pq.ParquetFile(file, metadata=table.metadata, read_dictionary=text_columns(table.schema_arrow))
-            yield table
-    except (FileNotFoundError, pa.ArrowInvalid) as error:
+        yield
+    except (OSError, pa.ArrowInvalid) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT):  # Arrow's own have no number
+            raise
         message = f"{location} is missing or damaged ({error}). In the registry, restore it from a copy."
         raise DamagedError(message, location.uri) from error
 
