@@ -1,4 +1,4 @@
-"""Each parameter means what it does to Horovod, or is refused."""
+"""Each parameter means what it does to Horovod."""
 
 from functools import partial
 
@@ -154,8 +154,13 @@ def late(column, value):
         ({"loss": None}, {}, "loss is required"),
         ({"loss": "nonsense"}, {}, "nonsense"),
         ({"data_module": dict}, {}, "data_module=.* is wrong"),
-        ({"backend": object()}, {}, "backend=.* is not supported"),
-        ({"train_reader_num_workers": 4}, {}, "train_reader_num_workers=4 is not supported"),
+        ({"backend": object()}, {}, "backend must be a SparkBackend"),
+        ({}, {"x": lambda: sql.lit(b"png")}, "'x' holds binary values.*transformation_fn"),
+        ({"transformation_fn": dict}, {"x": lambda: sql.lit(b"png")}, "After transformation_fn, 'x' holds binary"),
+        ({"transformation_fn": lambda row: row | {"x": [1, 2]}}, {}, "After transformation_fn, 'x' has a row of 2"),
+        ({"transformation_fn": lambda row: row | {"amount": None}}, {}, "After transformation_fn, 'amount' has a null"),
+        ({"transformation_fn": lambda row: None}, {}, "transformation_fn must return the row"),
+        ({"transformation_fn": lambda row: row["y"]}, {"x": lambda: sql.lit(b"png")}, "transformation_fn fails.*'y'"),
         ({"batchsize": 4}, {}, "no parameter 'batchsize'. Did you mean 'batch_size'"),
     ],
 )
@@ -168,9 +173,27 @@ def test_what_does_not_fit_is_named_before_any_rank_starts(frame, tmp_path, para
         )
 
 
-def test_a_parameter_map_cannot_slip_in_what_is_not_honoured(frame, tmp_path):
+@pytest.mark.filterwarnings("error:.*has no effect")
+def test_what_has_no_effect_is_accepted_with_a_warning_through_a_parameter_map_too(frame, tmp_path):
     stage = estimator(tmp_path).setTrainReaderNumWorker(1).setInMemoryCacheAll(True)
+    idle = {
+        "train_reader_num_workers": 4,
+        "val_reader_num_workers": 2,
+        "reader_pool_type": "process",
+        "mp_start_method": "spawn",
+        "shuffle_buffer_size": 1000,
+        "compress_sparse_cols": True,
+        "continuous_cols": ["x"],
+        "categorical_cols": [],
+        "transformation_edit_fields": [("x", np.float32, (4,), False)],
+        "transformation_removed_fields": ["id"],
+        "backward_passes_per_step": 2,
+    }
 
     assert (stage.getTrainReaderNumWorker(), stage.getInMemoryCacheAll(), stage.getBatchSize()) == (1, True, 32)
-    with pytest.raises(ValueError, match="mp_start_method='spawn' is not supported"):
-        stage.fit(frame, {stage.mp_start_method: "spawn"})
+    with pytest.warns(UserWarning, match="mp_start_method='spawn' has no effect"):
+        KerasEstimator(mp_start_method="spawn")
+    with pytest.warns(UserWarning, match="has no effect") as caught:
+        fitted = stage.fit(frame.limit(64), {stage.getParam(name): value for name, value in idle.items()})
+    assert {str(each.message).partition("=")[0] for each in caught} >= idle.keys()
+    assert int(fitted.getModel().optimizer.iterations) == 2

@@ -1,9 +1,13 @@
 """Both stages among Spark ML's own, saved and loaded."""
 
 import json
+import sys
+from functools import partial
 
 import keras
+import numpy as np
 import pytest
+import tensorflow as tf
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.feature import StandardScaler
@@ -52,23 +56,81 @@ def test_cross_validation_picks_the_better_setting(frame, tmp_path):
     assert judge.evaluate(CrossValidatorModel.load(str(tmp_path / "best")).transform(frame)) < fitted.avgMetrics[1]
 
 
-@pytest.mark.parametrize(
-    "parameters",
-    [
-        {"transformation_fn": lambda row: row},
-        {"loss": lambda truth, predicted: truth - predicted},
-        {"callbacks": [keras.callbacks.LearningRateScheduler(lambda _, rate: rate)]},
-        {"callbacks": [keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: None)]},
-        {"model": keras.Sequential([keras.Input((4,)), keras.layers.Lambda(lambda x: x[:, :1])])},
-    ],
-)
-def test_what_has_no_import_path_is_refused_and_an_earlier_copy_stays(cluster, tmp_path, parameters):
-    (earlier := tmp_path / "earlier").write_text("kept")
+@pytest.fixture
+def script(monkeypatch):
+    """Define functions as the program's own script would."""
 
-    with pytest.raises(ValueError, match=f"^{next(iter(parameters))} cannot be saved"):
-        estimator(tmp_path, **parameters).write().overwrite().save(str(tmp_path))
+    def define(code):
+        exec(code, names := {"__name__": "__main__"})
+        for name in (name for name in names if not name.startswith("__")):
+            monkeypatch.setattr(sys.modules["__main__"], name, names[name], raising=False)
+        return names
 
-    assert earlier.read_text() == "kept"
+    return define
+
+
+def test_an_estimator_finds_a_scripts_functions_by_name_and_does_not_fit_without_the_rest(frame, tmp_path, script):
+    names = script("def same(row): return row\ndef say(*_): pass")
+    local = {
+        "loss": partial(squared_error),
+        "model": keras.Sequential([keras.Input((4,)), keras.layers.Lambda(lambda x: x[:, :1])]),
+    }
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=names["say"])]
+    with pytest.warns(UserWarning, match="Only the names of .*__main__:same.*<lambda>"):
+        estimator(tmp_path, transformation_fn=names["same"], callbacks=callbacks, **local).save(str(tmp_path / "a"))
+
+    with pytest.warns(UserWarning, match="^(loss|model) is not loaded"):
+        loaded = KerasEstimator.load(str(tmp_path / "a"))
+
+    assert (loaded.getTransformationFn(), loaded.getCallbacks()[0].on_epoch_end) == (names["same"], names["say"])
+    with pytest.raises(ValueError, match=r"model was not loaded .*<lambda>\. Set it again"):
+        loaded.fit(frame)
+    with pytest.raises(ValueError, match=r"loss was not loaded .*<partial>"):
+        loaded.setModel(small()).fit(frame)
+
+
+def test_a_fitted_model_loads_without_its_loss(cluster, tmp_path):
+    (model := small()).compile("sgd", lambda truth, predicted: truth - predicted)
+    with pytest.warns(UserWarning, match="A loaded KerasModel predicts without them"):
+        KerasModel(model=model).save(path := str(tmp_path / "model"))
+
+    loaded = KerasModel.load(path).getModel()
+
+    assert (len(loaded.layers), loaded.compiled) == (2, False)
+    np.testing.assert_array_equal(loaded.get_weights()[0], model.get_weights()[0])
+
+
+def test_a_network_with_a_scripts_code_predicts_the_same_after_the_script_has_changed(cluster, tmp_path, script):
+    scaled = script("def scaled(x): return x * 3")["scaled"]
+    inputs = {"x": keras.Input((2,), name="x"), "word": keras.Input((), dtype="string", name="word")}
+    code = keras.layers.Embedding(3, 2)(keras.layers.StringLookup(vocabulary=["a", "b"])(inputs["word"]))
+    hidden = keras.layers.Dropout(0.5)(inputs["x"] + code)
+    model = keras.Model(inputs, {"z": keras.layers.Dense(1, scaled)(hidden), "y": keras.layers.Dense(2)(hidden)})
+    with pytest.warns(UserWarning, match="__main__:scaled.*predicts without them"):
+        KerasModel(model=model, feature_columns=["word", "x"], label_columns=["z", "y"]).save(
+            path := str(tmp_path / "a")
+        )
+    script("def scaled(x): return x")
+
+    rows = cluster.session.createDataFrame([("b", [1.0, 2.0])], "word string, x array<float>").coalesce(1)
+    found = KerasModel.load(path).transform(rows).first()
+
+    expected = model({"x": tf.constant([[1.0, 2.0]]), "word": tf.constant(["b"])})
+    np.testing.assert_allclose([found["z__output"], *found["y__output"]], [*expected["z"][0], *expected["y"][0]], 1e-5)
+    with keras.saving.custom_object_scope({"scaled": scaled}):
+        assert len(KerasModel.load(path).getModel().layers) == len(model.layers)
+
+
+def test_a_network_that_calls_python_says_what_loading_needs(cluster, tmp_path):
+    def doubled(x):
+        return tf.ensure_shape(tf.numpy_function(lambda x: x * 2, [x], tf.float32), x.shape)
+
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Lambda(doubled, output_shape=(4,))])
+    with pytest.warns(UserWarning, match=r"calls Python.*custom_object_scope that has \['doubled'\]|given them again"):
+        KerasModel(model=model).save(path := str(tmp_path / "model"))
+
+    with pytest.raises(PermanentError, match="<doubled>, which has no import path"):
+        KerasModel.load(path)
 
 
 def test_a_newer_format_or_another_stage_is_refused(cluster, tmp_path):

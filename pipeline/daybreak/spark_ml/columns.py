@@ -4,7 +4,7 @@ A vector travels as its values, its indices and its size, so a sparse one is mad
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -23,6 +23,11 @@ from daybreak.rows.metadata import Mask, to_mask
 from daybreak.rows.names import describe_columns
 from daybreak.spark_ml.params import ParameterError
 
+Sample = Mapping[str, Sequence[Any]]
+"""A few rows' values, by the name of the column."""
+Transformation = Callable[[dict[str, Any]], Mapping[str, Any]]
+_TEXT = ("string", "binary")
+
 
 def named(name: str) -> SparkColumn:
     return sql.col(f"`{name.replace('`', '``')}`")
@@ -39,21 +44,28 @@ class Column(Record):
     shape: tuple[int, ...] = ()
     """Of one row, as the model takes it."""
     dtype: str = "float32"
+    is_transformed: bool = False
+    """Whether transformation_fn comes between it and the model. Only the results then have that shape and type."""
 
     @classmethod
-    def of(cls, frame: DataFrame, name: str, key: str) -> Self:
+    def of(cls, frame: DataFrame, name: str, key: str, is_transformed: bool = False) -> Self:
         if name not in frame.columns:
             raise ParameterError(f"The DataFrame has no column {name!r}; {describe_columns(name, frame.columns)}")
         kind, depth = frame.schema[name].dataType, 0
         if isinstance(kind, VectorUDT):
-            return cls(name=name, key=key, kind="vector", item="double")
+            return cls(name=name, key=key, kind="vector", item="double", is_transformed=is_transformed)
         while isinstance(kind, types.ArrayType):
             kind, depth = kind.elementType, depth + 1
-        if not isinstance(kind, (types.NumericType, types.BooleanType, *[types.StringType] * (not depth))):
+        if not isinstance(kind, types.NumericType | types.BooleanType | types.StringType | types.BinaryType):
             found = frame.schema[name].dataType.simpleString()
-            raise ParameterError(f"The column {name!r} is {found}. Give numbers, arrays of them, vectors or a string.")
+            raise ParameterError(f"The column {name!r} is {found}. Give numbers, text, bytes, arrays or vectors.")
         item = {"boolean": "tinyint", "decimal": "double"}.get(kind.typeName(), kind.simpleString())
-        return cls(name=name, key=key, kind="array" if depth else "scalar", item=item, depth=depth)
+        form = "array" if depth else "scalar"
+        return cls(name=name, key=key, kind=form, item=item, depth=depth, is_transformed=is_transformed)
+
+    @property
+    def is_text(self) -> bool:
+        return self.item in _TEXT
 
     @property
     def size(self) -> int:
@@ -86,50 +98,100 @@ class Column(Record):
 
     def require_size(self, rows: pa.Table) -> None:
         if len(wrong := np.flatnonzero((sizes := self.sizes(rows)) != self.size)):
-            raise ParameterError(
-                f"The column {self.name!r} has a row of {sizes[wrong[0]]:,} values, and the model takes {self.size:,} "
-                f"there, in the shape {self.shape}. Change the column or the model."
-            )
+            raise self._wrong_size(sizes[wrong[0]])
 
     def require_present(self, rows: pa.Table) -> None:
         if self.missing(rows).any():
-            raise ParameterError(f"The column {self.name!r} has a null. Fill or drop those rows first.")
+            raise self._has_null()
 
-    def stored(self, rows: pa.Table) -> NDArray[Any]:
-        """Give the column as [rows, size], in the type of the DataFrame."""
-        if self.kind == "scalar":
-            return np.asarray(rows[self.key])[:, None]
-        values = np.asarray(pc.list_flatten(rows[self.key]))
-        if self.kind == "array":
-            return values.reshape(len(rows), self.size)
-        lengths, indices = list_lengths(rows[self.key]), rows[f"{self.key}_indices"]
-        places, matrix = positions_in_row(lengths), np.zeros((len(rows), self.size))
-        places[np.repeat(list_lengths(indices) == lengths, lengths)] = np.asarray(pc.list_flatten(indices))
-        matrix[np.repeat(np.arange(len(rows)), lengths), places] = values
-        return matrix
-
-    def shaped(self, values: NDArray[Any]) -> NDArray[Any]:
-        return values.astype(object if self.dtype == "string" else self.dtype).reshape(len(values), *self.shape)
+    def require_type(self, dtype: str, is_text: bool, remedy: str = "Change the column or the model.") -> None:
+        if is_text != (dtype == "string"):
+            found = self.item if is_text == self.is_text else "text" if is_text else "numeric"
+            raise ParameterError(f"{self._subject} holds {found} values, and the model takes {dtype} there. {remedy}")
 
     def array(self, rows: pa.Table) -> NDArray[Any]:
-        return self.shaped(self.stored(rows))
+        """Give the stored column as the model takes it."""
+        return self._items(rows).astype(self._numpy_type).reshape(len(rows), *self.shape)
 
-    def taking(self, shape: Sequence[int | None] | None, dtype: str, rows: pa.Table) -> Self:
+    def values(self, rows: pa.Table) -> list[Any]:
+        """Give each row's value in the type of the DataFrame: a scalar, a flat array of its own, or None."""
+        is_present = ~to_mask(rows[self.key].combine_chunks().is_null())
+        present = rows if is_present.all() else rows.filter(is_present)
+        items = self._items(present).copy()
+        found = iter(items if self.kind == "scalar" else np.split(items, np.cumsum(self.sizes(present))[:-1]))
+        return [next(found) if has_value else None for has_value in is_present]
+
+    def stacked(self, values: Sequence[Any]) -> NDArray[Any]:
+        """Give one value for each row as the model takes them."""
+        if any(value is None for value in values):
+            raise self._has_null()
+        try:
+            arrays = [np.asarray(value, self._numpy_type).ravel() for value in values]
+        except (OverflowError, TypeError, ValueError) as error:
+            raise ParameterError(f"{self._subject} cannot be made an array of {self.dtype}: {error!s:.200}") from None
+        if wrong := [len(array) for array in arrays if len(array) != self.size]:
+            raise self._wrong_size(wrong[0])
+        return np.stack(arrays).reshape(len(values), *self.shape)
+
+    def taking(self, shape: Sequence[int | None] | None, dtype: str, sample: Sample) -> Self:
         """Shape the column as a model wants it.
 
         The first row settles an axis that is open, or all where it wants none.
         """
-        if (self.item == "string") != (dtype == "string"):
-            raise ParameterError(
-                f"The column {self.name!r} holds {self.item} values, and the model takes {dtype} there."
-            )
-        wanted, size = [-1] if shape is None else [axis or -1 for axis in shape], int(self.sizes(rows)[0])
+        if (first := sample[self.name][0]) is None:
+            raise self._has_null()
+        self.require_type(dtype, holds_text(first), "Convert it in Spark, or in transformation_fn.")
+        wanted = [-1] if shape is None else [axis or -1 for axis in shape]
         known = math.prod(axis for axis in wanted if axis > 0)
         if wanted.count(-1) > 1:
             raise ParameterError(
                 f"The model leaves several axes open for the column {self.name!r}. Give their lengths."
             )
-        settled = tuple(axis if axis > 0 else max(1, size // known) for axis in wanted)
+        settled = tuple(axis if axis > 0 else max(1, np.asarray(first).size // known) for axis in wanted)
         column = self.model_copy(update={"shape": settled, "dtype": dtype})
-        column.require_size(rows)
+        column.stacked(sample[self.name])
         return column
+
+    def _items(self, rows: pa.Table) -> NDArray[Any]:
+        """Give the values of all rows, end to end."""
+        if self.kind == "scalar":
+            return np.asarray(rows[self.key])
+        values = np.asarray(pc.list_flatten(rows[self.key]))
+        if self.kind == "array":
+            return values
+        lengths, sizes, indices = list_lengths(rows[self.key]), self.sizes(rows), rows[f"{self.key}_indices"]
+        places, dense = positions_in_row(lengths), np.zeros(sizes.sum())
+        places[np.repeat(list_lengths(indices) == lengths, lengths)] = np.asarray(pc.list_flatten(indices))
+        dense[np.repeat(np.cumsum(sizes) - sizes, lengths) + places] = values
+        return dense
+
+    @property
+    def _numpy_type(self) -> str:
+        return "object" if self.dtype == "string" else self.dtype  # NumPy's own strings lose zeros at their end
+
+    @property
+    def _subject(self) -> str:
+        return f"After transformation_fn, {self.name!r}" if self.is_transformed else f"The column {self.name!r}"
+
+    def _wrong_size(self, size: int) -> ParameterError:
+        return ParameterError(
+            f"{self._subject} has a row of {size:,} values, and the model takes {self.size:,} "
+            f"there, in the shape {self.shape}. Change the column or the model."
+        )
+
+    def _has_null(self) -> ParameterError:
+        return ParameterError(f"{self._subject} has a null. Fill or drop those rows first.")
+
+
+def holds_text(value: Any) -> bool:
+    return np.asarray(value).dtype.kind in "OSU"
+
+
+def transformed(columns: Sequence[Column], rows: pa.Table, function: Transformation) -> Sample:
+    """Pass each row through transformation_fn, and gather the columns that it returns."""
+    stored = {column.name: column.values(rows) for column in columns}
+    changed = [function(dict(zip(stored, row, strict=True))) for row in zip(*stored.values(), strict=True)]
+    try:
+        return {name: [row[name] for row in changed] for name in stored}
+    except (KeyError, IndexError, TypeError) as error:
+        raise ParameterError(f"transformation_fn must return the row, with {list(stored)} in it: {error!r}.") from error

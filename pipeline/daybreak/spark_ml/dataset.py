@@ -76,7 +76,7 @@ def _write(columns: Columns, folder: Location, batches: Iterable[pa.RecordBatch]
         for rows in _gathered(batches):
             if rows[HELD].null_count:
                 raise ParameterError("The validation column has a null. Fill or drop those rows first.")
-            for column in columns.all:
+            for column in (each for each in columns.all if not each.is_transformed):
                 column.require_present(rows)
                 column.require_size(rows)
             for is_held in (False, True):

@@ -1,26 +1,30 @@
 """The estimator: a DataFrame goes to a store, and Horovod ranks train a Keras model on it."""
 
+import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
 import keras
-import pyarrow as pa
 import tensorflow as tf
 from pyspark.ml import Estimator
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as sql
 
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.launcher import launch_ranks, rank_count
 from daybreak.imports import share_gpu_memory
 from daybreak.record import fingerprint
 from daybreak.spark_ml import checkpoints
+from daybreak.spark_ml.callbacks import for_keras_3
+from daybreak.spark_ml.columns import Sample
 from daybreak.spark_ml.compiling import compile_model, copy_with_arguments
 from daybreak.spark_ml.dataset import write_dataset
+from daybreak.spark_ml.gpus import gpus_shown
 from daybreak.spark_ml.job import KerasJob
 from daybreak.spark_ml.model import KerasModel
 from daybreak.spark_ml.packing import pack
-from daybreak.spark_ml.params import ESTIMATOR_SPECS, EstimatorSettings, ParameterError
+from daybreak.spark_ml.params import ESTIMATOR_SPECS, EstimatorSettings, ParameterError, is_horovod_store
 from daybreak.spark_ml.saving import Saveable
 from daybreak.spark_ml.shapes import Columns, fit_columns
 from daybreak.spark_ml.steps import evaluate
@@ -28,6 +32,8 @@ from daybreak.storage.artifacts import unique_name
 from daybreak.storage.manifests import read_manifest
 from daybreak.storage.uris import locate
 from daybreak.training.job import LATEST_FILE, LatestCheckpoint
+
+_IS_HELD = "daybreak_is_held"
 
 share_gpu_memory()  # the script builds its model on this host's GPUs, which the ranks will need
 
@@ -37,15 +43,31 @@ class KerasEstimator(Saveable, Estimator[KerasModel]):
 
     SPECS = ESTIMATOR_SPECS
 
+    def fit_on_parquet(self, params: dict[Any, Any] | None = None, dataset_idx: int | None = None) -> KerasModel:
+        """Fit to the Parquet at the train_path of Horovod's Store. With any `validation`, validate on its val_path."""
+        stage, read = self.copy(params), SparkSession.active().read.parquet
+        if not is_horovod_store(store := stage.getStore()):
+            raise ParameterError("fit_on_parquet needs Horovod's Store as store. Or call fit(spark.read.parquet(...)).")
+        rows = read(store.get_train_data_path(dataset_idx))
+        if stage.getValidation():
+            held = read(store.get_val_data_path(dataset_idx)).withColumn(_IS_HELD, sql.lit(True))
+            rows = rows.withColumn(_IS_HELD, sql.lit(False)).unionByName(held, allowMissingColumns=True)
+            stage.setValidation(_IS_HELD)
+        return stage._fit(rows)
+
     def _fit(self, dataset: DataFrame) -> KerasModel:
         values = self._values()
         settings = EstimatorSettings.of(values)
         _require_callables(values)
         model, arguments = copy_with_arguments(values, len(settings.label_cols))
-        columns, sample = fit_columns(dataset, model, settings, arguments["loss"])
+        if settings.data_module == "nvtabular":
+            warnings.warn("data_module=NVTabularDataModule has no effect. The rows are read with Arrow.", stacklevel=1)
+            settings = _by_input_name(settings, model)
+        columns, sample = fit_columns(dataset, model, settings, arguments["loss"], values["transformation_fn"])
         compile_model(model, arguments, values, settings.label_cols if columns.has_named_outputs else ())
         _build(model, columns, sample)
-        job = _job(dataset, model, columns, settings, values)
+        with gpus_shown():
+            job = _job(dataset, model, columns, settings, values)
         config = TrainConfig(
             workers=job.ranks,
             lanes=job.ranks,
@@ -54,10 +76,11 @@ class KerasEstimator(Saveable, Estimator[KerasModel]):
             start_timeout_seconds=settings.start_timeout_seconds,
             timeout_seconds=settings.timeout_seconds,
         )
-        variables = {name: str(value) for name, value in (values["backend_env"] or {}).items()}
-        launch_ranks(
-            "daybreak.spark_ml.learner:fit", job.to_document(), config, job.steps * (settings.verbose == 1), variables
-        )
+        given = {**(getattr(self.getBackend(), "_env", None) or {}), **(values["backend_env"] or {})}
+        variables = {name: str(value) for name, value in given.items()}
+        shown_steps = job.steps * (settings.verbose == 1)
+        with gpus_shown():
+            launch_ranks("daybreak.spark_ml.learner:fit", job.to_document(), config, shown_steps, variables)
         history = checkpoints.load(model, job.run / job.result).history
         _finish(job)
         return KerasModel(
@@ -91,17 +114,24 @@ def _job(
         model=pack(model, values["custom_objects"]),
         dataset=write_dataset(frame, columns, settings, tasks, seed, run / f"data/{attempt}"),
         floatx=keras.config.floatx(),
-        callbacks=values["callbacks"],
+        callbacks=[for_keras_3(callback) for callback in values["callbacks"]],
         checkpoint_callback=values["checkpoint_callback"],
         transformation=values["transformation_fn"],
         resume_from=latest.checkpoint if latest else None,
     )
 
 
-def _build(model: keras.Model, columns: Columns, sample: pa.Table) -> None:
+def _by_input_name(settings: EstimatorSettings, model: keras.Model) -> EstimatorSettings:
+    """Put the features in the order of the inputs that are named after them, as NVTabular feeds a model by name."""
+    names = tuple(tensor.name for tensor in getattr(model, "inputs", None) or ())
+    return settings.model_copy(update={"feature_cols": names}) if set(names) == set(settings.feature_cols) else settings
+
+
+def _build(model: keras.Model, columns: Columns, sample: Sample) -> None:
     """Make the variables of the metrics and the optimizer, and show that the loss suits the labels."""
+    arrays = [tf.constant(column.stacked(sample[column.name])) for column in columns.all]
     try:
-        evaluate(model, columns, [tf.constant(column.array(sample)) for column in columns.all], training=False)
+        evaluate(model, columns, arrays, training=False)
     except (TypeError, ValueError, KeyError, tf.errors.InvalidArgumentError) as error:
         labels = ", ".join(repr(column.name) for column in columns.labels)
         raise ParameterError(f"The loss, loss_weights or metrics do not suit the columns {labels}: {error}") from error
@@ -121,7 +151,7 @@ def _require_callables(values: Mapping[str, Any]) -> None:
     if any(isinstance(each, keras.callbacks.TensorBoard) for each in callbacks) and not find_spec("tensorboard"):
         raise ParameterError("callbacks has a TensorBoard, which needs `pip install tensorboard`.")
     if keeper is not None and not isinstance(keeper, keras.callbacks.ModelCheckpoint):
-        raise ParameterError("checkpoint_callback must be a keras.callbacks.ModelCheckpoint.")
+        raise ParameterError("checkpoint_callback must be a BestModelCheckpoint or a keras.callbacks.ModelCheckpoint.")
     if function is not None and not callable(function):
         raise ParameterError("transformation_fn must be a function.")
 

@@ -9,10 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daybreak.config.training import TrainConfig
-from daybreak.errors import PermanentError
 from daybreak.loading.loader import Loader, reader_for
 from daybreak.loading.readers import Reader, RowGroup, row_groups
-from daybreak.spark_ml.columns import Column
+from daybreak.spark_ml.columns import transformed
 from daybreak.spark_ml.job import KerasJob
 from daybreak.storage.uris import locate
 
@@ -52,7 +51,10 @@ class Tables:
 
 def loader_for(job: KerasJob, is_validation: bool) -> Loader[Rows]:
     settings, files = job.settings, job.dataset.validation if is_validation else job.dataset.training
-    reader, seed = reader_for(settings.data_module), job.seed if settings.shuffle and not is_validation else None
+    # Petastorm's reader carries neither nulls nor arrays of text.
+    needs_arrow = any(column.is_transformed or (column.is_text and column.depth) for column in job.columns.all)
+    reader = reader_for("arrow" if needs_arrow else settings.data_module)
+    seed = job.seed if settings.shuffle and not is_validation else None
     reader, groups = (
         _remembering(reader) if settings.inmemory_cache_all else reader,
         row_groups(locate(job.dataset.folder_uri), files),
@@ -65,19 +67,8 @@ def arrays_of(job: KerasJob, rows: Rows) -> list[NDArray[Any]]:
     columns = job.columns.all
     if job.transformation is None:
         return [column.array(rows.table) for column in columns]
-    stored = {each.name: each.stored(rows.table).copy() for each in columns}
-    stored |= {each.name: stored[each.name].reshape(-1) for each in columns if each.kind == "scalar"}
-    changed = [job.transformation({name: values[at] for name, values in stored.items()}) for at in range(rows.size)]
-    return [_gathered(column, changed) for column in columns]
-
-
-def _gathered(column: Column, rows: list[dict[str, Any]]) -> NDArray[Any]:
-    try:
-        return column.shaped(np.array([row[column.name] for row in rows]))
-    except (KeyError, TypeError, ValueError) as error:
-        raise PermanentError(
-            f"transformation_fn must return the row, with {column.size:,} values under {column.name!r}: {error!r}."
-        ) from error
+    values = transformed(columns, rows.table, job.transformation)
+    return [column.stacked(values[column.name]) for column in columns]
 
 
 def _remembering(reader: Reader) -> Reader:

@@ -2,7 +2,7 @@
 
 import base64
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,13 +11,12 @@ import keras
 
 from daybreak.loading.shards import ShardPlan, plan_shards
 from daybreak.record import fingerprint
+from daybreak.spark_ml.columns import Transformation
 from daybreak.spark_ml.dataset import Dataset, group_rows
 from daybreak.spark_ml.packing import Packed
 from daybreak.spark_ml.params import EstimatorSettings, ParameterError
 from daybreak.spark_ml.shapes import Columns
 from daybreak.storage.location import Location
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class KerasJob:
     floatx: str
     callbacks: Sequence[keras.callbacks.Callback]
     checkpoint_callback: keras.callbacks.ModelCheckpoint | None
-    transformation: Callable[[Row], Row] | None
+    transformation: Transformation | None
     resume_from: str | None
     """A checkpoint in the run's folder."""
 

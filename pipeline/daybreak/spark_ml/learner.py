@@ -135,7 +135,8 @@ class KerasLearner:
             callbacks.append(keeper)
         callbacks.append(keras.callbacks.LambdaCallback(on_epoch_end=self._record))
         plan = {"epochs": job.settings.epochs, "steps": job.epoch_steps, "verbose": 0}
-        listed = keras.callbacks.CallbackList(callbacks, model=self._model, **plan)
+        scale = {"ranks": job.ranks, "initial_lr": self._given_rate * job.ranks}
+        listed = keras.callbacks.CallbackList(callbacks, model=self._model, **plan, **scale)
         listed._async_train = listed._async_test = False  # in a thread, a callback would act at no certain step
         return listed
 

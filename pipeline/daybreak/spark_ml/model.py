@@ -23,6 +23,8 @@ from daybreak.spark_ml.saving import Saveable
 from daybreak.spark_ml.shapes import declared_inputs, fit_features, in_label_order, packed_inputs
 from daybreak.storage.artifacts import unique_name
 
+_CONVERT_FIRST = "Convert it first, in a UDF: as in Horovod, transform does not apply transformation_fn."
+
 
 class KerasModel(Saveable, Model):
     """Adds `<label>__output` for each label. Other columns never leave the JVM, so they stay as they are."""
@@ -36,6 +38,8 @@ class KerasModel(Saveable, Model):
         "outputCols": Spec("By default <label>__output."),
         "custom_objects": Spec("Classes and functions, by name, that loading the model needs.", {}),
         "run_id": Spec("Of the fit that made it."),
+        "_floatx": Spec("Keras's float type for predictions. By default the driver's."),
+        "_metadata": Spec("The columns' types are read from the DataFrame.", ignored_unless=()),
     }
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -47,8 +51,10 @@ class KerasModel(Saveable, Model):
             raise ParameterError(f"The DataFrame already has {taken[0]!r}. Drop it, or call setOutputCols.")
         packed = pack(model, values["custom_objects"])
         columns = [Column.of(dataset, name, f"x{at}") for at, name in enumerate(values["feature_columns"])]
-        declared_inputs(model, values["feature_columns"])
-        predictor = BatchPredictor(unique_name(), packed, columns, labels, keras.config.floatx())
+        for column, declared in zip(columns, declared_inputs(model, values["feature_columns"]), strict=True):
+            if declared is not None:
+                column.require_type(declared.dtype, column.is_text, _CONVERT_FIRST)
+        predictor = BatchPredictor(unique_name(), packed, columns, labels, values["_floatx"] or keras.config.floatx())
         outputs = predictor.column(sql.struct(*(part for column in columns for part in column.flat())))
         kinds = values["output_kinds"] or _kinds(model, labels)
         return dataset.withColumns({name: _shaped(outputs[f"y{at}"], kinds[at]) for at, name in enumerate(names)})
@@ -102,7 +108,9 @@ class BatchPredictor:
         hide_gpus()
         with tf.device("/CPU:0"):
             model, batches = _loaded(self), []
-            columns = fit_features(model, self.columns, rows)
+            columns = fit_features(model, self.columns, {each.name: each.values(rows[:1]) for each in self.columns})
+            for column in columns:
+                column.require_size(rows)
             size = min(BATCH_ROWS, max(1, BATCH_ITEMS // sum(column.size for column in columns)))
             for batch in (rows[start : start + size] for start in range(0, len(rows), size)):
                 inputs = packed_inputs(model, columns, [tf.constant(column.array(batch)) for column in columns])

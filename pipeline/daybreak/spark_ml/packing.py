@@ -1,5 +1,6 @@
 """Keras objects in their saved form, with the user's classes and functions that loading them needs."""
 
+import io
 import json
 import tempfile
 import threading
@@ -24,10 +25,16 @@ class Packed(NamedTuple):
     """A .keras file."""
     objects: Objects
 
-    def unpack(self) -> keras.Model:
+    def unpack(self, is_compiled: bool = True) -> keras.Model:
         with _keras_file() as file:
             file.write_bytes(self.data)
-            return keras.saving.load_model(file, custom_objects=self.objects)
+            return keras.saving.load_model(file, custom_objects=self.objects, compile=is_compiled)
+
+    def needs(self, objects: Objects, is_compiled: bool = True) -> Objects:
+        """Pick those of the objects that unpacking needs. A loss or a metric is not needed to predict."""
+        with zipfile.ZipFile(io.BytesIO(self.data)) as archive:
+            config = json.loads(archive.read("config.json"))
+        return _mentioned(objects, json.dumps(config if is_compiled else config | {"compile_config": None}))
 
 
 def pack(model: Any, custom_objects: Mapping[str, Any]) -> Packed:
@@ -35,9 +42,8 @@ def pack(model: Any, custom_objects: Mapping[str, Any]) -> Packed:
         raise ParameterError(f"model is {model!r:.60}. Give a keras.Model.")
     with _keras_file() as file, _by_name(model) as objects:
         model.save(file)
-        with zipfile.ZipFile(file) as archive:
-            config = archive.read("config.json").decode()
-        return Packed(file.read_bytes(), dict(custom_objects) | _mentioned(objects, config))
+        packed = Packed(file.read_bytes(), {})
+        return Packed(packed.data, dict(custom_objects) | packed.needs(objects))
 
 
 def described(value: Any) -> tuple[Any, Objects]:

@@ -1,10 +1,14 @@
 """The stages' parameters under Horovod's names, and the plain ones among them once they are checked."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from urllib.parse import unquote
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 from pyspark.ml.param import Param, Params
 
 from daybreak.config.section import OneOrMore, Text, suggestion
@@ -22,8 +26,15 @@ class Spec(NamedTuple):
     default: Any = None
     accessors: tuple[str, ...] = ()
     """What follows `get` and `set`, where that is not simply the name in camel case."""
-    only: tuple[Any, ...] | None = None
-    """For one that is not honoured: the values, besides None, that ask for nothing. Its `doc` then says why."""
+    ignored_unless: tuple[Any, ...] | None = None
+    """For one that has no effect here: the values, besides None, that need no warning. Its `doc` then says why."""
+
+
+@dataclass(frozen=True)
+class Unloaded:
+    """Stands in a loaded stage for a value that needs a function or class which this program lacks."""
+
+    path: str
 
 
 class Declared(Params):
@@ -34,6 +45,8 @@ class Declared(Params):
     def __init_subclass__(cls) -> None:
         for name, spec in cls.SPECS.items():
             setattr(cls, name, Param(Params._dummy(), name, spec.doc))
+            if name.startswith("_"):
+                continue
             for accessor in ("".join(word[0].upper() + word[1:] for word in name.split("_")), *spec.accessors):
                 setattr(cls, f"get{accessor}", getattr(cls, f"get{accessor}", _getter(name)))
                 setattr(cls, f"set{accessor}", _setter(name))
@@ -44,7 +57,7 @@ class Declared(Params):
         self.setParams(**values)
 
     def setParams(self, **values: Any) -> Self:  # noqa: N802 - Spark's name
-        self._require_honoured(values)
+        self._check(values)
         self._set(**values)
         return self
 
@@ -54,16 +67,20 @@ class Declared(Params):
         Spark's parameter maps go round the setters, so the check is made again. None stands for the default.
         """
         values = {name: self.getOrDefault(name) for name in self.SPECS}
-        self._require_honoured(values)
-        return {name: self.SPECS[name].default if value is None else value for name, value in values.items()}
+        self._check(values)
+        for name, value in values.items():
+            if isinstance(value, Unloaded) and self.SPECS[name].ignored_unless is None:
+                raise ParameterError(f"{name} was not loaded with the stage, as it needs {value.path}. Set it again.")
+        return {name: self.SPECS[name].default if value is None else plain(value) for name, value in values.items()}
 
-    def _require_honoured(self, values: Mapping[str, Any]) -> None:
+    def _check(self, values: Mapping[str, Any]) -> None:
+        """Refuse a parameter that does not exist, and warn of one that has no effect."""
         for name, value in values.items():
             if name not in self.SPECS:
                 raise ParameterError(f"{type(self).__name__} has no parameter {name!r}.{suggestion(name, self.SPECS)}")
             spec = self.SPECS[name]
-            if spec.only is not None and value is not None and value not in spec.only:
-                raise ParameterError(f"{name}={value!r:.60} is not supported. {spec.doc} Leave it out.")
+            if spec.ignored_unless is not None and value is not None and plain(value) not in spec.ignored_unless:
+                warnings.warn(f"{name}={value!r:.60} has no effect. {spec.doc}", stacklevel=1)
 
     if TYPE_CHECKING:
 
@@ -80,13 +97,13 @@ def _setter(name: str) -> Callable[[Declared, Any], Declared]:
 
 _ONE_READER = "Each rank reads ahead in one thread."
 _NVTABULAR = "It belongs to NVTabular's reader."
-_SAME_COLUMNS = "transformation_fn must return the columns that it is given."
+_NOT_FOR_KERAS = "Horovod's KerasEstimator does not use it either."
 
 ESTIMATOR_SPECS = {
     "num_proc": Spec("Horovod ranks. By default one for each of this host's GPUs, or one; or the slots of hosts."),
     "hosts": Spec("name:slots, reached over ssh. By default the ranks run on the driver's host."),
     "model": Spec("The Keras model. It is left as it is."),
-    "store": Spec("A folder or s3://, for the rows and the checkpoints."),
+    "store": Spec("For the rows and the checkpoints: a folder, an s3:// address, or Horovod's Store at either."),
     "optimizer": Spec("By default that of the compiled model. Its rate is multiplied by num_proc while it trains."),
     "loss": Spec("One, or one for each output. By default that of the compiled model."),
     "loss_weights": Spec("One for each output."),
@@ -106,7 +123,7 @@ ESTIMATOR_SPECS = {
     "shuffle_buffer_size": Spec("All rows are shuffled, or with 0 none.", None, ("ShufflingBufferSize",), (0,)),
     "random_seed": Spec("Decides the split, the order and dropout. By default it follows from run_id."),
     "callbacks": Spec("Keras callbacks.", []),
-    "checkpoint_callback": Spec("A ModelCheckpoint. The model that it saves last is the result."),
+    "checkpoint_callback": Spec("A BestModelCheckpoint or a ModelCheckpoint. What it saves last is the result."),
     "gradient_compression": Spec("fp16 or none; or Horovod's Compression of that name."),
     "transformation_fn": Spec("Takes a row to learn or validate on, as a dictionary, and returns it changed."),
     "data_module": Spec("The reader: arrow, or petastorm."),
@@ -118,26 +135,50 @@ ESTIMATOR_SPECS = {
     "verbose": Spec("0 is silent; 2 prints each epoch; 1 shows progress too.", 1),
     "start_timeout_seconds": Spec("For the ranks to start and take a first step.", 600),
     "timeout_seconds": Spec("For each step, and for the callbacks at an epoch's end.", 600),
-    "backend": Spec("Ranks are started by horovodrun; see num_proc and hosts.", only=()),
+    "backend": Spec("Horovod's SparkBackend, in place of num_proc. Its num_proc and env are used."),
     "train_reader_num_workers": Spec(_ONE_READER, None, ("TrainReaderNumWorker",), (1,)),
     "val_reader_num_workers": Spec(_ONE_READER, None, ("ValReaderNumWorker",), (1,)),
-    "reader_pool_type": Spec(_ONE_READER, "thread", only=("thread",)),
-    "mp_start_method": Spec(_ONE_READER, only=()),
-    "continuous_cols": Spec(_NVTABULAR, only=()),
-    "categorical_cols": Spec(_NVTABULAR, only=()),
-    "transformation_edit_fields": Spec(_SAME_COLUMNS, only=()),
-    "transformation_removed_fields": Spec(_SAME_COLUMNS, only=()),
-    "compress_sparse_cols": Spec("Sparse vectors are always stored as they are.", False, only=(False,)),
-    "backward_passes_per_step": Spec("Set the optimizer's gradient_accumulation_steps.", 1, only=(1,)),
+    "reader_pool_type": Spec(_ONE_READER, "thread", ignored_unless=("thread",)),
+    "mp_start_method": Spec(_ONE_READER, ignored_unless=()),
+    "continuous_cols": Spec(_NVTABULAR, ignored_unless=()),
+    "categorical_cols": Spec(_NVTABULAR, ignored_unless=()),
+    "transformation_edit_fields": Spec(_NOT_FOR_KERAS, ignored_unless=()),
+    "transformation_removed_fields": Spec(_NOT_FOR_KERAS, ignored_unless=()),
+    "compress_sparse_cols": Spec("Sparse vectors are always stored as they are.", False, ignored_unless=(False,)),
+    "backward_passes_per_step": Spec(
+        f"{_NOT_FOR_KERAS} Set the optimizer's gradient_accumulation_steps.", 1, ignored_unless=(1,)
+    ),
 }
-_HOROVOD_CLASSES = {"FP16Compressor": "fp16", "NoneCompressor": "none", "PetastormDataModule": "petastorm"}
+_HOROVOD_CLASSES = {
+    "FP16Compressor": "fp16",
+    "NoneCompressor": "none",
+    "NVTabularDataModule": "nvtabular",
+    "PetastormDataModule": "petastorm",
+}
 
 
 def plain(value: Any) -> Any:
-    """Turn a path, or one of Horovod's classes, into the plain value that it stands for."""
+    """Turn a path, a NumPy value, or one of Horovod's classes or objects into the plain value that it stands for."""
     if isinstance(value, type):
         return _HOROVOD_CLASSES.get(value.__name__, value)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if type(value).__name__ == "SparkBackend":
+        return value.num_processes()
+    if is_horovod_store(value):
+        return _address(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def is_horovod_store(value: Any) -> bool:
+    return hasattr(type(value), "get_runs_path")
+
+
+def _address(store: Any) -> str:
+    if store.storage_options:  # without them, the rows could go to another endpoint or account than was meant
+        raise ParameterError("The store has storage_options. Give the keys and the endpoint in AWS's variables.")
+    address: str = store.get_runs_path().removesuffix("/runs")
+    return unquote(address) if address.startswith("file://") else address
 
 
 ColumnNames = Annotated[tuple[Text, ...], OneOrMore, Field(min_length=1)]
@@ -145,7 +186,7 @@ Share = Annotated[float, Field(ge=0, lt=1, strict=True)]
 
 
 class EstimatorSettings(Record):
-    store: Annotated[Text, BeforeValidator(plain)]
+    store: Text
     feature_cols: ColumnNames
     label_cols: ColumnNames
     label_shapes: tuple[tuple[int | None, ...], ...] | None = None
@@ -160,8 +201,8 @@ class EstimatorSettings(Record):
     validation_steps_per_epoch: PositiveInt | None = None
     shuffle: bool
     random_seed: int | None = Field(default=None, ge=0, lt=2**31)
-    gradient_compression: Annotated[Literal["none", "fp16"], BeforeValidator(plain)] = "none"
-    data_module: Annotated[Literal["arrow", "petastorm"], BeforeValidator(plain)] = "arrow"
+    gradient_compression: Literal["none", "fp16"] = "none"
+    data_module: Literal["arrow", "petastorm", "nvtabular"] = "arrow"
     inmemory_cache_all: bool
     partitions_per_process: PositiveInt
     use_gpu: bool
@@ -173,6 +214,10 @@ class EstimatorSettings(Record):
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         given = {name: value for name, value in values.items() if name in cls.model_fields and value is not None}
+        if (ranks := values["backend"]) is not None:
+            if not isinstance(ranks, int) or "num_proc" in given:
+                raise ParameterError("backend must be a SparkBackend, without num_proc. Or give only num_proc.")
+            given["num_proc"] = ranks
         try:
             return cls.model_validate(given | ({"shuffle": False} if values["shuffle_buffer_size"] == 0 else {}))
         except ValidationError as error:

@@ -1,0 +1,20 @@
+"""Give the ranks the GPUs that a script hides from its own TensorFlow."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+@contextmanager
+def gpus_shown() -> Iterator[None]:
+    """Undo a hiding of all GPUs, for the processes that the block starts. A choice of some GPUs stands.
+
+    Horovod's examples hide them so that the driver takes no memory there, and count on its estimator to undo that.
+    """
+    hiding = {_VISIBLE: os.environ.pop(_VISIBLE)} if os.environ.get(_VISIBLE) in ("", "-1") else {}
+    try:
+        yield
+    finally:
+        os.environ.update(hiding)
