@@ -180,7 +180,10 @@ def _fetch_source(folder: Path, log: Path) -> Path:
 
 
 def _search_path() -> str:
-    return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    """Say where to look for horovodrun. An environment that shares another's packages does not have their scripts."""
+    scripts = (Path(file.locate()) for file in metadata.files("horovod") or () if file.name == "horovodrun")
+    recorded = (str(script.parent) for script in scripts)
+    return os.pathsep.join([sysconfig.get_path("scripts"), *recorded, os.environ.get("PATH", os.defpath)])
 
 
 def _pip(arguments: list[str], log: Path, flags: dict[str, str] = CPU.flags) -> None:
