@@ -91,6 +91,7 @@ def test_bytes_and_text_reach_a_model_that_takes_strings_whole(cluster, tmp_path
     assert (fitted.getHistory()["loss"], fitted.transform(frame).first()["amount__output"]) == ([0], 3)
 
 
+@pytest.mark.full
 def test_fit_on_parquet_reads_horovods_store_with_a_function_that_only_ranks_can_run(cluster, tmp_path, here, horovod):
     store = horovod.common.store.Store.create(str(tmp_path))
     for name, rows in (("train", slice(64)), ("val", slice(64, 80))):

@@ -121,6 +121,7 @@ def test_a_network_with_a_scripts_code_predicts_the_same_after_the_script_has_ch
         assert len(KerasModel.load(path).getModel().layers) == len(model.layers)
 
 
+@pytest.mark.full
 def test_a_network_that_calls_python_says_what_loading_needs(cluster, tmp_path):
     def doubled(x):
         return tf.ensure_shape(tf.numpy_function(lambda x: x * 2, [x], tf.float32), x.shape)
