@@ -5,7 +5,7 @@ TEST_JOBS ?= 2
 PYTEST := $(BIN)/pytest --numprocesses $(TEST_JOBS) --dist loadfile
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo up lint test test-quick test-full cluster-test drill drill-month bench docs requirements
+.PHONY: setup demo up lint test test-quick test-full cluster-test gpu-check drill drill-month bench docs requirements
 
 setup: .venv/installed
 	@$(BIN)/daybreak setup
@@ -33,6 +33,11 @@ test-full: setup lint
 
 cluster-test: setup
 	$(BIN)/pytest -rsP tests/cluster
+
+gpu-check: .venv/installed
+	@nvidia-smi -L || { echo "make gpu-check needs an NVIDIA GPU and its driver." >&2; exit 1; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.txt "tensorflow[and-cuda]"
+	$(BIN)/python -m benchmarks.gpu $(OPTIONS)
 
 bench: setup
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done

@@ -41,10 +41,17 @@ RUN daybreak setup
 
 FROM installed AS stages-gpu
 COPY --from=cuda /usr/local/cuda-12.8 /usr/local/cuda
+# Kubernetes may mount the driver under /usr/local/nvidia, and leave it to the image to look there. CUDA's own
+# libraries stay off the path: TensorFlow finds those that pip installs.
+ENV PATH=$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN pip install --constraint /opt/source/requirements.txt "tensorflow[and-cuda]" \
     && daybreak setup --gpu
 
 FROM ${STAGES} AS worker
 COPY --from=airflow --chown=daybreak /opt/airflow /opt/airflow
+# Executors start `airflow` and `python`, which must be Airflow's. Its `daybreak` has no TensorFlow or Spark.
+RUN rm /opt/airflow/bin/daybreak
 ENV PATH=/opt/airflow/bin:$PATH \
     DAYBREAK_PYTHON=/opt/daybreak/bin/python
