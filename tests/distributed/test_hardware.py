@@ -174,7 +174,11 @@ print(json.dumps([visible, os.environ["TF_FORCE_GPU_ALLOW_GROWTH"]]))
 
 @pytest.mark.parametrize(
     ("before", "visible"),
-    [("", []), ("os.environ['DAYBREAK_SCORE_ON_GPU'] = '1'", ["GPU"]), ("import tensorflow", ["GPU"])],
+    [
+        ("import daybreak.consumer, daybreak.run.stages", []),
+        ("os.environ['DAYBREAK_SCORE_ON_GPU'] = '1'", ["GPU"]),
+        ("import tensorflow", ["GPU"]),
+    ],
 )
 def test_scoring_sees_no_gpu_unless_asked_and_never_takes_all_of_one(before, visible):
     printed = subprocess.check_output([sys.executable, "-c", SCORING.format(before=before)])

@@ -12,6 +12,7 @@ from daybreak.distributed.hosts import ranks_by_host
 from daybreak.distributed.launcher import try_ranks
 from daybreak.errors import PermanentError, TransientError
 from daybreak.storage.uris import locate
+from tests.distributed.logical_gpus import with_gpus
 from tests.training.jobs import examples, job_for, logits, train, trained_here
 
 
@@ -20,6 +21,13 @@ def test_hosts_are_filled_in_order(tmp_path):
 
     assert ranks_by_host(TrainConfig(workers=3, hostfile=str(tmp_path / "hosts"))) == {"a": 2, "b": 1}
     assert ranks_by_host(TrainConfig(workers=3)) == {"localhost": 3}
+
+
+def test_a_hostfile_without_hosts_is_refused(tmp_path):
+    (tmp_path / "hosts").write_text("# none yet\n")
+
+    with pytest.raises(PermanentError, match="names no host"):
+        ranks_by_host(TrainConfig(hostfile=str(tmp_path / "hosts")))
 
 
 def test_too_few_slots_and_a_bad_line_are_refused(tmp_path):
@@ -71,3 +79,14 @@ def test_a_rank_over_ssh_gets_its_credentials_and_learns_the_same(tmp_path, buck
     np.testing.assert_allclose(logits(spread, local), logits(alone, local), atol=1e-4)
     with pytest.raises(TransientError, match=r"Cannot start on 127\.0\.0\.2: .*Permission denied"):
         try_ranks(TrainConfig(**second_host | {"ssh_identity_file": None}))
+
+
+@pytest.mark.slow
+@pytest.mark.full
+def test_auto_asks_another_host_for_its_gpus(tmp_path, second_host, monkeypatch):
+    config = TrainConfig(**second_host | {"hosts": ["127.0.0.2:8"]})
+    with pytest.raises(TransientError, match=r"Cannot start on 127\.0\.0\.2: .*Permission denied"):
+        ranks_by_host(config.model_copy(update={"ssh_identity_file": None}))
+    with_gpus(3, tmp_path, monkeypatch)
+
+    assert ranks_by_host(config) == {"127.0.0.2": 3}

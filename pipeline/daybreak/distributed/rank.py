@@ -41,6 +41,8 @@ def main(folder: Path) -> None:
     orders = json.loads((folder / ORDERS_FILE).read_text())
     threads = str(max(1, cores() // int(os.environ.get("HOROVOD_LOCAL_SIZE", "1"))))
     defaults = {"TF_NUM_INTRAOP_THREADS": threads, "OMP_NUM_THREADS": threads, "TF_CPP_MIN_LOG_LEVEL": "3"}
+    if os.environ.get("HOROVOD_SIZE") == "1":  # Horovod need not look each millisecond for collectives that never come
+        defaults["HOROVOD_CYCLE_TIME"] = "20"
     for name, value in (defaults | on_this_host(orders["environment"])).items():
         os.environ.setdefault(name, value)
     latest = Report(rank=int(os.environ.get("HOROVOD_RANK", "0")), state="starting")
