@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from daybreak.checks.day import recorded_check
+from daybreak.checks.findings import recorded_check
 from tests.checks.logs import day_number, failed, ordinary_day
 
 

@@ -10,7 +10,7 @@ from statistics import median
 
 from daybreak.checks import totals
 from daybreak.checks.drift import check_feature
-from daybreak.checks.findings import CheckFinding, DayCheck, Totals
+from daybreak.checks.findings import CheckFinding, DayCheck, Totals, check_location, recorded_check
 from daybreak.checks.noise import burst_rows
 from daybreak.checks.patterns import Floats, check_hours, check_label_direction, check_leak, predicted_surplus
 from daybreak.checks.rate_jump import check_rate_jump
@@ -25,7 +25,6 @@ from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types, resolve_features
 from daybreak.rows.names import fold
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import read_if_whole
 
 SETTLED_DAYS = 3
 """So many days show what the rate of positives usually is."""
@@ -51,7 +50,7 @@ class Checker:
             return recorded
         result = self._verdict(clean, *([each for each in baselines if each] or [[]]))
         result = result.model_copy(update={"inputs_id": inputs_id})
-        _record_location(self.work, clean.day).write(result.to_bytes())
+        check_location(self.work, clean.day).write(result.to_bytes())
         return result
 
     def agree(self, one: CleanDay, other: CleanDay) -> bool:
@@ -117,15 +116,6 @@ class Checker:
 
 def _size_gap(clean: CleanDay, baseline: Sequence[CleanDay]) -> float:
     return abs(log((clean.manifest.rows.kept + 1) / (median(each.manifest.rows.kept for each in baseline) + 1)))
-
-
-def recorded_check(work: Location, day: date) -> DayCheck | None:
-    """Read the day's latest verdict, or None where it has never been checked."""
-    return read_if_whole(_record_location(work, day), DayCheck)
-
-
-def _record_location(work: Location, day: date) -> Location:
-    return work / f"checks/{day}.json"
 
 
 def judge_alone(manifest: DayManifest, rejected_folder: str, limits: CheckConfig) -> Iterator[CheckFinding]:

@@ -3,7 +3,8 @@
 from datetime import date
 
 from daybreak.record import Record
-from daybreak.storage.manifests import Manifest
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import Manifest, read_if_whole
 
 
 class CheckFinding(Record):
@@ -45,3 +46,12 @@ class DayCheck(Manifest):
     @property
     def reasons(self) -> list[str]:
         return [finding.reason for finding in self.findings if not finding.passed]
+
+
+def recorded_check(work: Location, day: date) -> DayCheck | None:
+    """Read the day's latest verdict, or None where it has never been checked."""
+    return read_if_whole(check_location(work, day), DayCheck)
+
+
+def check_location(work: Location, day: date) -> Location:
+    return work / f"checks/{day}.json"

@@ -1,7 +1,7 @@
 """Commands that show the registry, record a person's decisions in it, and keep it small."""
 
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -78,7 +78,7 @@ def exclude(
     as_json: AsJson = False,
 ) -> None:
     """Leave a day out of later runs."""
-    from daybreak.checks.day import recorded_check
+    from daybreak.checks.findings import recorded_check
     from daybreak.registry import decisions
 
     config = load(config_path, overrides)
@@ -162,8 +162,9 @@ def report(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write an HTML page: the history; or, with --day or --version, one run's report."""
+    """Write an HTML page: the health and the history; or, with --day or --version, one run's report."""
     from daybreak.run.pages import history_page, stored_page
+    from daybreak.run.status import Expectations
     from daybreak.storage.uris import locate
 
     config = load(config_path, overrides)
@@ -171,7 +172,8 @@ def report(
         raise PermanentError("Give --day or --version, not both.")
     chosen = day_of(day, config) if day else None
     stores = _registry(config), config.work_location
-    page = stored_page(*stores, chosen, version) if day or version else history_page(*stores)
+    expected = Expectations.of(config, datetime.now(UTC))
+    page = stored_page(*stores, chosen, version, expected) if day or version else history_page(*stores, expected)
     file = locate(output or f"{config.name}-{version or chosen or 'history'}.html")
     file.write(page)
     print_json({"report": file.uri}) if as_json else print_lines(file.uri)

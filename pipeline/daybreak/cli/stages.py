@@ -100,6 +100,7 @@ def _run_until(
     from daybreak.config.airflow import IMMATURE_EXIT_STATUS
     from daybreak.ingest.errors import ImmatureError
     from daybreak.run.stages import run_day
+    from daybreak.run.status import Expectations
     from daybreak.spark import Cluster
 
     try:
@@ -110,6 +111,8 @@ def _run_until(
     except ImmatureError as error:
         error.exit_status = IMMATURE_EXIT_STATUS if dag_run else error.exit_status
         raise
+    spelt_out = Expectations(config.uri).spelt_out
+    result |= {key: list(map(spelt_out, result[key])) for key in ("reasons", "notes") if key in result}
     print_result(result, as_json)
     fail_on_bad_data([result])
     return result
@@ -189,3 +192,19 @@ def approve(
     if void:
         result = result.model_copy(update={"status": "skipped", "reasons": [f"The approval is void. {void}"]})
     print_result(result.model_dump(mode="json"), as_json)
+
+
+def decline(
+    config_path: ConfigPath,
+    version: Annotated[str, typer.Option(help="The held version.")],
+    reason: Reason = "",
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record that a held version is not wanted, so that it stops waiting for a person."""
+    from daybreak.registry import decisions
+    from daybreak.registry.store import Registry
+
+    registry = Registry(load(config_path, overrides).registry_location)
+    pointer = decisions.decline(registry, registry.find(version), reason)
+    print_result({"version": version, "champion": pointer.champion}, as_json)

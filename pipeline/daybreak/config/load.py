@@ -59,7 +59,7 @@ def load_config(uri: str | Path, overrides: Sequence[str] = ()) -> Config:
     for override in overrides:
         _apply(override, document)
     try:
-        return Config.from_document(expand_variables(document), document, location.parent)
+        return Config.from_document(expand_variables(document), document, location)
     except RecursionError:
         raise PermanentError(f"{location} has an anchor that contains itself. Write the value out.") from None
     except ValidationError as error:

@@ -39,13 +39,19 @@ class Config(Section):
     registry: Text | None = Field(default=None, description="A folder or s3://. By default models/<name>.")
 
     _folder: Location = PrivateAttr(default_factory=lambda: locate("."))
+    _uri: str = PrivateAttr(default="CONFIG")
     _document: dict[str, Any] = PrivateAttr(default={})
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], as_written: dict[str, Any], folder: Location) -> Self:
+    def from_document(cls, document: dict[str, Any], as_written: dict[str, Any], file: Location) -> Self:
         config = cls.model_validate(document)
-        config._folder, config._document = folder, as_written
+        config._uri, config._folder, config._document = file.uri, file.parent, as_written
         return config
+
+    @property
+    def uri(self) -> str:
+        """The file's own address."""
+        return self._uri
 
     @property
     def folder(self) -> Location:

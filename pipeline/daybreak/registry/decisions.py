@@ -2,12 +2,15 @@
 
 from contextlib import suppress
 from datetime import date
+from typing import Literal
 
 from daybreak.errors import PermanentError
 from daybreak.registry.pointer import Event, Pointer
 from daybreak.registry.store import Registry, require_kept
 from daybreak.registry.versions import Outcome, Version, day_of_run
 from daybreak.split.row_ranges import FIXED
+
+CHOICES = 5
 
 
 def promote(
@@ -53,7 +56,7 @@ def rollback(registry: Registry, to: str | None, keep_days: bool, reason: str) -
             return None
         name = to or next(reversed(earlier), None)
         if name is None or name not in earlier:
-            choices = f"choose from {', '.join(earlier[-5:])}" if earlier else "there is none"
+            choices = f"choose from {', '.join(earlier[-CHOICES:])}" if earlier else "there is none"
             raise PermanentError(
                 f"A rollback needs an earlier champion; {choices}. `daybreak promote --force` takes any version."
             )
@@ -64,6 +67,15 @@ def rollback(registry: Registry, to: str | None, keep_days: bool, reason: str) -
         return Event(action="rollback", version=name, days=days, reason=reason)
 
     return registry.change(decide)
+
+
+def rollback_choices(registry: Registry, pointer: Pointer) -> dict[str, tuple[date, ...]]:
+    """List the newest champions that a rollback can reach, each with the days that going back to it excludes."""
+    line, choices = pointer.succession, {}
+    for name in reversed(pointer.earlier_champions[-CHOICES:]):
+        with suppress(PermanentError):  # a damaged version is no choice
+            choices[name] = _new_days(registry, line[line.index(name) + 1 :], registry.version(name))
+    return choices
 
 
 def pin(registry: Registry, reason: str) -> Pointer:
@@ -115,7 +127,7 @@ def _new_days(registry: Registry, undone: list[str], target: Version) -> tuple[d
 def approve(registry: Registry, version: Version, champion: str | None, reason: str) -> tuple[Pointer, str | None]:
     """Promote a held version, and return the pointer with why the approval is void, if it is.
 
-    That is decided within the conditional write.
+    That is decided within the conditional write, and is recorded too.
     """
     void = None
 
@@ -125,13 +137,32 @@ def approve(registry: Registry, version: Version, champion: str | None, reason: 
             return None
         outcome = registry.outcome(version.version)
         if void := _why_void(registry, pointer, version, outcome, champion):
-            return None
+            return _unless_repeated(pointer, Event(action="void", candidate=version.version, reason=void))
         registry.verified(version)
         action = "promote" if outcome.verdict.decision == "passed" else "force"
         taken_back = (version.day,) if version.day in pointer.exclusions else ()
         return Event(action=action, version=version.version, days=taken_back, undoes=version.undoes, reason=reason)
 
     return registry.change(decide), void
+
+
+def decline(registry: Registry, version: Version, reason: str, has_expired: bool = False) -> Pointer:
+    """Record that a held version is not wanted, or that nobody answered in time. It can still be promoted."""
+
+    def decide(pointer: Pointer) -> Event | None:
+        if has_expired and any(version.version in (event.version, event.candidate) for event in pointer.history):
+            return None
+        if pointer.was_promoted(version.version):
+            raise PermanentError(f"{version.version} has been promoted already. `daybreak rollback` undoes that.")
+        action: Literal["expire", "decline"] = "expire" if has_expired else "decline"
+        return _unless_repeated(pointer, Event(action=action, candidate=version.version, reason=reason))
+
+    return registry.change(decide)
+
+
+def _unless_repeated(pointer: Pointer, answer: Event) -> Event | None:
+    earlier = [(event.action, event.by) for event in pointer.history if event.candidate == answer.candidate]
+    return None if earlier[-1:] == [(answer.action, answer.by)] else answer
 
 
 def _why_void(

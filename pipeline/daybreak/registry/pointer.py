@@ -17,7 +17,7 @@ GATE = "gate"
 
 def current_user() -> str:
     try:
-        return os.environ.get("DAYBREAK_USER") or getpass.getuser()
+        return os.environ.get("DAYBREAK_USER") or os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return f"uid {os.getuid()}"
 
@@ -27,10 +27,14 @@ class Event(Record):
 
     model_config = ConfigDict(extra="allow")
 
-    action: Literal["promote", "force", "rollback", "pin", "unpin", "exclude", "include", "gc"]
+    action: Literal[
+        "promote", "force", "rollback", "pin", "unpin", "exclude", "include", "gc", "decline", "expire", "void"
+    ]
     reason: str = ""
     version: str | None = None
     """The champion that it makes."""
+    candidate: str | None = None
+    """The held version that it leaves unpromoted: it was declined, its request expired, or its approval was void."""
     days: tuple[date, ...] = ()
     """Those that it excludes; or, for `include`, `promote` and `force`, takes back."""
     data_id: str | None = None

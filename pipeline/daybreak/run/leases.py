@@ -27,12 +27,18 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 class Lease(Manifest):
     day: date
     expires: datetime
+    host: str = ""
+    process: int = 0
+
+    def is_live(self) -> bool:
+        return _is_live(self.host, self.process, self.expires)
 
 
 @contextmanager
 def running(work: Location, day: date) -> Iterator[None]:
     file = work / f"{LEASES}/{unique_name('.json')}"
-    file.write(Lease(day=day, expires=datetime.now(UTC) + LEASE_TIME).to_bytes())
+    lease = Lease(day=day, expires=datetime.now(UTC) + LEASE_TIME, host=socket.gethostname(), process=os.getpid())
+    file.write(lease.to_bytes())
     try:
         yield
     finally:
@@ -54,8 +60,12 @@ class CollectorLock(Manifest):
     expires: datetime
 
     def is_live(self) -> bool:
-        has_died = self.host == socket.gethostname() and not psutil.pid_exists(self.process)
-        return not has_died and self.expires > datetime.now(UTC)
+        return _is_live(self.host, self.process, self.expires)
+
+
+def _is_live(host: str, process: int, expires: datetime) -> bool:
+    has_died = host == socket.gethostname() and not psutil.pid_exists(process)
+    return not has_died and expires > datetime.now(UTC)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from daybreak.registry.versions import Outcome, RunRows, Status, Version, day_of
 from daybreak.rows.inputs import column_types, missing_column, resolve_features
 from daybreak.rows.meaning import Meaning
 from daybreak.rows.names import resolve
+from daybreak.run.attempts import Attempt, forget_attempt, record_attempt
 from daybreak.run.bookmark import Bookmark, bookmark_location
 from daybreak.run.candidate import encode_run, train_run
 from daybreak.run.leases import running
@@ -44,6 +45,7 @@ from daybreak.run.results import (
 )
 from daybreak.run.review import Reviewer
 from daybreak.run.state import Mode, final_outcome, why_stopped
+from daybreak.run.status import bad_data_remedy
 from daybreak.run.validation import Validator
 from daybreak.run.window import Window, check_window, days_with_logs, describe_lost
 from daybreak.spark import Cluster
@@ -86,7 +88,10 @@ def run_day(
     settings_id = fingerprint(config.source, config.label, config.weight, config.timezone, learning)
     location = bookmark_location(resources.work, day, fingerprint(dag_run) if dag_run else settings_id)
 
+    stage = STAGES[0]
+
     def attempt(is_repaired: bool) -> StageResult:
+        nonlocal stage
         left = read_manifest(location, Bookmark)
         has_ended = bool(left and left.run and not dag_run and resources.registry.names(left.run))
         follows = left and (
@@ -106,7 +111,16 @@ def run_day(
         return result
 
     with running(resources.work, day):
-        return with_repairs(resources.work, day, attempt)
+        try:
+            result = with_repairs(resources.work, day, attempt)
+        except Exception as error:
+            record_attempt(resources.work, Attempt.failed_with(error, day, stage))
+            raise
+        if isinstance(result, RunResult) and result.status == "skipped" and result.version is None:
+            record_attempt(resources.work, Attempt(day=day, status="skipped", stage=stage, reason=result.reasons[0]))
+        else:
+            forget_attempt(resources.work, day, result.stage)
+        return result
 
 
 class _Stages:
@@ -171,7 +185,7 @@ class _Stages:
         for note in window.notes:
             progress.say(note)
         if not window.is_usable and day not in self._pointer.accepted_days and not self._was_promoted_in_format_1():
-            remedy = f"If the data is right, `daybreak exclude CONFIG --day {day} --undo` accepts it."
+            remedy = bad_data_remedy(config.uri, day)
             report = store_failed_check(self._resources.work, today, window, remedy)
             return self._ended("bad_data", *window.check.reasons, remedy, report=report.uri)
         _require_scored_columns(config, [*today.conversion.columns, *today.conversion.absent])
