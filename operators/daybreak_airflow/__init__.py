@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from daybreak_airflow.bundle import ConfigBundle
     from daybreak_airflow.dag import retraining_dag
     from daybreak_airflow.discovery import dags_from_environment
-    from daybreak_airflow.maintenance import cleanup_dag, rollback_dag
+    from daybreak_airflow.maintenance import cleanup_dag, decide_dag, rollback_dag
     from daybreak_airflow.sensor import LogsSensor
     from daybreak_airflow.stages import (
         CheckOperator,
@@ -34,6 +34,7 @@ __all__ = [
     "ValidateOperator",
     "cleanup_dag",
     "dags_from_environment",
+    "decide_dag",
     "retraining_dag",
     "rollback_dag",
 ]
@@ -42,6 +43,7 @@ _MODULES = {
     "LogsSensor": "sensor",
     "cleanup_dag": "maintenance",
     "dags_from_environment": "discovery",
+    "decide_dag": "maintenance",
     "retraining_dag": "dag",
     "rollback_dag": "maintenance",
 }

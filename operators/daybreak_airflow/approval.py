@@ -5,17 +5,20 @@ from datetime import UTC, datetime
 from typing import Any
 
 from airflow.providers.standard.operators.hitl import HITLOperator
-from airflow.sdk import Context
+from airflow.sdk import Context, Param
 from airflow.sdk.exceptions import AirflowSkipException
 
 from daybreak.config.root import Config
+from daybreak.registry import decisions
+from daybreak.registry.store import Registry
 from daybreak_airflow.base import CommandOperator, Result
 from daybreak_airflow.links import ReportLink, report_url
 from daybreak_airflow.notices import Notices
 from daybreak_airflow.schedule import next_start
-from daybreak_airflow.verdicts import verdict
+from daybreak_airflow.verdicts import report_health, verdict
 
 DECLINE = "Decline"
+_FIGURES = {"auc": "AUC", "logloss": "Logloss", "calibration": "Calibration"}
 _APPROVAL = re.compile(r"Promote (?P<version>\S+)(?: over (?P<champion>\S+))?")
 
 
@@ -29,7 +32,8 @@ class HeldOperator(HITLOperator):
     operator_extra_links = (ReportLink(),)
 
     def __init__(self, *, config: Config, notices: Notices, **kwargs: Any) -> None:
-        super().__init__(subject="A model is held", options=[DECLINE], **kwargs)
+        why = Param(None, type=["null", "string"], title="Reason", description="Kept in the registry's history.")
+        super().__init__(subject="A model is held", options=[DECLINE], params={"reason": why}, **kwargs)
         self.config = config
         self.notices = notices
 
@@ -46,40 +50,59 @@ class HeldOperator(HITLOperator):
         self.response_timeout = expiry - now
         super().execute(context)
 
-    def execute_complete(self, context: Context, event: dict[str, Any]) -> Result | None:
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> Result:
         if event.get("error_type") == "timeout":
-            self.log.info("The request has expired. `daybreak promote --force` can still promote the model.")
-            return None
+            return {"status": "expired"}
         if "error" in event:
             self.process_trigger_event_error(event)
-        user = event["responded_by_user"]["name"]
-        self.log.info("%s answered: %s", user, event["chosen_options"][0])
-        approval = _APPROVAL.fullmatch(event["chosen_options"][0])
-        return approval.groupdict() | {"user": user} if approval else None
+        user, option = event["responded_by_user"]["name"], event["chosen_options"][0]
+        self.log.info("%s answered: %s", user, option)
+        answer = {"user": user, "reason": (event.get("params_input") or {}).get("reason")}
+        return answer | (found.groupdict() if (found := _APPROVAL.fullmatch(option)) else {"status": "declined"})
 
 
 class ApproveOperator(CommandOperator):
-    """Promote the approved model, unless it has been retrained or the champion has changed."""
+    """Record the answer. An approved model is promoted, unless it has been retrained or the champion has changed."""
 
     def execute(self, context: Context) -> Result:
-        approval = context["ti"].xcom_pull(task_ids="held")
-        if not approval:
-            raise AirflowSkipException("Nobody approved the model.")
-        models = [f"--version={approval['version']}", f"--champion={approval['champion'] or 'none'}"]
-        reason = f"--reason=Approved in Airflow, in the run {context['ti'].run_id}."
-        result = self.daybreak(["approve", self.config_path, *models, reason, "--json"], DAYBREAK_USER=approval["user"])
+        task = context["ti"]
+        if not (answer := task.xcom_pull(task_ids="held")):
+            raise AirflowSkipException("Nobody was asked about the model.")
+        if status := answer.get("status"):
+            self._leave_unpromoted(verdict(context, "held")["version"], answer)
+            task.xcom_push("status", status)
+            raise AirflowSkipException(f"The request was not approved: it is {status}.")
+        models = [f"--version={answer['version']}", f"--champion={answer['champion'] or 'none'}"]
+        reason = f"--reason={answer.get('reason') or 'Approved in Airflow.'}"
+        result = self.daybreak(["approve", self.config_path, *models, reason, "--json"], DAYBREAK_USER=answer["user"])
+        task.xcom_push("status", "promoted" if result["status"] == "promoted" else "overtaken")
         if result["status"] != "promoted":
             raise AirflowSkipException(" ".join(result["reasons"]))
         return result
 
+    def _leave_unpromoted(self, version: str, answer: Result) -> None:
+        with self.configured() as config:
+            registry, reason = Registry(config.registry_location), answer.get("reason") or ""
+            if answer["status"] == "expired":
+                decisions.expire(registry, version, by="airflow")
+            else:
+                decisions.decline(registry, version, reason, by=answer["user"])
+        report_health(self)
+
 
 def _body(result: Result, expiry: datetime, link: str) -> str:
-    """Write the request's text. Reasons may quote log values, so they are set as code and not as Markdown."""
+    """Write the request's text. A reason may quote log values, so it is set as code and not as Markdown."""
     models = {"Candidate": result.get("metrics"), "Champion": result.get("champion_metrics")}
-    figures = [
-        f"{model}: " + ", ".join(f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float))
+    rows = [
+        f"| {model} | " + " | ".join("–" if metrics[key] is None else f"{metrics[key]:.4f}" for key in _FIGURES) + " |"
         for model, metrics in models.items()
         if metrics
     ]
-    quoted = "\n".join(f"    {line}" for line in "\n".join([*result["reasons"], *figures]).splitlines())
-    return f"{quoted}\n\nSee [the report]({link}). This request expires on {expiry:%Y-%m-%d at %H:%M} UTC."
+    table = "\n".join([f"| | {' | '.join(_FIGURES.values())} |", "|---" * (len(_FIGURES) + 1) + "|", *rows])
+    gain = result.get("auc_gain")
+    change = "Its AUC differs by **{value:+.4f}** ({low:+.4f} to {high:+.4f}). ".format(**gain) if gain else ""
+    why = " ".join(result["reasons"][0].replace("`", "'").split())
+    return (
+        f"{table}\n\n{change}[Read the report]({link}).\n\nWhy you are asked: `{why}`\n\n"
+        f"This request expires on {expiry:%Y-%m-%d at %H:%M} UTC."
+    )

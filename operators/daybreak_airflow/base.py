@@ -28,6 +28,10 @@ class ImmatureLabelsError(AirflowFailException):
     """The events that label the day may still be to come."""
 
 
+class BadDataError(AirflowFailException):
+    """The day has failed its check."""
+
+
 class ConfiguredOperator(BaseOperator):
     """The base of the tasks that read a config.
 
@@ -72,6 +76,12 @@ class CommandOperator(ConfiguredOperator):
         super().__init__(**kwargs)
         self.python = python
         self._child: Child | None = None
+        self._user = "airflow"
+
+    def pre_execute(self, context: Any) -> None:
+        """Note in whose name decisions are recorded: who triggered the run, and not the worker's account."""
+        self._user = getattr(context.get("dag_run"), "triggering_user_name", None) or "airflow"
+        super().pre_execute(context)
 
     @property
     def interpreter(self) -> str:
@@ -81,8 +91,10 @@ class CommandOperator(ConfiguredOperator):
         """Run a command, and return the JSON that it prints. A `launcher` stands in for `python -m daybreak`."""
         command = [*(launcher or (self.interpreter, "-m", "daybreak")), *arguments]
         self.log.info("Running daybreak %s with %s", shlex.join(arguments), command[0])
-        self._child = Child(self.environment() | variables, has_one_stream=bool(launcher))
-        outcome = self._child.run(command, lambda line: self.log.info("%s", line))
+        self._child = Child(
+            self.environment() | {"DAYBREAK_USER": self._user} | variables, has_one_stream=bool(launcher)
+        )
+        outcome = self._child.run(command, self._hear)
         if self._child.was_stopped:  # Airflow carries on after on_kill, and would take a clean exit for success
             raise AirflowException(f"{arguments[0]} was killed. It is safe to run again.")
         result = _result(arguments[0], outcome)
@@ -104,11 +116,16 @@ class CommandOperator(ConfiguredOperator):
         if self._child:
             self._child.stop()
 
+    def _hear(self, line: str) -> None:
+        self.log.info("%s", line)
+
 
 def _result(command: str, outcome: ChildExit) -> Result:
     result = _json_object(outcome.stdout)
     if outcome.status:
         cause = "\n".join((result or {}).get("reasons") or [outcome.last_lines])
+        if result and result.get("status") == "bad_data":
+            raise BadDataError(f"{command} failed, and a retry cannot help:\n{cause}")
         if outcome.status == IMMATURE_EXIT_STATUS:
             raise ImmatureLabelsError(f"{command} failed, and a retry cannot help:\n{cause}")
         if outcome.status == PermanentError.exit_status:

@@ -28,19 +28,20 @@ STAGES = {
 }
 RUNBOOK = """\
 Retrains a model on one day's logs. To run another day, trigger the DAG and fill in **Day**. A run's **Report** tab has
-its day and verdict; the DAG's **Models** tab has the history. Any task is safe to clear.
+its day and verdict; the DAG's **Models** tab says whether all is well, and lets you roll back, pin, and accept or
+exclude a day. Any task is safe to clear.
 
 | You see | It means | Do |
 |---|---|---|
-| **promoted** is green | There is a new champion. | Nothing. To undo it, trigger `{name}_rollback`. |
+| **promoted** is green | There is a new champion. | Nothing. To undo it, roll back under **Models**. |
 | **rejected** is green | The gate declined the model. The champion stays. | Read the report. |
 | **held** awaits input | A person must decide, before the next scheduled run. | Answer under *Required Actions*. |
 | **encode** is skipped | The day is older than the champion's, or has nothing new. | Nothing. |
 | **champion_too_old** is green | No model has been promoted for days. | See why, under **Models**. |
 | **wait** failed | The logs are late, or the store refused. Its log says which. | Mend that, and clear it. |
-| **check** failed | The data is unlike recent days'. | Correct the logs and clear **convert**; or accept them with \
-`daybreak exclude CONFIG --day DAY --undo` and clear **check**. |
-| Another task failed | The end of its log has the cause. | Mend that, and clear it. |
+| **check** failed | The data is unlike recent days'. | Correct the logs and clear **convert**; or accept them in the \
+run's **Report** tab, and clear **check**. |
+| Another task failed | The run's **Report** tab has the cause. | Mend that, and clear it. |
 """
 Replacement = Callable[..., BaseOperator]
 
@@ -64,12 +65,12 @@ def retraining_dag(
     with DAG(
         settings.config.name,
         description=f"Daily retraining from {settings.uri}",
-        doc_md=RUNBOOK.format(name=settings.config.name),
+        doc_md=RUNBOOK,
         schedule=settings.daily(),
         params=trigger_form(settings.config),
         **settings.dag_arguments(),
     ) as dag:
-        day = DayOperator(task_id="day", replaced=list(replace), **settings.task_arguments())
+        day = DayOperator(task_id="day", notices=settings.notices, replaced=list(replace), **settings.task_arguments())
         tasks = [_stage(settings, stage, day, replace.get(stage)) for stage in STAGES]
         chain(day, _sensor(settings, day), *tasks)
         _add_endings(settings, tasks[-1])

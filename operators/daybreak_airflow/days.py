@@ -1,15 +1,18 @@
 """The first task: what a run was asked to do."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from airflow.sdk import Context, Param
+from airflow.sdk import Context, Param, SkipMixin
 from airflow.sdk.exceptions import AirflowFailException
 
 from daybreak.config.load import load_config
 from daybreak.config.root import Config
 from daybreak_airflow.base import ConfiguredOperator
+from daybreak_airflow.dry_runs import dry_run_field, why_unwanted
+from daybreak_airflow.notices import Notices
 from daybreak_airflow.schedule import scheduled_day
 from daybreak_airflow.stages import promote_command, stage_arguments
 
@@ -25,12 +28,12 @@ def trigger_form(config: Config) -> dict[str, Any]:
         "workers": Param(
             None,
             type=["null", "integer"],
-            minimum=1,
-            maximum=config.train.lanes,
+            # The form would silently change a number to fit a plain minimum or maximum.
+            allOf=[{"minimum": 1, "maximum": config.train.lanes}],
             title="Workers",
-            description=f"Horovod ranks. By default {config.train.workers}.",
+            description=f"Horovod ranks, at most {config.train.lanes}. By default {config.train.workers}.",
         ),
-        "dry_run": Param(False, type="boolean", title="Dry run", description="Judge, and leave the champion alone."),
+        "dry_run": dry_run_field("Judge, and leave the champion alone.", "trains and promotes"),
     }
 
 
@@ -46,7 +49,7 @@ def answers(context: Context) -> dict[str, Any]:
     return form | given
 
 
-class DayOperator(ConfiguredOperator):
+class DayOperator(ConfiguredOperator, SkipMixin):
     """Resolve the data day and the form's settings once, for the run's other tasks.
 
     The clock plays no part, so a retry after midnight has the same day.
@@ -54,8 +57,9 @@ class DayOperator(ConfiguredOperator):
     :param replaced: the stages that other operators run. Each one's arguments go to XCom, under its name.
     """
 
-    def __init__(self, *, replaced: Sequence[str] = (), **kwargs: Any) -> None:
+    def __init__(self, *, notices: Notices, replaced: Sequence[str] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.notices = notices
         self.replaced = replaced
 
     def execute(self, context: Context) -> str:
@@ -67,6 +71,11 @@ class DayOperator(ConfiguredOperator):
         day = _day(config, form["day"], context["dag_run"])
         self.log.info("The data day is %s (%s).", day, config.timezone)
         push = context["ti"].xcom_push
+        if reason := why_unwanted(context):
+            push("return_value", day.isoformat())
+            push("summary", reason)
+            self.notices.send(context, "switched_on", "a dry run has switched it on", reason)
+            self.skip(context["ti"], self.get_flat_relatives(upstream=False))
         push("overrides", overrides)
         push("dry_run", bool(form["dry_run"]))
         for stage in self.replaced:
@@ -79,9 +88,15 @@ class DayOperator(ConfiguredOperator):
 def _day(config: Config, asked: Any, run: Any) -> date:
     if asked:
         try:
-            return date.fromisoformat(asked)
+            day = date.fromisoformat(asked)
         except (ValueError, TypeError):
             raise AirflowFailException(f"{asked!r} is not a day. Trigger again with one such as 2026-03-01.") from None
+        today = datetime.now(ZoneInfo(config.timezone)).date()
+        if day >= today and not config.source.is_fixed:
+            raise AirflowFailException(
+                f"{day} has not ended in {config.timezone}. Trigger again with a day before {today}."
+            )
+        return day
     if run.run_type in ("scheduled", "backfill"):
         return scheduled_day(config, run.data_interval_start)
     return config.logs.last_complete_day(run.logical_date or run.run_after)

@@ -12,22 +12,20 @@ from daybreak.errors import DaybreakError, PermanentError
 from daybreak.record import fingerprint
 from daybreak_airflow.copies import listed_configs
 from daybreak_airflow.dag import retraining_dag
-from daybreak_airflow.maintenance import cleanup_dag, rollback_dag
-from daybreak_airflow.settings import DagSettings
+from daybreak_airflow.maintenance import cleanup_dag, decide_dag, rollback_dag
 
 
 def dags_from_environment() -> dict[str, DAG]:
-    """Make the retraining, rollback and clean-up DAGs of each config in DAYBREAK_CONFIGS, by id.
+    """Make the retraining, rollback, decision and clean-up DAGs of each config in DAYBREAK_CONFIGS, by id.
 
     A broken config gets a DAG that fails with the cause, since an exception would hide the other configs' DAGs.
     """
     dags: dict[str, DAG] = {}
     for path in listed_configs():
         try:
-            name = DagSettings(path, None).config.name
-            if taken := dags.keys() & {name, f"{name}_rollback", f"{name}_cleanup"}:
+            made = [make(path) for make in (retraining_dag, rollback_dag, decide_dag, cleanup_dag)]
+            if taken := dags.keys() & {dag.dag_id for dag in made}:
                 raise PermanentError(f"{path} has a DAG named {min(taken)!r}, as has an earlier config. Rename one.")
-            made = [make(path) for make in (retraining_dag, rollback_dag, cleanup_dag)]
         except Exception as error:
             made = [_failing_dag(path, str(error) if isinstance(error, DaybreakError) else f"{path}: {error!r}")]
         dags |= {dag.dag_id: dag for dag in made}

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, conf
 
-REPORT_TAB = "daybreak-report"
+REPORT_TAB, MODELS_TAB = "daybreak-report", "daybreak-models"
 
 
 def base_url() -> str:
@@ -14,6 +14,10 @@ def base_url() -> str:
 
 def report_url(dag_id: str, run_id: str) -> str:
     return f"{base_url()}/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}/plugin/{REPORT_TAB}"
+
+
+def models_url(dag_id: str) -> str:
+    return f"{base_url()}/dags/{quote(dag_id)}/plugin/{MODELS_TAB}"
 
 
 class ReportLink(BaseOperatorLink):

@@ -10,9 +10,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from typing import Any
 
 from daybreak.errors import DaybreakError, PermanentError, TransientError
 
@@ -48,8 +49,8 @@ def serve(home: Path, port: int, dag_id: str, is_unpaused: bool) -> None:
     while not (ended := [name for name, process in services.items() if process.poll() is not None]):
         if not is_ready and (is_ready := _is_healthy(port)):
             print(f"Address:  {address}/dags/{dag_id}\nLogin:    admin\nPassword: {password}", flush=True)
-            hint = f"A new DAG is paused: switch {dag_id} on there, to run the newest day and then each day.\n"
-            print(f"{'' if is_unpaused else hint}Ctrl-C stops it.", file=sys.stderr)
+            hint = f"{dag_id} is paused: switch it on there, to run the newest day and then each day.\n"
+            print(f"{hint * _is_paused(port, dag_id, password)}Ctrl-C stops it.", file=sys.stderr)
         elif not is_ready and time.monotonic() > deadline:
             raise TransientError(f"Airflow was not ready in {START_SECONDS} s. See the logs in {home / 'services'}.")
         time.sleep(0.5)
@@ -93,12 +94,22 @@ def _start(home: Path, name: str, *arguments: str) -> "subprocess.Popen[bytes]":
 
 
 def _is_healthy(port: int) -> bool:
-    connection = HTTPConnection("127.0.0.1", port, timeout=10)
-    with suppress(OSError, HTTPException, ValueError):
-        connection.request("GET", "/api/v2/monitor/health")
-        parts = json.load(connection.getresponse())
-        return all(parts[name]["status"] == "healthy" for name in ("metadatabase", "scheduler", "triggerer"))
-    return False
+    parts = _ask(port, "/api/v2/monitor/health")
+    return all(parts.get(name, {}).get("status") == "healthy" for name in ("metadatabase", "scheduler", "triggerer"))
+
+
+def _is_paused(port: int, dag_id: str, password: str) -> bool:
+    token = _ask(port, "/auth/token", {"username": "admin", "password": password}).get("access_token", "")
+    return bool(_ask(port, f"/api/v2/dags/{dag_id}", token=token).get("is_paused"))
+
+
+def _ask(port: int, path: str, body: object = None, token: str = "") -> dict[str, Any]:
+    """Ask Airflow's API. The answer is empty while it does not respond."""
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+    with suppress(OSError, HTTPException, ValueError), closing(HTTPConnection("127.0.0.1", port, timeout=30)) as api:
+        api.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
+        return dict(json.load(api.getresponse()))
+    return {}
 
 
 def _failure(home: Path, name: str) -> TransientError:

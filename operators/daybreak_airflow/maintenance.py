@@ -1,47 +1,81 @@
 """Small DAGs that look after a config's registry."""
 
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG, Context, Param, chain
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from daybreak_airflow.base import CommandOperator, ConfiguredOperator, Result
+from daybreak.registry.decisions import decided_since
+from daybreak_airflow.base import CommandOperator, Result
 from daybreak_airflow.days import answers
+from daybreak_airflow.dry_runs import dry_run_field, why_unwanted
+from daybreak_airflow.links import models_url
+from daybreak_airflow.notices import Notices
 from daybreak_airflow.settings import DagSettings
-from daybreak_airflow.verdicts import AnnounceOperator, champion_asset, read_pointer
+from daybreak_airflow.verdicts import AnnounceOperator, champion_asset, read_pointer, report_health
+
+CLOCK_SKEW = timedelta(seconds=10)
+_DECISIONS = {"accept_day": "include", "exclude_day": "exclude", "pin": "pin", "unpin": "unpin"}
+"""The form's choices, and the registry's names for them."""
 
 
 def rollback_dag(config_path: str | Path, *, default_args: dict[str, Any] | None = None) -> DAG:
     """`NAME_rollback`, which goes back to an earlier champion when it is triggered."""
     settings = DagSettings(config_path, default_args)
+    choices = (
+        "By default, the one before. To choose from the versions, and see which days each excludes, "
+        f"[roll back under **Models**]({models_url(settings.config.name)})."
+    )
     form: dict[str, Any] = {
-        "version": Param(None, type=["null", "string"], title="Version", description="By default, the one before."),
-        "keep_days": Param(False, type="boolean", title="Keep days", description="Let later runs learn undone days."),
-        "reason": Param(None, type=["null", "string"], title="Reason", description="Kept in the registry's history."),
+        "version": Param(None, type=["null", "string"], title="Version", description_md=choices),
+        "keep_days": Param(
+            False,
+            type="boolean",
+            title="Keep days",
+            description="Let later runs learn the days after that version's. Otherwise they are excluded.",
+        ),
     }
-    with DAG(
-        f"{settings.config.name}_rollback",
-        description="Go back to an earlier champion",
-        doc_md="Trigger it to go back to an earlier champion. The days learnt since then are left out of later runs.",
-        params=form,
-        max_active_runs=1,
-        is_paused_upon_creation=False,
-        **settings.dag_arguments(),
-    ) as dag:
+    with _triggered_dag(settings, "rollback", "Go back to an earlier champion", form) as dag:
         ours = settings.task_arguments()
         chain(
-            TargetOperator(task_id="target", **ours),
             RollbackOperator(task_id="rollback", **ours),
             AnnounceOperator(task_id="announce", asset=champion_asset(settings.config), after=("rollback",), **ours),
         )
     return dag
 
 
+def decide_dag(config_path: str | Path, *, default_args: dict[str, Any] | None = None) -> DAG:
+    """`NAME_decide`, which accepts or excludes a day, or pins or unpins the champion, when it is triggered."""
+    settings = DagSettings(config_path, default_args)
+    titles = {choice: choice.replace("_", " a ").capitalize() for choice in _DECISIONS}
+    form: dict[str, Any] = {
+        "action": Param(None, type=["null", "string"], enum=[None, *_DECISIONS], values_display=titles, title="Action"),
+        "day": Param(None, type=["null", "string"], format="date", title="Day", description="To accept or exclude."),
+    }
+    with _triggered_dag(settings, "decide", "Accept or exclude a day; pin or unpin the champion", form) as dag:
+        DecideOperator(task_id="decide", **settings.task_arguments())
+    return dag
+
+
+def _triggered_dag(settings: DagSettings, suffix: str, description: str, form: dict[str, Any]) -> DAG:
+    reason = Param(None, type=["null", "string"], title="Reason", description="Kept in the registry's history.")
+    return DAG(
+        f"{settings.config.name}_{suffix}",
+        description=description,
+        doc_md=f"{description}: trigger this DAG, or use the **Models** tab. Clearing a run repeats no decision.",
+        params=form | {"reason": reason},
+        max_active_runs=1,
+        is_paused_upon_creation=False,
+        **settings.dag_arguments(),
+    )
+
+
 def cleanup_dag(config_path: str | Path, *, default_args: dict[str, Any] | None = None) -> DAG:
     """`NAME_cleanup`, which runs `daybreak gc` each day, half a day from the retraining."""
     settings = DagSettings(config_path, default_args)
-    form: dict[str, Any] = {"dry_run": Param(False, type="boolean", title="Dry run", description="Delete nothing.")}
+    form: dict[str, Any] = {"dry_run": dry_run_field("Delete nothing.", "deletes")}
     with DAG(
         f"{settings.config.name}_cleanup",
         description="Delete old models and work",
@@ -51,33 +85,78 @@ def cleanup_dag(config_path: str | Path, *, default_args: dict[str, Any] | None 
         max_active_runs=1,
         **settings.dag_arguments(),
     ) as dag:
-        CleanupOperator(task_id="gc", **settings.task_arguments())
+        CleanupOperator(task_id="gc", notices=settings.notices, **settings.task_arguments())
     return dag
 
 
-class TargetOperator(ConfiguredOperator):
-    """Name the version first, so that a retry of the rollback does not go back twice."""
+class DecisionOperator(CommandOperator):
+    """The base of the tasks that record a person's decision, once however often they are retried or cleared."""
 
-    def execute(self, context: Context) -> str:
-        if version := answers(context)["version"]:
-            return str(version)
+    def decide(self, context: Context, action: str, day: date | None, command: list[str]) -> Result:
+        if context["ti"].try_number > 1 and (earlier := self._made_before(context, action, day)):
+            return earlier
+        reason = f"--reason={answers(context)['reason'] or ''}"
+        result = self.daybreak([command[0], self.config_path, *command[1:], reason, "--json"])
+        days = {kind: ", ".join(result[f"{kind}_days"]) or "none" for kind in ("excluded", "accepted")}
+        champion = f"The champion is `{result['champion']}`{', and is pinned' * result['pinned']}."
+        self._sum_up(context, f"{champion} Excluded days: {days['excluded']}. Accepted days: {days['accepted']}.")
+        return result
+
+    def _made_before(self, context: Context, action: str, day: date | None) -> Result | None:
+        """Find what an earlier try did. A decision that others have overtaken since the trigger is not made late."""
+        triggered = context["dag_run"].run_after
         with self.configured() as config:
-            earlier = read_pointer(config).earlier_champions
-        if not earlier:
-            raise AirflowFailException("A rollback needs an earlier champion, and there is none.")
-        return earlier[-1]
+            pointer = read_pointer(config)
+        for event in decided_since(pointer, action, day, triggered - CLOCK_SKEW):
+            if event.action == action:
+                self._sum_up(context, f"This was done at {event.at:%Y-%m-%d %H:%M} UTC. A repeat changes nothing.")
+                return {"champion": event.version or pointer.champion}
+        if later := decided_since(pointer, action, day, triggered):
+            raise AirflowFailException(
+                f"Nothing was done: since this run was triggered, there has been a {later[-1].action!r} by "
+                f"{later[-1].by}. If you still want it, trigger a new run."
+            )
+        return None
+
+    def _sum_up(self, context: Context, summary: str) -> None:
+        self.log.info("%s", summary)
+        context["ti"].xcom_push("summary", summary)
 
 
-class RollbackOperator(CommandOperator):
+class RollbackOperator(DecisionOperator):
     def execute(self, context: Context) -> Result:
-        form, target = answers(context), context["ti"].xcom_pull(task_ids="target")
-        options = [f"--to={target}", f"--reason={form['reason'] or ''}", *["--keep-days"] * bool(form["keep_days"])]
-        user = context["dag_run"].triggering_user_name or "airflow"
-        result = self.daybreak(["rollback", self.config_path, *options, "--json"], DAYBREAK_USER=user)
-        self.log.info("The champion is %s. Excluded days: %s.", target, ", ".join(result["excluded_days"]) or "none")
+        form = answers(context)
+        options = [f"--to={form['version']}"] * bool(form["version"]) + ["--keep-days"] * bool(form["keep_days"])
+        return self.decide(context, "rollback", None, ["rollback", *options])
+
+
+class DecideOperator(DecisionOperator):
+    def execute(self, context: Context) -> Result:
+        form = answers(context)
+        action = _DECISIONS.get(form["action"])
+        if action in ("pin", "unpin"):
+            result = self.decide(context, action, None, [action])
+        elif action and form["day"]:
+            command = ["exclude", f"--day={form['day']}", *["--undo"] * (action == "include")]
+            result = self.decide(context, action, date.fromisoformat(form["day"]), command)
+        else:
+            raise AirflowFailException("Trigger again with an action and, to accept or exclude one, a day.")
+        report_health(self)
         return result
 
 
 class CleanupOperator(CommandOperator):
+    def __init__(self, *, notices: Notices, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.notices = notices
+
     def execute(self, context: Context) -> Result:
-        return self.daybreak(["gc", self.config_path, *["--dry-run"] * bool(answers(context)["dry_run"]), "--json"])
+        if reason := why_unwanted(context):
+            context["ti"].xcom_push("summary", reason)
+            self.notices.send(context, "switched_on", "a dry run has switched it on", reason)
+            raise AirflowSkipException(reason)
+        is_dry = bool(answers(context)["dry_run"])
+        result = self.daybreak(["gc", self.config_path, *["--dry-run"] * is_dry, "--json"])
+        freed = f"{'Would free' if is_dry else 'Freed'} {result.get('bytes', 0):,} bytes."
+        context["ti"].xcom_push("summary", freed + " This DAG is on, so its scheduled runs delete for real." * is_dry)
+        return result

@@ -9,6 +9,7 @@ from airflow.sdk import BaseNotifier, Context
 
 from daybreak.config.airflow import NotifierConfig
 from daybreak.errors import PermanentError
+from daybreak_airflow.failures import cause_of
 from daybreak_airflow.links import report_url
 
 
@@ -36,8 +37,7 @@ class Notices:
                 log.exception("%s could not send the notice.", each.notifier)
 
     def failed(self, context: Context) -> None:
-        cause = str(context.get("exception") or "Its log has the cause.")
-        self.send(context, "failed", f"{context['ti'].task_id} failed", cause)
+        self.send(context, "failed", f"{context['ti'].task_id} failed", cause_of(context))
 
 
 def _build(config: NotifierConfig) -> Any:

@@ -1,10 +1,11 @@
-"""Two tabs in Airflow's UI: a run's report, and a DAG's models."""
+"""Daybreak in Airflow's UI: a run's report, a DAG's models, all models' health, and a note on each run."""
 
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from daybreak_airflow.links import REPORT_TAB, base_url
+from daybreak_airflow import notes
+from daybreak_airflow.links import MODELS_TAB, REPORT_TAB, base_url
 
 PREFIX = "/daybreak"
 
@@ -22,6 +23,7 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
 class DaybreakPlugin(AirflowPlugin):
     name = "daybreak"
     fastapi_apps = [{"name": "Daybreak", "app": _pages, "url_prefix": PREFIX}]  # noqa: RUF012 - as in the base class
+    listeners = [notes]  # noqa: RUF012
     external_views = [  # noqa: RUF012
         {
             "name": "Report",
@@ -33,6 +35,7 @@ class DaybreakPlugin(AirflowPlugin):
             "name": "Models",
             "href": f"{base_url()}{PREFIX}/dags/{{DAG_ID}}/models",
             "destination": "dag",
-            "url_route": "daybreak-models",
+            "url_route": MODELS_TAB,
         },
+        {"name": "Daybreak", "href": f"{base_url()}{PREFIX}/models", "destination": "nav", "url_route": "daybreak"},
     ]

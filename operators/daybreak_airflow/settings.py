@@ -15,6 +15,7 @@ from daybreak.config.root import Config
 from daybreak.errors import PermanentError
 from daybreak.storage.uris import locate
 from daybreak_airflow.copies import Copy, is_remote
+from daybreak_airflow.failures import record_failure
 from daybreak_airflow.notices import Notices
 from daybreak_airflow.schedule import start_time
 
@@ -35,7 +36,7 @@ class DagSettings:
         defaults = {
             "retries": airflow.retries,
             "retry_delay": timedelta(minutes=airflow.retry_minutes),
-            "on_failure_callback": self.notices.failed,
+            "on_failure_callback": [record_failure, self.notices.failed],
         }
         return {
             # It gives the DAG its zone, and is early because Airflow runs no task, even in a backfill, before it.

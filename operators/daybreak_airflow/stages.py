@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from importlib.resources import files
 from typing import Any, ClassVar, cast
 
-from airflow.sdk import Context, XComArg
+from airflow.sdk import Context, XComArg, get_current_context
 from airflow.sdk.exceptions import AirflowSkipException
 
+from daybreak import progress
 from daybreak.config.logs import streams_needed
 from daybreak_airflow.base import CommandOperator, ImmatureLabelsError, Result
+from daybreak_airflow.lineage import datasets
+from daybreak_airflow.metrics import send_stage
 
 
 def stage_arguments(
@@ -54,7 +58,22 @@ class StageOperator(CommandOperator):
             raise AirflowSkipException(" ".join(result["reasons"]))
         return result
 
+    def get_openlineage_facets_on_start(self) -> Any:
+        """Name the stage's inputs and outputs. Only Airflow's OpenLineage provider calls this."""
+        from airflow.providers.openlineage.extractors import OperatorLineage
+        from openlineage.client.event_v2 import Dataset
+
+        with self.configured() as config:
+            inputs, outputs = ([Dataset(*each) for each in names] for names in datasets(config, self.stage))
+        return OperatorLineage(inputs=inputs, outputs=outputs)
+
     def _run(self, command: Sequence[str], context: Context) -> Result:
+        started = datetime.now(UTC)
+        result = self._launch(command, context)
+        send_stage(self.dag_id, self.stage, datetime.now(UTC) - started, result)
+        return result
+
+    def _launch(self, command: Sequence[str], context: Context) -> Result:
         arguments = stage_arguments(command, self.config_path, self.day, cast(Sequence[str], self.overrides), context)
         if not self.spark_submit:
             return self.daybreak(arguments)
@@ -114,6 +133,13 @@ class TrainOperator(StageOperator):
     """Train the day's candidate with Horovod. A retry resumes from the last checkpoint."""
 
     stage = "train"
+
+    def _hear(self, line: str) -> None:
+        """Keep the latest line of progress where the run's Report tab finds it."""
+        super()._hear(line)
+        if progress.share_done(line) is not None:
+            with suppress(Exception):  # a hiccup of Airflow's API must not end the training
+                get_current_context()["task_state_store"].set("progress", line)
 
 
 class ValidateOperator(StageOperator):

@@ -8,9 +8,12 @@ from airflow.sdk import Asset, Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from daybreak.config.root import Config
+from daybreak.errors import DaybreakError
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry
+from daybreak.run.status import Records
 from daybreak_airflow.base import ConfiguredOperator, Result
+from daybreak_airflow.metrics import send_status
 from daybreak_airflow.notices import Notices
 
 
@@ -20,6 +23,15 @@ def champion_asset(config: Config) -> Asset:
 
 def read_pointer(config: Config) -> Pointer:
     return Registry(config.registry_location).pointer()
+
+
+def report_health(task: ConfiguredOperator) -> None:
+    """Send the model's health to Airflow's metrics. Records that cannot be read are no failure of this task."""
+    with task.configured() as config:
+        try:
+            send_status(Records.of(config).status())
+        except DaybreakError as error:
+            task.log.warning("The model's health is unknown. %s", error)
 
 
 def verdict(context: Context, status: str) -> Result:
@@ -60,6 +72,7 @@ class AnnounceOperator(ConfiguredOperator):
         saved_model = f"{config.registry_location}/{pointer.saved_model}"
         extra = {"version": version, "saved_model": saved_model, "action": move.action, "move": move.id}
         context["outlet_events"][self.asset].extra = extra
+        report_health(self)
         return extra
 
 
@@ -78,13 +91,14 @@ class RejectedOperator(ConfiguredOperator):
 
 
 class ChampionAgeOperator(ConfiguredOperator):
-    """Tell people that the champion is too old, however the run ended."""
+    """Tell people that the champion is too old, and the metrics how healthy it is, however the run ended."""
 
     def __init__(self, *, notices: Notices, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.notices = notices
 
     def execute(self, context: Context) -> None:
+        report_health(self)
         with self.configured() as config:
             champion = read_pointer(config).champion
         if champion is None or config.source.is_fixed or context["dag_run"].run_type == "backfill":

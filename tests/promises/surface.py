@@ -15,6 +15,7 @@ from daybreak.run import results
 from daybreak.run.compare import Compared
 from daybreak.run.explain import Explained
 from daybreak.run.garbage_collection import GcResult
+from daybreak.run.status import ModelStatus
 from daybreak.run.tune import Tuned
 from tests.docs.reference import product_kinds, public_fields
 
@@ -28,6 +29,7 @@ JSON = {
     "train": results.Trained,
     "validate": results.Validated,
     "run": results.RunResult,
+    "status": ModelStatus,
     "gc": GcResult,
     "compare": Compared,
     "tune": Tuned,

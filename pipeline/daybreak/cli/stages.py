@@ -206,5 +206,5 @@ def decline(
     from daybreak.registry.store import Registry
 
     registry = Registry(load(config_path, overrides).registry_location)
-    pointer = decisions.decline(registry, registry.find(version), reason)
+    pointer = decisions.decline(registry, registry.find(version).version, reason)
     print_result({"version": version, "champion": pointer.champion}, as_json)

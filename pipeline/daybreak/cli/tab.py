@@ -5,8 +5,8 @@ from datetime import date
 
 from daybreak.config.load import load_config
 from daybreak.errors import DaybreakError
-from daybreak.run.pages import Tab, history_page, stored_page
-from daybreak.run.status import Records
+from daybreak.run.pages import history_page, stored_page
+from daybreak.run.status import Records, Tab
 
 
 def page(config_path: str, tab: Tab, kind: str, key: str = "") -> bytes:

@@ -1,11 +1,10 @@
 """What moves or steadies the champion. Each decision is recorded with who, when and why."""
 
 from contextlib import suppress
-from datetime import date
-from typing import Literal
+from datetime import date, datetime
 
 from daybreak.errors import PermanentError
-from daybreak.registry.pointer import Event, Pointer
+from daybreak.registry.pointer import Event, Pointer, current_user
 from daybreak.registry.store import Registry, require_kept
 from daybreak.registry.versions import Outcome, Version, day_of_run
 from daybreak.split.row_ranges import FIXED
@@ -146,18 +145,37 @@ def approve(registry: Registry, version: Version, champion: str | None, reason: 
     return registry.change(decide), void
 
 
-def decline(registry: Registry, version: Version, reason: str, has_expired: bool = False) -> Pointer:
-    """Record that a held version is not wanted, or that nobody answered in time. It can still be promoted."""
+def decline(registry: Registry, version: str, reason: str, by: str | None = None) -> Pointer:
+    """Record that a held version is not wanted. It can still be promoted by force."""
 
     def decide(pointer: Pointer) -> Event | None:
-        if has_expired and any(version.version in (event.version, event.candidate) for event in pointer.history):
-            return None
-        if pointer.was_promoted(version.version):
-            raise PermanentError(f"{version.version} has been promoted already. `daybreak rollback` undoes that.")
-        action: Literal["expire", "decline"] = "expire" if has_expired else "decline"
-        return _unless_repeated(pointer, Event(action=action, candidate=version.version, reason=reason))
+        if pointer.was_promoted(version):
+            raise PermanentError(f"{version} has been promoted already. `daybreak rollback` undoes that.")
+        event = Event(action="decline", candidate=version, reason=reason, by=by or current_user())
+        return _unless_repeated(pointer, event)
 
     return registry.change(decide)
+
+
+def expire(registry: Registry, version: str, by: str) -> Pointer:
+    """Record that nobody has decided about a held version in time."""
+
+    def decide(pointer: Pointer) -> Event | None:
+        is_decided = any(version in (event.version, event.candidate) for event in pointer.history)
+        return None if is_decided else Event(action="expire", candidate=version, reason="Nobody answered.", by=by)
+
+    return registry.change(decide)
+
+
+def decided_since(pointer: Pointer, action: str, day: date | None, moment: datetime) -> list[Event]:
+    """List the decisions since this moment on the matter that an action is about: the champion, its pin, or a day."""
+
+    def is_about_it(event: Event) -> bool:
+        if action == "rollback":
+            return event.version is not None
+        return event.action in ("pin", "unpin") if action in ("pin", "unpin") else day in event.days
+
+    return [event for event in pointer.history if event.at >= moment and is_about_it(event)]
 
 
 def _unless_repeated(pointer: Pointer, answer: Event) -> Event | None:

@@ -6,13 +6,12 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from daybreak.errors import PermanentError
-from daybreak.record import Record
 from daybreak.registry.decisions import rollback_choices
 from daybreak.registry.fates import fates
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import RunRows
 from daybreak.reports.pages import render
-from daybreak.run.status import FAILED_CHECKS, DayStatus, Expectations, Records, next_day_looks
+from daybreak.run.status import FAILED_CHECKS, DayStatus, Expectations, Records, Tab, next_day_looks
 from daybreak.storage.artifacts import sha256
 from daybreak.storage.location import Location
 
@@ -28,13 +27,6 @@ _HEADLINES = {
     "skipped": "Skipped",
     "absent": "No run",
 }
-
-
-class Tab(Record):
-    """Says that a page is shown in Airflow, where it has links, and forms for what the user may do."""
-
-    can_roll_back: bool = False
-    can_decide: bool = False
 
 
 def store_failed_check(work: Location, clean: "CleanDay", window: "Window", remedy: str) -> Location:

@@ -67,6 +67,13 @@ class ModelStatus(Record):
     next_day: list[NextDay]
 
 
+class Tab(Record):
+    """Says that a page is shown in Airflow, where it has links, and forms for what the user may do."""
+
+    can_roll_back: bool = False
+    can_decide: bool = False
+
+
 class Expectations(NamedTuple):
     """What a config adds to the records: when models are due, and the address by which commands name it."""
 
