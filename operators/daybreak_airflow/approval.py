@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from airflow.providers.standard.operators.hitl import HITLOperator
-from airflow.sdk import Context, Param
+from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from daybreak.config.root import Config
@@ -32,8 +32,7 @@ class HeldOperator(HITLOperator):
     operator_extra_links = (ReportLink(),)
 
     def __init__(self, *, config: Config, notices: Notices, **kwargs: Any) -> None:
-        why = Param(None, type=["null", "string"], title="Reason", description="Kept in the registry's history.")
-        super().__init__(subject="A model is held", options=[DECLINE], params={"reason": why}, **kwargs)
+        super().__init__(subject="A model is held", options=[DECLINE], **kwargs)
         self.config = config
         self.notices = notices
 

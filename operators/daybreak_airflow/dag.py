@@ -9,7 +9,7 @@ from airflow.sdk import DAG, BaseOperator, TriggerRule, XComArg, chain
 from daybreak.errors import PermanentError
 from daybreak_airflow import stages
 from daybreak_airflow.approval import ApproveOperator, HeldOperator
-from daybreak_airflow.days import DayOperator, trigger_form
+from daybreak_airflow.days import DayOperator, reason_field, trigger_form
 from daybreak_airflow.sensor import LogsSensor
 from daybreak_airflow.settings import DagSettings
 from daybreak_airflow.verdicts import AnnounceOperator, ChampionAgeOperator, RejectedOperator, champion_asset
@@ -113,7 +113,7 @@ def _add_endings(settings: DagSettings, promote: BaseOperator) -> None:
         trigger_rule=TriggerRule.NONE_FAILED,
         **ours,
     )
-    held = HeldOperator(task_id="held", config=config, notices=notices)
+    held = HeldOperator(task_id="held", config=config, notices=notices, params=reason_field())
     chain(promote, held, ApproveOperator(task_id="approve", **ours), promoted)
     promote >> [
         promoted,

@@ -37,6 +37,10 @@ def trigger_form(config: Config) -> dict[str, Any]:
     }
 
 
+def reason_field() -> dict[str, Any]:
+    return {"reason": Param(None, type=["null", "string"], title="Reason", description="Kept in the history.")}
+
+
 def answers(context: Context) -> dict[str, Any]:
     """Read the trigger form's answers.
 

@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from daybreak.registry.decisions import decided_since
 from daybreak_airflow.base import CommandOperator, Result
-from daybreak_airflow.days import answers
+from daybreak_airflow.days import answers, reason_field
 from daybreak_airflow.dry_runs import dry_run_field, why_unwanted
 from daybreak_airflow.links import models_url
 from daybreak_airflow.notices import Notices
@@ -60,12 +60,11 @@ def decide_dag(config_path: str | Path, *, default_args: dict[str, Any] | None =
 
 
 def _triggered_dag(settings: DagSettings, suffix: str, description: str, form: dict[str, Any]) -> DAG:
-    reason = Param(None, type=["null", "string"], title="Reason", description="Kept in the registry's history.")
     return DAG(
         f"{settings.config.name}_{suffix}",
         description=description,
         doc_md=f"{description}: trigger this DAG, or use the **Models** tab. Clearing a run repeats no decision.",
-        params=form | {"reason": reason},
+        params=form | reason_field(),
         max_active_runs=1,
         is_paused_upon_creation=False,
         **settings.dag_arguments(),

@@ -53,6 +53,8 @@ def test_an_old_request_promotes_nothing_once_the_day_is_retrained(held):
 
     assert (result["status"], result["champion"]) == ("skipped", champion)
     assert "has since been retrained" in result["reasons"][0]
+    last = project.registry.pointer().history[-1]
+    assert (last.action, last.candidate, last.reason in result["reasons"][0]) == ("void", version, True)
 
 
 def test_a_champion_that_comes_between_the_check_and_the_write_stays(held):

@@ -37,7 +37,7 @@ def describe(dag):
         "limits": {task.task_id: [task.pool, task.execution_timeout] for task in dag.tasks},
         "places": {task.task_id: [task.queue, task.executor_config] for task in dag.tasks},
         "configs": sorted({task.config_path for task in dag.tasks if hasattr(task, "config_path")}),
-        "accepts": [form for form in json.loads(sys.argv[1]) if "day" in dag.params and accepts(dag, form)],
+        "accepts": [form for form in json.loads(sys.argv[1]) if "workers" in dag.params and accepts(dag, form)],
     }
 
 def parse():
@@ -93,7 +93,7 @@ def parsed(ask_new_airflow, home):
 
 
 def test_every_dag_parses_and_a_broken_config_hides_no_other(parsed):
-    expected = {name + kind for name in ("ads", "feed", "remote") for kind in ("", "_rollback", "_cleanup")}
+    expected = {name + kind for name in ("ads", "feed", "remote") for kind in ("", "_rollback", "_decide", "_cleanup")}
 
     assert parsed["errors"] == {}
     assert {name for name in parsed["dags"] if not name.startswith("broken_config_")} == expected

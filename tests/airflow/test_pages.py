@@ -1,5 +1,7 @@
 """The plugin, found by its entry point, in Airflow's own web application."""
 
+import json
+
 import pytest
 
 from tests.airflow.configs import config_in, stand_in, touch
@@ -23,6 +25,12 @@ with TestClient(create_app("core")) as client:
         for who, headers in {"stranger": {}, "roleless": as_role(None), "viewer": as_role("viewer")}.items()
         for page in ("test/report", "test/models", "other/models")
     }
+    for who, site in {"viewer": "same-origin", "op": "same-site", "admin": "same-origin"}.items():
+        headers, form = as_role(who) | {"Sec-Fetch-Site": site}, {"action": "pin"}
+        replies[f"pin {who}"] = client.post("/daybreak/dags/test/decide", data=form, headers=headers)
+    replies["overview"] = client.get("/daybreak/models", headers=as_role("viewer"))
+    replies["stranger overview"] = client.get("/daybreak/models")
+    replies["decisions"] = client.get("/api/v2/dags/test_decide/dagRuns", headers=as_role("viewer"))
 answer({key: [got.status_code, got.text, got.headers.get("content-security-policy")] for key, got in replies.items()})
 """
 
@@ -41,6 +49,11 @@ def test_pages_need_a_login_and_leave_to_read_the_dag_and_run_no_script(airflow,
     assert {reply[0] for key, reply in replies.items() if key.startswith("roleless")} == {403}
     status, page, policy = replies["viewer test/report"]
     assert (status, "default-src 'none'" in policy) == (200, True)
-    assert "Data day 2026-03-01: skipped</h2><p>&lt;script&gt;" in page
-    assert "has no versions yet" in replies["viewer test/models"][1]
+    assert "2026-03-01: skipped</h1>" in page
+    assert "&lt;script&gt;" in page
+    assert "There is no champion yet" in replies["viewer test/models"][1]
     assert "not a Daybreak DAG" in replies["viewer other/models"][1]
+    assert "<form" not in replies["viewer test/models"][1]
+    assert replies["overview"][1].count('href="dags/test/models"') == replies["overview"][1].count("<h1>") == 1
+    assert [replies[f"pin {who}"][0] for who in ("viewer", "op", "admin")] == [403, 403, 200]
+    assert [run["triggering_user_name"] for run in json.loads(replies["decisions"][1])["dag_runs"]] == ["someone"]

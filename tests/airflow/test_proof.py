@@ -11,13 +11,14 @@ from unittest import mock
 
 import boto3
 import pytest
-from playwright.sync_api import expect, sync_playwright
 from pyarrow import BufferOutputStream, csv
 
 from daybreak.cli.demo.logs import generate_days
 from daybreak.registry.store import Registry
 from daybreak.storage.s3 import S3Location
+from tests.airflow.browser import logged_in
 from tests.airflow.configs import wait_until
+from tests.airflow.receivers import Otlp, receiving
 from tests.airflow.server import up
 from tests.cluster.minio import KEYS, SETTINGS, free_port, is_listening, minio_command, program
 from tests.runs import CONFIG, ROWS
@@ -72,6 +73,12 @@ def connection(tmp_path):
             minio.kill()
 
 
+@pytest.fixture
+def collector():
+    with receiving(Otlp) as server:
+        yield server
+
+
 def deliver(first, count):
     for logged in islice(generate_days(first, ROWS, users=50, items=30), count):
         csv.write_csv(logged.rows, sink := BufferOutputStream())
@@ -79,8 +86,10 @@ def deliver(first, count):
     return [first + timedelta(number) for number in range(count)]
 
 
-def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(postgres, connection, tmp_path):
-    chromium = program("chromium")
+def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(
+    postgres, connection, collector, tmp_path
+):
+    program("chromium")
     days = deliver(datetime.now(UTC).date() - timedelta(4), 4)
     for day in days[:3]:
         (LOGS / f"{day}/_SUCCESS").write(b"")
@@ -90,6 +99,8 @@ def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(po
     config = write_config(tmp_path, **CONFIG | stores | {"source": source, "airflow": settings})
     registry = Registry(config.registry_location)
     variables = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": postgres, "AWS_SECRET_ACCESS_KEY": "wrong"}
+    variables |= {"AIRFLOW__METRICS__OTEL_ON": "true", "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf"}
+    variables |= {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.port}"}
 
     with up(tmp_path / "daybreak.yaml", tmp_path / "airflow", AIRFLOW_CONN_STORE=connection, **variables) as server:
         server.api("dags/test", "PATCH", is_paused=False)
@@ -102,13 +113,13 @@ def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(po
         ]
         assert registry.pointer().champion == backfill[1].xcom("promote")["version"]
 
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-            page = browser.new_page(viewport={"width": 1500, "height": 1000})
-            page.set_default_timeout(180_000)
-            trigger_in_the_form(page, server, days[2], tmp_path)
+        with logged_in(server, tmp_path) as browser:
+            form = browser.trigger_form("test")
+            form.locator("input[name=element_day]").fill(str(days[2]))
+            form.get_by_role("spinbutton", name="Workers").press_sequentially("1")
+            form.get_by_role("button", name="Trigger").click()
             [manual] = wait_until(lambda: server.runs("test", "manual"))
-            page.goto("about:blank")  # an open page polls, and takes much of a core
+            browser.rest()
             assert manual.finish()["promoted"] == "success"
             assert manual.xcom("promote")["day"] == str(days[2])
             assert len(manual.xcom("train")["rows_by_rank"]) == 1
@@ -124,31 +135,20 @@ def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(po
             assert backfill[0].finish()["promoted"] == "skipped"
             assert (backfill[0].xcom("day"), registry.pointer().champion) == (str(days[0]), result["version"])
 
-            page.goto(server.api(f"{scheduled.path}/taskInstances/validate/links")["extra_links"]["Report"])
-            expect_in_tab(page, result["version"], tmp_path / "report.png")
-            page.goto(f"{server.address}/dags/test")
-            page.get_by_role("link", name="Models").click()
-            expect_in_tab(page, f"Champion: {result['version']}", tmp_path / "models.png")
+            browser.open(server.api(f"{scheduled.path}/taskInstances/validate/links")["extra_links"]["Report"])
+            browser.sees(result["version"], "report")
+            browser.open("dags/test")
+            browser.page.get_by_role("link", name="Models").click()
+            browser.sees(f"Champion{result['version']}")
+            browser.sees("Healthy", "models", within="h1")
+
+    sent = {metric.name: metric for metric in collector.received}
+    [age] = sent["airflow.daybreak.champion_age_days"].gauge.data_points
+    assert (age.as_int + age.as_double, age.attributes[0].value.string_value) == (0, "test")
+    assert sent["airflow.daybreak.rows_read"].gauge.data_points[0].as_int == ROWS
+    assert "airflow.daybreak.stage_duration" in sent
 
     logs = "".join(file.read_text() for file in (tmp_path / "airflow").rglob("*.log"))
     assert "train on 2 ranks: " in logs
     assert connection["password"] not in logs
     assert connection["extra"]["aws_session_token"] not in logs
-
-
-def trigger_in_the_form(page, server, day, folder):
-    page.goto(f"{server.address}/dags/test")
-    page.fill("input[name=username]", "admin")
-    page.fill("input[name=password]", server.password)
-    page.click("button[type=submit]")
-    page.get_by_role("button", name="Trigger").first.click()
-    form = page.get_by_role("dialog")
-    form.locator("input[name=element_day]").fill(str(day))
-    form.get_by_role("spinbutton", name="Workers").press_sequentially("1")
-    page.screenshot(path=folder / "form.png")
-    form.get_by_role("button", name="Trigger").click()
-
-
-def expect_in_tab(page, text, screenshot):
-    expect(page.frame_locator("iframe").locator("body")).to_contain_text(text, timeout=180_000)
-    page.screenshot(path=screenshot)

@@ -1,53 +1,110 @@
 """A real scheduler, with real decisions in a real registry. Only the stages before `promote` are pretended."""
 
+import json
 import sqlite3
+import sys
 from contextlib import closing
 from datetime import UTC, datetime
 
 import psutil
+import pyarrow as pa
 import pytest
+from playwright.sync_api import expect
 
+from daybreak.registry import decisions
 from daybreak.storage.s3 import S3Location
 from daybreak_airflow.schedule import next_start
+from tests.airflow.browser import PATIENCE, logged_in
 from tests.airflow.configs import stand_in, wait_until
+from tests.airflow.receivers import Mail, Statsd, receiving
 from tests.airflow.server import up
-from tests.runs import Project, day
+from tests.runs import Project, day, logged
 
-pytestmark = [pytest.mark.slow, pytest.mark.full]
+pytestmark = [pytest.mark.slow, pytest.mark.full, pytest.mark.timeout(1800)]
+
+NOTIFIER = {
+    "notifier": "airflow.providers.smtp.notifications.smtp.SmtpNotifier",
+    "arguments": {"to": "ml@example.com", "subject": "{{ subject }}", "html_content": "{{ message | e }} {{ link }}"},
+}
+BAD, BROKEN, SLOW = day(3), day(4), day(5)
+PROGRESS = "train on 2 ranks: 100/400 loss 0.4321, about 3 min left"
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    settings = {"approval": "always", "retries": 0, "start_at": f"{(datetime.now(UTC).hour + 12) % 24}:00"}
+    # The clean-up comes twelve hours later, so both DAGs are hours overdue.
+    start = f"{(datetime.now(UTC).hour + 6) % 24}:00"
+    settings = {"approval": "always", "retries": 0, "start_at": start, "notify": [NOTIFIER]}
     folder = tmp_path_factory.mktemp("project")
-    places = {"workdir": f"{folder}/work", "registry": f"{folder}/models"}
+    (bucket := S3Location("s3://scheduled")).create_bucket()
+    places = {"workdir": f"{folder}/work", "registry": f"{bucket}/models"}
     source = {"path": f"{folder}/logs/{{day}}/*.csv", "timestamp": "ts"}
-    project = Project(folder, days=2, airflow=settings, source=source, **places)
+    project = Project(folder, days=5, airflow=settings, source=source, **places)
+    project.write(3, logged(3).rows.drop_columns("price").append_column("price", pa.array([1] * 6000)))
     project.run(1)
     project.run(2, mode="dry_run")
+    project.run(3)
     return project
 
 
 @pytest.fixture(scope="module")
 def server(project):
-    python = stand_in(project.folder, real=("propose", "approve", "rollback", "gc"))
-    (config := S3Location("s3://scheduled/test.yaml")).create_bucket()
-    config.write(project.path.read_bytes())
-    with up(config, project.folder / "airflow", DAYBREAK_PYTHON=python) as server:
-        server.api("dags/test", "PATCH", is_paused=False)
-        yield server
+    folder, real = project.folder, ("run", "propose", "approve", "rollback", "gc", "exclude", "pin")
+    python = stand_in(
+        folder,
+        real,
+        check=f'[ $6 != {BAD} ] || exec {sys.executable} "$@"',
+        convert=f"[ $6 != {BROKEN} ] || {{ echo 'Error: part.csv is cut short.' >&2; exit 2; }}",
+        train=f"[ $6 != {SLOW} ] || {{ echo {PROGRESS} >&2; until [ -e {folder}/stop ]; do sleep 1; done; exit 1; }}",
+    )
+    (config := S3Location("s3://scheduled/test.yaml")).write(project.path.read_bytes())
+    with receiving(Mail) as mail, receiving(Statsd) as statsd:
+        smtp = {"disable_tls": True, "disable_ssl": True, "from_email": "airflow@example.com"}
+        variables = {
+            "AIRFLOW_CONN_SMTP_DEFAULT": {"conn_type": "smtp", "host": "127.0.0.1", "port": mail.port, "extra": smtp},
+            "AIRFLOW__METRICS__STATSD_ON": "true",
+            "AIRFLOW__METRICS__STATSD_HOST": "127.0.0.1",
+            "AIRFLOW__METRICS__STATSD_PORT": statsd.port,
+            "AIRFLOW__OPENLINEAGE__TRANSPORT": {"type": "file", "log_file_path": f"{folder}/lineage", "append": True},
+            "AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT": 120,
+        }
+        with up(config, folder / "airflow", DAYBREAK_PYTHON=python, **variables) as server:
+            server.mail, server.statsd = mail.received, statsd.received
+            server.api("dags/test", "PATCH", is_paused=False)  # as the trigger form does
+            server.dry_run = server.trigger("test", day=str(day(2)), dry_run=True)
+            server.dry_run.finish()
+            yield server
 
 
-def request_of(run):
+@pytest.fixture(scope="module")
+def browser(server, project):
+    with logged_in(server, project.folder) as browser:
+        yield browser
+
+
+def report_of(run):
+    return f"{run.path.replace('dagRuns', 'runs')}/plugin/daybreak-report"
+
+
+def subjects(server):
+    return [message["Subject"] for message in server.mail]
+
+
+def request_of(run, times=1):
     run.reach("held", "awaiting_input")
     # Airflow fails a task that is answered before its scheduler has heard of the pause, which takes it a second.
     heard = f"state success for task instance TaskInstanceKey(dag_id='test', task_id='held', run_id='{run.id}'"
-    wait_until(lambda: heard in (run.home / "services/scheduler.log").read_text())
+    wait_until(lambda: (run.home / "services/scheduler.log").read_text().count(heard) >= times)
     return run.api(f"{run.path}/taskInstances/held/-1/hitlDetails")["options"][0]
 
 
-def answer(run, option):
-    run.api(f"{run.path}/taskInstances/held/-1/hitlDetails", "PATCH", chosen_options=[option])
+def answer(run, option, reason=None):
+    run.api(
+        f"{run.path}/taskInstances/held/-1/hitlDetails",
+        "PATCH",
+        chosen_options=[option],
+        params_input={"reason": reason},
+    )
     return run.finish()
 
 
@@ -66,7 +123,15 @@ def sockets_of(process):
         return []
 
 
-def test_from_a_held_model_to_its_approval_and_its_rollback(project, server):
+def test_a_dry_run_that_switches_the_dag_on_causes_no_real_run(project, server):
+    [woken] = wait_until(lambda: server.runs("test", "scheduled"))
+
+    assert {task for task, state in woken.finish().items() if state != "skipped"} <= {"day", "champion_too_old"}
+    assert "test: a dry run has switched it on" in subjects(server)
+    assert server.api(server.dry_run.path)["note"] == f"Daybreak: {day(2)}, dry run"
+
+
+def test_from_a_held_model_to_its_approval_and_its_rollback(project, server, browser):
     first = project.registry.pointer().champion
     stale, ignored = (server.trigger("test", day=str(day(2))) for _ in range(2))
     old_option = request_of(stale)
@@ -81,19 +146,38 @@ def test_from_a_held_model_to_its_approval_and_its_rollback(project, server):
     expected = next_start(project.config(), datetime.now(UTC))
     assert abs(datetime.fromisoformat(f"{expiry}Z") - expected).total_seconds() < 300
     assert ignored.finish()["approve"] == "skipped"
+    assert server.api(ignored.path)["note"] == f"Daybreak: {day(2)}, expired"
+
+    cleared = {"dag_run_id": ignored.id, "task_ids": ["held"], "include_downstream": True}
+    server.api("dags/test/clearTaskInstances", "POST", dry_run=False, only_failed=False, **cleared)
+    request_of(ignored, times=2)
+    assert answer(ignored, "Decline", "Not today.")["promoted"] == "skipped"
+    browser.open(report_of(ignored))
+    browser.sees("Declined by admin", "declined", within="h1")
+    browser.rest()
 
     second = project.run(2, "train.warm_start=false", mode="propose").version
     fresh = server.trigger("test", day=str(day(2)), start_fresh=True)
     assert answer(stale, old_option)["promoted"] == "skipped"
     assert (project.registry.pointer().champion, server.announced()) == (first, [])
 
-    assert answer(fresh, request_of(fresh))["promoted"] == "success"
+    option = request_of(fresh)
+    browser.open(f"{fresh.path.replace('dagRuns', 'runs')}/tasks/held/required_actions")
+    browser.page.locator("input[name=element_reason]").fill("It looks sound.")
+    browser.photograph("request")
+    browser.page.get_by_role("button", name=option).click()
+    wait_until(lambda: fresh.tasks()["held"] != "awaiting_input")
+    browser.rest()
+    assert fresh.finish()["promoted"] == "success"
+    answers = [(event.action, event.by) for event in project.registry.pointer().history[1:-1]]
+    assert answers == [("expire", "airflow"), ("decline", "admin"), ("void", "admin")]
+    assert project.registry.pointer().history[-1].reason == "It looks sound."
     assert (project.registry.pointer().champion, project.registry.pointer().history[-1].by) == (second, "admin")
 
     repeat = server.trigger("test", day=str(day(2)), start_fresh=True)
     assert (repeat.finish()["promoted"], repeat.xcom("promote")["status"]) == ("skipped", "promoted")
 
-    server.trigger("test_rollback", reason="--bad; day").finish()
+    (rollback := server.trigger("test_rollback", reason="--bad; day")).finish()
     assert (project.registry.pointer().champion, project.registry.pointer().history[-1].reason) == (first, "--bad; day")
     assert [(each["version"], each["action"]) for each in server.announced()] == [
         (second, "promote"),
@@ -101,20 +185,118 @@ def test_from_a_held_model_to_its_approval_and_its_rollback(project, server):
     ]
 
     link = server.api(f"{fresh.path}/taskInstances/train/links")["extra_links"]["Report"]
-    assert link.startswith(f"{server.address}/dags/test/runs/manual__")
-    assert second in server.client.get("/daybreak/dags/test/report", params={"run_id": fresh.id}).text
+    browser.open(link)
+    browser.sees("Rolled back by admin", "rolled-back", within="h1")
+    browser.sees(second)
+    browser.rest()
+    told = [message["Subject"] for message in server.mail if link in message.get_body().get_content()]
+    assert f"test: the model of {day(2)} is held" in told
+
+    history = decisions.force(project.registry, project.registry.version(second), "A better one.").history
+    server.api(f"{rollback.path}/clear", "POST", dry_run=False)
+    assert rollback.finish() == {"rollback": "success", "announce": "skipped"}
+    assert project.registry.pointer().history == history
+
+    browser.open("dags/test/plugin/daybreak-models")
+    browser.tab.get_by_text("Roll back", exact=True).first.click()
+    browser.sees(f"{first} excludes {day(2)}", "rollback-form")
+    browser.tab.get_by_role("button", name="Roll back").click()
+    browser.sees(f"The champion is {first}. Excluded days: {day(2)}.", "done")
+    browser.rest()
+    assert project.registry.pointer().history[-1].by == "admin"
+
+
+def test_a_bad_day_is_accepted_and_the_champion_pinned_without_a_terminal(project, server, browser):
+    run = server.trigger("test", day=str(BAD))
+    assert run.finish("failed")["check"] == "failed"
+
+    browser.open(report_of(run))
+    browser.sees(f"daybreak run s3://scheduled/test.yaml --day {BAD}", "bad-day")
+    browser.tab.get_by_role("button", name="Accept the day").click()
+    browser.sees(f"Accepted days: {BAD}.")
+    browser.tab.get_by_role("link", name="Health and history").click()
+    browser.tab.get_by_text("Pin the champion").click()
+    browser.tab.get_by_role("button", name="Pin", exact=True).click()
+    browser.sees("and is pinned")
+    browser.rest()
+
+    pointer = project.registry.pointer()
+    assert (pointer.accepted_days, pointer.pin.by) == ({BAD}, "admin")
+    decisions.unpin(project.registry, "")
+
+
+def test_a_run_shows_its_progress_and_a_failed_one_its_cause(project, server, browser):
+    slow, broken = (server.trigger("test", day=str(each)) for each in (SLOW, BROKEN))
+    slow.reach("train", "running")
+    browser.open(report_of(slow))
+    browser.sees(PROGRESS, "progress")
+    (project.folder / "stop").touch()
+    browser.sees(f"{SLOW}: failed in train", within="h1")
+
+    broken.finish("failed")
+    browser.open("plugin/daybreak")
+    browser.sees("Failing", "overview", within="h1")
+    browser.tab.get_by_role("link", name="test", exact=True).click()
+    browser.tab.get_by_role("link", name=str(BROKEN)).click()
+    browser.sees("part.csv is cut short.")
+    browser.sees("clear convert in Airflow", "failed")
+    assert server.api(broken.path)["note"] == f"Daybreak: {BROKEN}, failed in convert"
+    assert "test: convert failed" in subjects(server)
+
+    browser.open("dags/test/runs")
+    browser.page.get_by_text(broken.id[:20]).first.wait_for()
+    browser.photograph("airflows-runs")
+    browser.page.evaluate("localStorage.setItem('theme', 'dark')")
+    browser.open("dags/test/plugin/daybreak-models")
+    browser.sees("Failing", "dark", within="h1")
+    expect(browser.tab.locator("body")).to_have_css("background-color", "rgb(14, 21, 35)")
+    browser.tab.get_by_role("link", name="Airflow's runs").click()
+    browser.sees(f"{BROKEN}failed", "runs")
+    browser.rest()
+
+
+def test_figures_reach_statsd_and_datasets_reach_openlineage(project, server):
+    events = [json.loads(line) for line in (project.folder / "lineage").read_text().splitlines()]
+    ended = {event["job"]["name"]: event for event in events if event["eventType"] == "COMPLETE"}
+
+    def names(task, side):
+        return [(each["namespace"], each["name"]) for each in ended[f"test.{task}"][side]]
+
+    assert names("convert", "inputs") == [("file", f"{project.folder}/logs/{{day}}/*.csv")]
+    assert names("convert", "outputs")[0] in names("encode", "inputs")
+    assert names("promote", "outputs") == [("s3://scheduled", "models")]
+    assert {"airflow.daybreak.health:2|g", "airflow.daybreak.by_model.test.health:2|g"} <= set(server.statsd)
+    sent = {line.partition(":")[0].removeprefix("airflow.daybreak.") for line in server.statsd}
+    assert {"champion_age_days", "champion_auc", "by_model.test.stage_duration.train"} <= sent
+
+
+def test_the_form_refuses_too_many_workers(server, browser):
+    form = browser.trigger_form("test")
+    form.get_by_role("spinbutton", name="Workers").press_sequentially("99")
+    form.get_by_role("button", name="Trigger").click()
+
+    expect(browser.page.get_by_text("99 is greater than the maximum of 24").first).to_be_visible(timeout=PATIENCE)
+    browser.photograph("form")
+    browser.rest()
 
 
 def test_no_parse_had_to_fetch_the_config_from_s3(server):
-    server.trigger("test", day=str(day(1))).reach("day", "success")
-
     assert not [log for log in server.home.rglob("*.log") if "while a DAG file is parsed" in log.read_text()]
 
 
-def test_the_cleanup_dag_collects_garbage(server):
-    server.api("dags/test_cleanup", "PATCH", is_paused=False)
+def test_a_dry_run_of_the_paused_cleanup_deletes_nothing(project, server, browser):
+    form = browser.trigger_form("test_cleanup")
+    form.locator("label:has(input[name=element_dry_run])").click()
+    browser.photograph("cleanup")
+    form.get_by_role("button", name="Trigger").click()
+    [run], [woken] = (
+        wait_until(lambda kind=kind: server.runs("test_cleanup", kind)) for kind in ("manual", "scheduled")
+    )
+    browser.rest()
 
-    run = server.trigger("test_cleanup", dry_run=True)
+    assert (run.finish(), woken.finish()) == ({"gc": "success"}, {"gc": "skipped"})
+    assert run.xcom("gc")["dry_run"]
+    assert "test_cleanup: a dry run has switched it on" in subjects(server)
 
-    assert run.finish() == {"gc": "success"}
-    assert "removed" in run.xcom("gc")
+    server.api(f"{woken.path}/clear", "POST", dry_run=False)
+    assert (woken.finish(), woken.xcom("gc")["dry_run"]) == ({"gc": "success"}, False)

@@ -2,12 +2,15 @@
 
 import json
 import signal
+from datetime import date
 
 import psutil
 import pytest
 
 from daybreak.config.airflow import IMMATURE_EXIT_STATUS
 from daybreak.registry.pointer import Event, Pointer
+from daybreak.run.attempts import last_attempt
+from daybreak.storage.uris import locate
 from tests.airflow.configs import SUCCEED, config_in, stand_in, touch, wait_until
 
 pytestmark = pytest.mark.slow
@@ -111,6 +114,7 @@ def test_a_lasting_fault_fails_without_a_retry_and_people_are_told(airflow, with
     assert run["tasks"]["promote"][0] == run["tasks"]["promoted"][0] == "upstream_failed"
     assert (tmp_path / "notices").read_text().count("failed: convert") == 1
     assert message in (tmp_path / "notices").read_text()
+    assert message in last_attempt(locate(tmp_path / "work/test"), date(2026, 3, 1)).reason
 
 
 def test_convert_waits_for_a_stream_that_is_behind_and_not_yet_late(airflow, with_stages, tmp_path):
@@ -143,13 +147,16 @@ def test_a_connection_that_does_not_exist_is_named_and_not_retried(airflow, with
     assert "Airflow has no connection 'absent'" in (tmp_path / "notices").read_text()
 
 
-def test_a_mistyped_key_of_the_form_runs_nothing(airflow, with_stages, tmp_path):
+@pytest.mark.parametrize(
+    ("conf", "message"), [({"dryrun": True}, "has 'dryrun'"), ({"day": "2999-01-01"}, "not ended")]
+)
+def test_a_mistyped_key_or_a_future_day_runs_nothing(airflow, with_stages, tmp_path, conf, message):
     with_stages()
 
-    run = airflow.run_dag("test", {"run_conf": {"dryrun": True}})
+    run = airflow.run_dag("test", {"run_conf": conf})
 
     assert run["tasks"]["day"] == ["failed", 1]
-    assert "has 'dryrun'" in (tmp_path / "notices").read_text()
+    assert message in (tmp_path / "notices").read_text()
     assert not (tmp_path / "commands").exists()
 
 

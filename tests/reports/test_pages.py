@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 
 import pyarrow as pa
@@ -6,6 +7,7 @@ import pytest
 from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.run.pages import history_page, stored_page
+from daybreak.run.status import Tab
 from daybreak.storage.uris import locate
 from tests.runs import day, logged
 from tests.support import daybreak_json
@@ -23,7 +25,8 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         assert tag not in ("script", "link", "img", "iframe")
-        assert not {"src", "href"} & dict(attributes).keys()
+        assert "src" not in dict(attributes)
+        assert dict(attributes).get("href", "#").startswith("#")
         self.tags.append(tag)
 
     def handle_data(self, data):
@@ -72,8 +75,50 @@ def test_a_failed_check_has_a_page_and_the_history_has_every_day_and_decision(pr
     run, history = Page((tmp_path / "run.html").read_bytes()), Page(locate(written).read())
 
     assert run.text == Page(locate(result.report).read()).text
-    assert all(words in run.text for words in ("Bad data", result.reasons[0], MARKUP))
-    assert all(words in history.text for words in (f"Champion: {project.first}", "rolled back", "bad data", MARKUP))
+    assert all(words in run.text for words in ("Bad data", result.reasons[0], MARKUP, f"exclude {project.path} --day"))
+    assert "CONFIG" not in run.text + history.text
+    assert all(words in history.text for words in (f"Champion{project.first}", "rolled back", "bad data", MARKUP))
+
+
+def headlines(project, version):
+    return re.findall("<h1>(.*)</h1>", stored_page(project.registry, project.work, None, version).decode())
+
+
+def test_a_report_leads_with_what_has_become_of_its_model(project, monkeypatch):
+    monkeypatch.setenv("DAYBREAK_USER", "ana")
+    registry, held = project.registry, project.run(3, mode="propose").version
+    assert headlines(project, held) == ["Held for a person"]
+
+    decisions.expire(registry, held, "airflow")
+    assert headlines(project, held) == ["Not promoted: the request expired", "Held for a person"]
+    decisions.decline(registry, held, MARKUP)
+    assert headlines(project, held) == ["Declined by ana", "Held for a person"]
+    assert MARKUP in Page(stored_page(registry, project.work, day(3), None)).text
+    decisions.approve(registry, registry.version(held), project.first, "")
+    assert headlines(project, held)[0] == "Not promoted: the approval came too late"
+    decisions.approve(registry, registry.version(held), project.second, "")
+    assert headlines(project, held) == ["Approved by ana", "Held for a person"]
+    decisions.rollback(registry, project.first, False, "Clicks fell.")
+    assert headlines(project, held) == ["Rolled back by ana", "Held for a person"]
+    assert headlines(project, project.second) == ["Rolled back by ana", "Promoted"]
+    assert "Clicks fell." in Page(stored_page(registry, project.work, None, project.second)).text
+
+
+def test_a_failed_day_has_a_page_and_a_place_in_the_history(project):
+    with pytest.raises(PermanentError) as raised:
+        project.run(5)
+
+    for page in (
+        stored_page(project.registry, project.work, day(5), None),
+        history_page(project.registry, project.work),
+    ):
+        assert str(raised.value)[:100] in Page(page).text
+        assert f"--day {day(5)}" in Page(page).text
+
+
+@pytest.mark.parametrize(("tab", "forms"), [(Tab(), 0), (Tab(can_roll_back=True), 1), (Tab(can_decide=True), 2)])
+def test_a_tab_has_forms_for_what_the_user_may_do(two_days, tab, forms):
+    assert history_page(two_days.registry, two_days.work, tab=tab).count(b"<form") == forms
 
 
 def test_a_damaged_page_or_a_day_without_one_is_an_error(project):
