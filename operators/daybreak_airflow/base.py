@@ -6,10 +6,10 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from airflow.sdk import BaseOperator, Connection
+from airflow.sdk import BaseOperator, Connection, get_current_context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowNotFoundException
 
 from daybreak.config.airflow import IMMATURE_EXIT_STATUS
@@ -76,12 +76,6 @@ class CommandOperator(ConfiguredOperator):
         super().__init__(**kwargs)
         self.python = python
         self._child: Child | None = None
-        self._user = "airflow"
-
-    def pre_execute(self, context: Any) -> None:
-        """Note in whose name decisions are recorded: who triggered the run, and not the worker's account."""
-        self._user = getattr(context.get("dag_run"), "triggering_user_name", None) or "airflow"
-        super().pre_execute(context)
 
     @property
     def interpreter(self) -> str:
@@ -92,7 +86,7 @@ class CommandOperator(ConfiguredOperator):
         command = [*(launcher or (self.interpreter, "-m", "daybreak")), *arguments]
         self.log.info("Running daybreak %s with %s", shlex.join(arguments), command[0])
         self._child = Child(
-            self.environment() | {"DAYBREAK_USER": self._user} | variables, has_one_stream=bool(launcher)
+            self.environment() | {"DAYBREAK_USER": _person()} | variables, has_one_stream=bool(launcher)
         )
         outcome = self._child.run(command, self._hear)
         if self._child.was_stopped:  # Airflow carries on after on_kill, and would take a clean exit for success
@@ -118,6 +112,13 @@ class CommandOperator(ConfiguredOperator):
 
     def _hear(self, line: str) -> None:
         self.log.info("%s", line)
+
+
+def _person() -> str:
+    """Say in whose name decisions are recorded: who triggered the run, and not the worker's account."""
+    with suppress(RuntimeError):  # outside a run
+        return get_current_context()["dag_run"].triggering_user_name or "airflow"
+    return "airflow"
 
 
 def _result(command: str, outcome: ChildExit) -> Result:

@@ -7,6 +7,7 @@ from daybreak.config.load import load_config
 from daybreak.errors import DaybreakError
 from daybreak.run.pages import history_page, stored_page
 from daybreak.run.status import Records, Tab
+from daybreak.storage.outages import without_waiting
 
 
 def page(config_path: str, tab: Tab, kind: str, key: str = "") -> bytes:
@@ -22,6 +23,7 @@ def page(config_path: str, tab: Tab, kind: str, key: str = "") -> bytes:
 
 if __name__ == "__main__":
     try:
-        sys.stdout.buffer.write(page(sys.argv[1], Tab.model_validate_json(sys.argv[2]), *sys.argv[3:]))
+        with without_waiting():  # a person would rather hear of an outage than sit through it
+            sys.stdout.buffer.write(page(sys.argv[1], Tab.model_validate_json(sys.argv[2]), *sys.argv[3:]))
     except (DaybreakError, OSError) as error:
         sys.exit(str(error))

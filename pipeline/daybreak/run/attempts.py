@@ -15,6 +15,7 @@ from daybreak.errors import DaybreakError, PermanentError
 from daybreak.registry.versions import DAY_PATTERN, day_of_run
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, read_if_whole
+from daybreak.storage.outages import without_waiting
 
 ATTEMPTS = "attempts"
 
@@ -46,7 +47,7 @@ def run_again(config_uri: str, day: date, task: str) -> str:
 
 def record_attempt(work: Location, attempt: Attempt) -> None:
     """Store how a run ended, unless that is known already. A store that fails must not hide the run's own result."""
-    with suppress(DaybreakError, OSError):
+    with suppress(DaybreakError, OSError), without_waiting():
         if attempt.status == "failed" or not (old := last_attempt(work, attempt.day)) or old.reason != attempt.reason:
             _location(work, attempt.day).write(attempt.to_bytes())
 
@@ -54,7 +55,7 @@ def record_attempt(work: Location, attempt: Attempt) -> None:
 def forget_attempt(work: Location, day: date, passed: Stage) -> None:
     """Remove a day's record once a run has got through the stage at which that one ended."""
     stages = get_args(Stage)
-    with suppress(DaybreakError, OSError):
+    with suppress(DaybreakError, OSError), without_waiting():
         if (old := last_attempt(work, day)) and old.stage not in stages[stages.index(passed) + 1 :]:
             _location(work, day).delete()
 
