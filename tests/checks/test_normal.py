@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from daybreak.checks.findings import CheckFinding, DayCheck, Totals
-from daybreak.checks.normal import Normal, follow
+from daybreak.checks.normal import Normal, follow, lasting_change
 from daybreak.checks.rate_jump import check_rate_jump
 from daybreak.config.checks import CheckConfig
 from tests.runs import day
@@ -59,6 +59,36 @@ def test_an_accepted_change_of_the_label_excuses_no_day_once_it_has_ended():
 
 def test_days_that_are_accepted_in_a_row_leave_the_ordinary_baseline():
     assert [learnt("aBCa", accepted=[1, 2]), learnt("aaaBBCa", accepted=[3, 5])] == ["aBCa", "aaaBBCa"]
+
+
+def failing(number, *checks):
+    findings = [CheckFinding(check=name, passed=False, reason=name) for name in checks]
+    totals = Totals(day=day(number), rows=1, positives=0, duplicate_share=0)
+    return DayCheck(day=day(number), passed=not checks, findings=findings, baseline=[], totals=totals)
+
+
+@pytest.mark.parametrize(
+    ("jumps", "unlike_newest", "unlike_all", "expected"),
+    [
+        ([2], [], [], ([1, 2, 3, 4], False, "min_volume")),
+        ([2], [], [2], ([1, 3, 4], False, "min_volume")),
+        ([4], [], [4], None),
+        ([], [1], [], ([1, 2, 3, 4], False, "min_volume")),
+        ([], [1], [1], ([2, 3, 4], False, "min_volume")),
+        ([1, 2], [], [], ([1, 2, 3, 4], True, "rate_jump")),
+    ],
+    ids=["a noisy rate", "lost clicks", "lost clicks today", "a noisy pair", "a faulty day", "a new rate"],
+)
+def test_the_days_of_a_fall_in_traffic_are_judged_together(jumps, unlike_newest, unlike_all, expected):
+    failed = [failing(number, "min_volume", *["rate_jump"] * (number in jumps)) for number in (1, 2, 3, 4)]
+
+    def judge(today, baselines):
+        return failing(0, *["rate_jump"] * (today in map(day, unlike_all)))
+
+    change = lasting_change(failed, judge, lambda one, _: one not in map(day, unlike_newest), 3, may_ask=True)
+
+    found = change and ([(each - day(0)).days for each in change.days], change.needs_approval, change.reason)
+    assert found == expected
 
 
 def test_how_long_a_change_must_last_is_a_setting():

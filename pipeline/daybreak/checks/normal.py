@@ -57,7 +57,7 @@ class LastingChange(Record):
 
     days: Days
     reason: str
-    """Why the last of them failed."""
+    """What has changed: the reason for which one of them failed."""
     needs_approval: bool
     is_of_volume: bool = False
     """Only the number of rows has changed, and not what they are like."""
@@ -93,7 +93,7 @@ def follow(
             normal = (normal.returned() if has_returned else normal).joined_by(day, limits.baseline_days)
         elif day in accepted:
             normal = normal.changed_to((day,), limits.lasting_days, _needs_approval(check))
-        elif change := lasting_change(failed := [*failed, check], agree, limits.lasting_days, day == days[-1]):
+        elif change := lasting_change(failed := [*failed, check], judge, agree, limits.lasting_days, day == days[-1]):
             newest = change.days[-limits.baseline_days :]
             # After a rise in clicks, the old rate is just what a tracker that loses some would report.
             normal = Normal(days=newest) if change.needs_approval else normal.changed_to(newest, limits.lasting_days)
@@ -106,29 +106,38 @@ def follow(
     return CheckedDays(checks, good, changes, normal)
 
 
-def lasting_change(failed: Sequence[DayCheck], agree: Agree, needed: int, may_ask: bool) -> LastingChange | None:
-    """Tell whether enough of the days that have failed since the last good one agree with the newest of them."""
+def lasting_change(
+    failed: Sequence[DayCheck], judge: Judge, agree: Agree, needed: int, may_ask: bool
+) -> LastingChange | None:
+    """Tell whether enough of the days that have failed since the last good one agree with the newest of them.
+
+    Single days are noisy. So it takes half of them to show that the labels have changed, and the days that are left
+    over are judged again, with the others together as their baseline.
+    """
     *earlier, newest = failed
     if len(failed) < needed or (_needs_approval(newest) and not may_ask):
         return None
     alike = [*(check for check in earlier if agree(check.day, newest.day)), newest]
-    needs_approval = any(map(_needs_approval, alike))
+    doubtful = [check for check in alike if _needs_approval(check)]
+    needs_approval = 2 * len(doubtful) >= len(alike)
     if len(alike) < needed or (needs_approval and not may_ask):
         return None
+    core = alike if needs_approval else [check for check in alike if check not in doubtful]
+    baseline = tuple(check.day for check in core)
+    days = tuple(check.day for check in failed if check in core or judge(check.day, [baseline]).passed)
+    if len(days) < needed or newest.day not in days:
+        return None
+    causes = [each for check in reversed(core) for each in check.findings if not each.passed]
     return LastingChange(
-        days=tuple(each.day for each in alike),
-        reason=newest.reasons[0],
+        days=days,
+        reason=next((each for each in causes if each.check in NEED_APPROVAL), causes[0]).reason,
         needs_approval=needs_approval,
-        is_of_volume=all(_failures(each) <= VOLUME for each in alike),
+        is_of_volume=all(each.check in VOLUME for each in causes),
     )
 
 
 def _needs_approval(check: DayCheck) -> bool:
-    return bool(_failures(check) & NEED_APPROVAL)
-
-
-def _failures(check: DayCheck) -> set[str]:
-    return {finding.check for finding in check.findings if not finding.passed}
+    return any(finding.check in NEED_APPROVAL and not finding.passed for finding in check.findings)
 
 
 class Refusal(Record):
