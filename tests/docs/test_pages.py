@@ -67,7 +67,7 @@ def test_the_custom_model_trains_and_the_consumer_scores_with_it(tmp_path, bucke
     result = project.run(1)
     sys.path.remove(str(tmp_path))
 
-    exec(python_in("registry").replace("s3://models/ads", bucket.uri), names := {})
+    exec(blocks("python", "serving")[0].replace("s3://models/ads", bucket.uri), names := {})
     assert (result.status, names["model"].version) == ("promoted", result.version)
 
 

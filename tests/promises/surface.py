@@ -17,6 +17,8 @@ from daybreak.run.explain import Explained
 from daybreak.run.garbage_collection import GcResult
 from daybreak.run.status import ModelStatus
 from daybreak.run.tune import Tuned
+from daybreak.serving.predict import Predicted
+from daybreak.serving.publishing import Publication
 from tests.docs.reference import product_kinds, public_fields
 
 LIST = Path(__file__).with_name("public_names.txt")
@@ -31,6 +33,8 @@ JSON = {
     "run": results.RunResult,
     "status": ModelStatus,
     "gc": GcResult,
+    "predict --output": Predicted,
+    "publish published": Publication,
     "compare": Compared,
     "tune": Tuned,
     "explain": Explained,
@@ -93,9 +97,11 @@ def python():
 
 
 def routes():
+    from daybreak.serving.server import Follower, make_app
     from daybreak_airflow import pages, plugin
 
-    return (f"route {plugin.PREFIX}{route.path}" for route in pages.app.routes)
+    yield from (f"route {plugin.PREFIX}{route.path}" for route in pages.app.routes)
+    yield from (f"route serve {route.path}" for route in make_app("", Follower(None)).routes)
 
 
 def quick_names():

@@ -1,11 +1,17 @@
 import json
+import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from daybreak.consumer import load_champion
 from daybreak.errors import PermanentError
-from tests.runs import QUICK, Project, day, logged
+from daybreak.serving.predict import Predictor, predict_to
+from daybreak.spark import Cluster
+from daybreak.storage.uris import locate
+from tests.runs import QUICK, ROWS, Project, day, logged
 
 
 def scored(project, text, *overrides, version=None):
@@ -64,3 +70,62 @@ def test_a_joined_column_may_be_derived_under_its_own_name_and_is_fitted_anew_wh
     assert second.parent
     assert 0.2 < schema["inputs"][0]["mean"] < 0.7
     assert len(set(scored(project, "user,item\nu1,i1\nu40,i1\n")) - {None}) == 2
+
+
+@pytest.fixture
+def no_spark(monkeypatch):
+    monkeypatch.setattr(Cluster, "session", property(lambda _: pytest.fail("Spark was asked for")))
+
+
+def in_bulk(project, pattern, output, *keep):
+    config = project.config()
+    predictor = Predictor(config.logs, project.registry, None, day(3))
+    result = predict_to(predictor, str(pattern), locate(output), keep, config.spark)
+    return result, pq.read_table(output).sort_by([("_file", "ascending"), ("_line", "ascending")])
+
+
+@pytest.mark.slow
+def test_a_small_file_is_joined_and_derived_without_spark_and_with_the_kept_tables_if_need_be(
+    joined, tmp_path, no_spark
+):
+    project, rows = Project(shutil.copytree(joined.folder, tmp_path / "project")), logged(2).rows
+    expected, file = load_champion(project.registry.root.uri).score(rows), project.write(2, rows)
+
+    assert project.predict(file).to_numpy() == pytest.approx(expected)
+    (project.folder / "users.csv").write_text("user,age,city\nu1,99,c0\n")
+    assert project.predict(file).to_numpy() != pytest.approx(expected)
+    (project.folder / "users.csv").unlink()
+    assert project.predict(file).to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_a_folder_is_scored_on_spark_as_it_is_without(joined, cluster, tmp_path, monkeypatch):
+    (folder := shutil.copytree(joined.folder / "logs", tmp_path / "rows")).joinpath("odd.csv").write_text(
+        "user,item,price,ts\nu1,i1,abc,2026-03-01\nu2,i2,1e30,2026-03-01\nnew,i3,,\n"
+    )
+    _, here = in_bulk(joined, folder, tmp_path / "here", "item", "city")
+    monkeypatch.setattr("daybreak.serving.predict.SMALL_BYTES", 0)
+    result, there = in_bulk(joined, folder, tmp_path / "there", "item", "city")
+
+    assert (result.rows, result.unscored, len(there)) == (2 * ROWS + 3, 2, 2 * ROWS + 3)
+    assert there["item"][-3:].to_pylist() == ["i1", "i2", "i3"]
+    assert there.drop_columns(["score", "_reason"]) == here.drop_columns(["score", "_reason"])
+    assert there["_reason"][-2].as_py().startswith("source.derive.whole fails on")
+    assert here["_reason"][-2].as_py().startswith("source.derive.whole fails on")
+    np.testing.assert_allclose(there["score"].to_numpy(), here["score"].to_numpy(), atol=1e-6)
+
+
+def test_bulk_scores_replace_earlier_ones_and_nothing_else(project, tmp_path, no_spark):
+    output, logs = tmp_path / "scores", project.folder / "logs"
+    in_bulk(project, logs, output)
+    result, rows = in_bulk(project, logs / f"{day(1)}/*.csv", output, "user")
+
+    assert rows["user"] == logged(1).rows["user"].cast("string")
+    assert rows["score"] == project.predict(logs / f"{day(1)}/part.csv")
+    assert sorted(map(str, output.iterdir())) == sorted([str(output / "_SUCCESS"), *result.files])
+    with pytest.raises(PermanentError, match="--keep usr: the input has no such column"):
+        in_bulk(project, logs, output, "usr")
+    (output / "scores-of-mine.parquet").write_text("mine")
+    with pytest.raises(PermanentError, match=r"such as scores-of-mine\.parquet"):
+        in_bulk(project, logs, output)
+    assert len(list(output.iterdir())) == 3

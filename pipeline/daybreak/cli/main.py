@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from daybreak.cli import modelling, registry, stages, status, tools, up
+from daybreak.cli import modelling, registry, serving, stages, status, tools, up
 from daybreak.cli.output import keep_stdout_for_results
 from daybreak.errors import DaybreakError
 from daybreak.storage.scratch import own_scratch
@@ -18,7 +18,8 @@ app = typer.Typer(
 )
 for panel, commands in (
     ("Start", (tools.demo, tools.init, tools.setup, tools.doctor)),
-    ("Run", (stages.run, status.status, up.up, tools.predict)),
+    ("Run", (stages.run, status.status, up.up)),
+    ("Use the model", (serving.predict, serving.serve, serving.publish)),
     ("Improve the model", (modelling.compare, modelling.tune, modelling.explain)),
     ("One stage", (*stages.STAGES, stages.promote)),
     ("Approval", (stages.propose, stages.approve, stages.decline)),

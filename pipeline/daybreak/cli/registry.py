@@ -8,6 +8,7 @@ import typer
 
 from daybreak.cli.options import AsJson, ConfigPath, Overrides, Reason, VersionName, day_of, load
 from daybreak.cli.output import print_json, print_lines, print_result, print_table
+from daybreak.cli.serving import with_publishing
 from daybreak.errors import PermanentError
 
 if TYPE_CHECKING:
@@ -52,7 +53,8 @@ def rollback(
     """Go back to an earlier champion, and exclude the days learnt since."""
     from daybreak.registry import decisions
 
-    print_result(_state(decisions.rollback(_registry(load(config_path, overrides)), to, keep_days, reason)), as_json)
+    config = load(config_path, overrides)
+    print_result(with_publishing(config, _state(decisions.rollback(_registry(config), to, keep_days, reason))), as_json)
 
 
 def pin(config_path: ConfigPath, reason: Reason = "", overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -100,7 +102,8 @@ def promote_by_force(config: "Config", version: str | None, day: date, reason: s
     registry = _registry(config)
     chosen = registry.find(version) if version else registry.newest_of(day)
     pointer = decisions.force(registry, chosen, reason)
-    print_result(result_of(registry, registry.outcome(chosen.version), pointer).model_dump(mode="json"), as_json)
+    result = result_of(registry, registry.outcome(chosen.version), pointer).model_dump(mode="json")
+    print_result(with_publishing(config, result), as_json)
 
 
 def _registry(config: "Config") -> "Registry":

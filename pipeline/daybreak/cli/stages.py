@@ -10,6 +10,7 @@ import typer
 from daybreak.cli.options import AsJson, ConfigPath, DagRun, Day, Overrides, Reason, VersionName, day_of, load
 from daybreak.cli.output import print_json, print_lines, print_result, print_table, shown
 from daybreak.cli.registry import promote_by_force
+from daybreak.cli.serving import with_publishing
 from daybreak.errors import PermanentError
 
 if TYPE_CHECKING:
@@ -111,6 +112,7 @@ def _run_until(
     except ImmatureError as error:
         error.exit_status = IMMATURE_EXIT_STATUS if dag_run else error.exit_status
         raise
+    result = with_publishing(config, result) if result["stage"] == "promote" else result
     spelt_out = Expectations(config.uri).spelt_out
     result |= {key: list(map(spelt_out, result[key])) for key in ("reasons", "notes") if key in result}
     print_result(result, as_json)
@@ -138,7 +140,8 @@ def _run_days(config: "Config", first: date, last: date, as_json: bool, mode: "M
         converter = Converter(config.logs, config.work_location, cluster)
         for day in (first + timedelta(offset) for offset in range((last - first).days + 1)):
             try:
-                runs.append(run_day(config, cluster, day, mode=mode, converter=converter).model_dump(mode="json"))
+                result = run_day(config, cluster, day, mode=mode, converter=converter).model_dump(mode="json")
+                runs.append(with_publishing(config, result))
                 progress.say(f"{day}: {runs[-1]['status']} {shown(runs[-1]['auc_gain'])}".rstrip())
             except NoRowsError as error:
                 progress.say(f"{day} is passed over: {error}")
@@ -186,12 +189,12 @@ def approve(
     from daybreak.registry.store import Registry
     from daybreak.run.results import result_of
 
-    registry = Registry(load(config_path, overrides).registry_location)
+    registry = Registry((config := load(config_path, overrides)).registry_location)
     pointer, void = approve(registry, registry.find(version), None if champion == "none" else champion, reason)
     result = result_of(registry, registry.outcome(version), pointer)
     if void:
         result = result.model_copy(update={"status": "skipped", "reasons": [f"The approval is void. {void}"]})
-    print_result(result.model_dump(mode="json"), as_json)
+    print_result(with_publishing(config, result.model_dump(mode="json")), as_json)
 
 
 def decline(

@@ -1,12 +1,12 @@
-"""Commands for getting started, and for using a model."""
+"""Commands for getting started."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from daybreak.cli.options import AsJson, ConfigPath, Overrides, VersionName, day_of, load
-from daybreak.cli.output import print_json, print_lines, print_table, results
+from daybreak.cli.options import AsJson, Overrides, load
+from daybreak.cli.output import print_json, print_lines, print_table
 from daybreak.errors import PermanentError
 
 
@@ -71,32 +71,3 @@ def demo(
         return
     print_table(["day", "logs", "trained", "AUC", "best possible", "old champion", "verdict"], days)
     print_lines("", f"Next, try: daybreak models {folder / 'daybreak.yaml'}")
-
-
-def predict(
-    config_path: ConfigPath,
-    file: Annotated[str, typer.Argument(help="Raw rows, in the format of the logs. They need no label.")],
-    version: VersionName = None,
-    day: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Picks side tables with {day}.")] = None,
-    overrides: Overrides = None,
-    as_json: AsJson = False,
-) -> None:
-    """Score a file with the champion. Prints CSV: one row for each of the file's, in order."""
-    from pyarrow import csv
-
-    from daybreak import progress
-    from daybreak.registry.store import Registry
-    from daybreak.serving.predict import predict as predict_file
-    from daybreak.storage.uris import locate
-
-    config = load(config_path, overrides)
-    rows = predict_file(config.logs, Registry(config.registry_location), locate(file), version, day_of(day, config))
-    unreadable = rows.filter(rows["reason"].is_valid())
-    for first in unreadable[:1].to_pylist():
-        progress.say(f"Rows without a score: {len(unreadable):,}. The first is line {first['line']}: {first['reason']}")
-    if as_json:
-        print_json({"lines": rows["line"].to_pylist(), "scores": rows["score"].to_pylist()})
-    else:
-        print_lines("line,score")
-        csv.write_csv(rows.select(["line", "score"]), results().buffer, csv.WriteOptions(include_header=False))
-        results().flush()

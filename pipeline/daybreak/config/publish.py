@@ -8,7 +8,7 @@ from daybreak.config.section import Section, Text
 
 
 class MlflowConfig(Section):
-    model: Text = Field(description="The registered model, and the experiment that holds its runs.")
+    model: str = Field(pattern=r"^[\w. -]+$", description="Names the registered model and its experiment.")
     tracking_uri: Text | None = Field(default=None, description="The server. By default MLFLOW_TRACKING_URI.")
     alias: str = Field(default="champion", pattern=r"^[\w-]+$", description="Follows the champion.")
 

@@ -35,6 +35,10 @@ class Tensor(Record):
     """`logs`, `joined` or `derived`."""
     weighs: str | None = None
     """The list column, for whose items these are the weights."""
+    made_from: tuple[str, ...] = ()
+    """The logged columns from which Daybreak's consumer makes it. With none, every caller must send it."""
+    why_not_made: str | None = None
+    """Why the consumer cannot make an input that is joined or derived."""
 
 
 class Signature(Manifest):
@@ -49,7 +53,7 @@ class Signature(Manifest):
 
 def describe_inputs(schema: Schema, origins: Mapping[str, str]) -> list[Tensor]:
     weighed = {bag.weights: bag.name for bag in schema.bags}
-    names, tensors = _input_names(list(schema.columns)), []
+    names, tensors = input_names(list(schema.columns)), []
     for column, kind in schema.columns.items():
         is_list, is_text = kind.storage.endswith("list"), kind.storage in ("text", "list")
         missing = '""' if is_text else "NaN"
@@ -86,7 +90,7 @@ def _values(tensor: Tensor, clean: pa.Table) -> np.ndarray:
     return padded
 
 
-def _input_names(columns: list[str]) -> dict[str, str]:
+def input_names(columns: list[str]) -> dict[str, str]:
     """Give each column a name for the signature.
 
     TensorFlow refuses some names, and two that differ only in case or punctuation. Acceptable ones come first.

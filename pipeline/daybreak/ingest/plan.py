@@ -14,13 +14,14 @@ from daybreak.config.source import JoinConfig
 from daybreak.errors import PermanentError
 from daybreak.ingest.file_sample import FileSample, sample_files
 from daybreak.ingest.files import pattern_for
-from daybreak.ingest.parsing import Parser
+from daybreak.ingest.parsing import Parser, ParseTask
 from daybreak.ingest.readers.delimited import UNNAMED
 from daybreak.ingest.shaping import Shaping, maps_in, names_in, shaping_of, sql_names_in
 from daybreak.ingest.tables.find import find_data
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.expressions import Use, references_in
 from daybreak.rows.inputs import column_types, missing_column, resolve_features
+from daybreak.rows.metadata import LINE, REASON
 from daybreak.rows.names import fold, resolve
 from daybreak.rows.values import OTHER_NULLS, Spelling
 
@@ -110,6 +111,15 @@ class Join:
     """The table's column, by the log's."""
     added: dict[str, str]
     """The table's column, by the name that it gets."""
+
+    @staticmethod
+    def require_whole(task: ParseTask, block: pa.Table) -> None:
+        """Refuse a block of the table in which a row cannot be read."""
+        for row in block.filter(block[REASON].is_valid())[:1].to_pylist():
+            raise PermanentError(
+                f"{task.layout.location}, line {row[LINE]}: {row[REASON]}. Correct it: a side table must be "
+                "whole, or rows would silently lose their features."
+            )
 
 
 @dataclass(frozen=True)

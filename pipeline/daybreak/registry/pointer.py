@@ -72,6 +72,14 @@ class Pointer(Manifest):
             update={"champion": champion, "saved_model": saved_model, "history": (*self.history, event)}
         )
 
+    def serving_numbers(self) -> dict[int, str]:
+        """Number each change of champion by its time in seconds. A rollback too gets a number above all before."""
+        numbers, last = {}, 0
+        for event in self.history:
+            if event.version:
+                numbers[last := max(last + 1, int(event.at.timestamp()))] = event.version
+        return numbers
+
     def was_promoted(self, version: str) -> bool:
         return any(event.version == version for event in self.history)
 

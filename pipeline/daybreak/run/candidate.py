@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 
 from daybreak import progress
 from daybreak.config.features import USUAL_MIN_COUNT
+from daybreak.config.logs import LogsConfig
 from daybreak.config.training import TrainConfig
 from daybreak.errors import DaybreakError
 from daybreak.features.encode import Encoding, encode
 from daybreak.features.training_rows import TrainingRows
+from daybreak.ingest.manifest import CleanDay
 from daybreak.models.kinds import kind_of
 from daybreak.record import fingerprint
 from daybreak.registry.store import Registry
 from daybreak.run.planning import Run, penalty_of
 from daybreak.run.resources import Resources
+from daybreak.serving.proof import proved_recipe
 from daybreak.storage.artifacts import require_whole
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import once, read_manifest
@@ -84,7 +87,13 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
 
 
 def train_run(
-    run: Run, encoding: Encoding, resources: Resources, speed: TrainConfig, code_folder: str | None
+    run: Run,
+    encoding: Encoding,
+    resources: Resources,
+    speed: TrainConfig,
+    code_folder: str | None,
+    logs: LogsConfig,
+    today: CleanDay,
 ) -> Candidate:
     """Fit the run's model, on the ranks and hosts that `speed` names. A killed job resumes from its checkpoint."""
     folder, settings = resources.folder_of(run.name), run.settings
@@ -108,8 +117,15 @@ def train_run(
         origins=settings.origins,
         code_folder=code_folder,
     )
+
+    def fit() -> Training:
+        # Before the fit, which may take hours, while the side tables are still those that were joined.
+        with proved_recipe(resources.cluster, resources.work, logs, today, run.holdout(None), folder) as recipe:
+            training = kind_of(settings.model).fit(job)
+            return training.model_copy(update={"files": training.files | recipe.add_to(folder / training.folder)})
+
     try:
-        training = once(location, Training, lambda: kind_of(settings.model).fit(job))
+        training = once(location, Training, fit)
     except DaybreakError:
         if not (training := read_manifest(location, Training)):  # a twin run that finishes takes the checkpoints away
             raise

@@ -228,9 +228,9 @@ class _Stages:
         return Sharded(day=self._day, steps=plan.steps, batch_size=plan.batch_size, rows_by_rank=rows)
 
     def train(self) -> Trained:
-        config, resources = self._config, self._resources
+        config, resources, speed = self._config, self._resources, self._config.train_with_absolute_paths()
         candidate = train_run(
-            self._run, self._encoding, resources, config.train_with_absolute_paths(), config.local_folder
+            self._run, self._encoding, resources, speed, config.local_folder, config.logs, self._days[-1]
         )
         self._validator = Validator(
             candidate, self._window, self._days, resources, config.gate, config.logs, config.without_secrets()

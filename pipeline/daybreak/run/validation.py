@@ -29,6 +29,8 @@ from daybreak.run.candidate import Candidate, tasks_of
 from daybreak.run.resources import Resources
 from daybreak.run.state import earlier_gains
 from daybreak.run.window import Window
+from daybreak.serving.preprocessing import Recipe, read_recipe
+from daybreak.serving.proof import describe_limits
 from daybreak.split.reading import count_rows
 from daybreak.split.row_ranges import RowRange
 from daybreak.storage.artifacts import unique_name
@@ -90,13 +92,15 @@ class Validator:
         if (found := scoring.evaluation) is None:
             return None
         meaning, columns = candidate.run.settings.meaning, today.conversion.columns
+        recipe = read_recipe(candidate.model_folder) or Recipe()
+        notes = [*notes, *describe_limits(recipe, meaning.inputs)]
         verdict = judge(
             found,
             self.gate,
             candidate.run.review.expected_of(champion, found)
             if champion and is_same_task(champion.meaning, meaning, columns)
             else None,
-            changes(champion.meaning, meaning) if champion else [],
+            [*changes(champion.meaning, meaning), *self._new_demands(recipe, champion)] if champion else [],
             earlier_gains(self.resources.registry, pointer, against),
         )
         verdict = Verdict(findings=[*verdict.findings, *self.window.doubts])
@@ -148,6 +152,13 @@ class Validator:
             settings=self.config_as_written,
             package_version=metadata.version("daybreak"),
         )
+
+    def _new_demands(self, recipe: Recipe, champion: Version) -> list[str]:
+        """Describe what callers who rely on the champion's joins and `derive` would have to send to the candidate."""
+        before, inputs = read_recipe(self.resources.registry.folder(champion.version)), champion.meaning.inputs
+        shared = [name for name in self.candidate.run.settings.meaning.inputs if name in inputs]
+        added = before and [name for name in recipe.required(shared) if name not in before.required(inputs)]
+        return [f"Callers of the consumer must now send {', '.join(added)}, unlike the champion's."] if added else []
 
     def _leak_warnings(self, scoring: Scoring, champion: Version | None) -> list[str]:
         """Warn of a new numeric feature that the candidate rests on. Ids are often so strong; honest numbers rarely."""

@@ -1,1 +1,1 @@
-"""Load a version from the registry, and score requests or files with it."""
+"""Load a version from the registry, score requests or files with it, and hand it to other systems."""

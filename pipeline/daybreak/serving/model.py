@@ -1,46 +1,69 @@
 """Load a version from the registry, and score a caller's rows with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from daybreak.errors import PermanentError
 from daybreak.export.scorer import Scorer
 from daybreak.models.kinds import kind_of
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import Version
 from daybreak.rows.column_types import ColumnType
-from daybreak.rows.names import resolve
-from daybreak.rows.values import EXPECTED, Spelling, convert_column
+from daybreak.serving.preprocessing import PREPROCESSING, Preprocessor, read_recipe
+from daybreak.serving.request import Request
+from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
 
 
 class Model:
-    """A version, in memory. It stays usable whatever then happens to the registry."""
+    """A version, in memory. It stays usable whatever then happens to the registry, and from several threads."""
 
     def __init__(self, version: str, scorer: Scorer) -> None:
-        self.version, self._scorer = version, scorer
+        self.version, self._scorer, self._preprocessor = version, scorer, Preprocessor(scorer.columns)
 
     @property
     def inputs(self) -> list[str]:
+        """The columns that the model itself takes, after joins and `derive`."""
         return list(self._scorer.columns)
 
-    def score(self, rows: Any) -> NDArray[np.float32]:
+    @property
+    def required(self) -> list[str]:
+        """The columns that a caller must send. All other inputs are made from them."""
+        return self._preprocessor.recipe.required(self.inputs)
+
+    def score(
+        self, rows: Any, context: Mapping[str, Any] | None = None, *, raw: bool | None = None
+    ) -> NDArray[np.float32]:
         """Predict a probability for each row, in order.
 
-        `rows` is a list of dicts, a dict of columns, a pandas DataFrame or an Arrow table, with clean values: those
-        after joins and `derive`. None or NaN is a missing value. Columns that are not inputs are ignored.
+        `rows` is a list of dicts, a dict of columns, a pandas DataFrame or an Arrow table. `context` has the values
+        that all rows share. Inputs that neither has are joined or derived. None or NaN is a missing value.
+
+        `raw` matters only where `derive` replaces an input under its own name: true takes the caller's column as
+        logged, and false as derived. By default it is false for a request that has every input, and else true.
         """
         if not len(rows):
             return np.zeros(0, np.float32)
-        columns = {name: _clean(name, _column(rows, name), kind) for name, kind in self._scorer.columns.items()}
-        if len({len(values) for values in columns.values()}) > 1:
-            raise PermanentError("The columns differ in length. Give each a value for every row.")
-        return self._scorer.score(pa.table(columns))
+        return self._scorer.score(self._preprocessor.make_inputs(Request(rows, context), raw))
+
+
+def types_of(model: Model) -> dict[str, ColumnType]:
+    return model._scorer.columns
+
+
+def with_recipe(model: Model, folder: Location) -> Model:
+    """Give a model the joins and `derive` that its version's folder has."""
+    model._preprocessor = Preprocessor(model._scorer.columns, read_recipe(folder), folder / PREPROCESSING)
+    return model
+
+
+def load_model(registry: Registry, version: Version) -> Model:
+    """Load a version with its side tables, after checking its files against their SHA-256."""
+    folder = registry.verified(version, PREPROCESSING)
+    return with_recipe(Model(version.version, load_scorer(registry, version)), folder)
 
 
 def load_scorer(registry: Registry, version: Version) -> Scorer:
@@ -51,43 +74,15 @@ def load_scorer(registry: Registry, version: Version) -> Scorer:
 def load_champion(registry_uri: str | Path) -> Model:
     """Load the champion, after checking its files against their SHA-256."""
     registry = Registry(locate(registry_uri))
-    version = registry.find(None)
-    return Model(version.version, load_scorer(registry, version))
+    return load_model(registry, registry.find(None))
+
+
+def load_version(registry_uri: str | Path, version: str) -> Model:
+    """Load any version that `daybreak models` lists, whether or not it was promoted."""
+    registry = Registry(locate(registry_uri))
+    return load_model(registry, registry.find(version))
 
 
 def champion_version(registry_uri: str | Path) -> str | None:
     """Name the champion. This is cheap enough to poll: load again when it differs from your model's `version`."""
     return Registry(locate(registry_uri)).pointer().champion
-
-
-def _column(rows: Any, name: str) -> Any:
-    is_records = isinstance(rows, Sequence)
-    if is_records and not all(isinstance(row, Mapping) for row in rows):
-        raise PermanentError("Give rows as a list of dicts, a dict of columns, a DataFrame or an Arrow table.")
-    names = {key for row in rows for key in row} if is_records else getattr(rows, "column_names", rows)
-    if (found := resolve(name, list(map(str, names)))) is None:
-        raise PermanentError(f"The rows have no {name!r}, which the model takes. Add it; None is a missing value.")
-    values = [row.get(found) for row in rows] if is_records else rows[found]
-    if isinstance(values, str) or not hasattr(values, "__len__"):
-        raise PermanentError(f"{name!r} is one value, not a column. To score one row, put its dict in a list.")
-    return values
-
-
-def _clean(name: str, values: Any, kind: ColumnType) -> pa.Array:
-    if not isinstance(values, pa.Array | pa.ChunkedArray):
-        try:
-            values = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # mixed types, or ids beyond 2^63
-            values = pa.array([_as_text(value, kind) for value in values])
-    clean, bad = convert_column(values, kind, Spelling(null_values=()))
-    if bad.any():
-        row = int(bad.argmax())
-        raise PermanentError(f"Row {row} has {values[row].as_py()!r:.80} for {name!r}; give {EXPECTED[kind.storage]}.")
-    return clean
-
-
-def _as_text(value: Any, kind: ColumnType) -> str | list[Any] | None:
-    if kind.storage.endswith("list"):
-        items = value if isinstance(value, list | tuple | np.ndarray) else [value]
-        return [_as_text(item, ColumnType(storage="text")) for item in items]
-    return None if value is None or (isinstance(value, float) and np.isnan(value)) else str(value)

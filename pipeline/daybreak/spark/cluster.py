@@ -91,8 +91,8 @@ class InlineCluster(Cluster):
 
     slots = 2
 
-    def __init__(self) -> None:
-        super().__init__(SparkConfig())
+    def __init__(self, config: SparkConfig | None = None) -> None:
+        super().__init__(config or SparkConfig())
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return [task(item) for item in items]

@@ -19,7 +19,7 @@ from daybreak.ingest.shaping import Shaping
 from daybreak.ingest.transform.redelivery import without_redelivered
 from daybreak.ingest.transform.reshaping import deduplicated, exploded, in_file_order
 from daybreak.ingest.writer import Tally, Writer
-from daybreak.rows.metadata import KEEP, LABEL, LINE, REASON, WEIGHT
+from daybreak.rows.metadata import KEEP, LABEL, WEIGHT
 from daybreak.rows.names import resolve
 from daybreak.spark import Cluster, carried, reported
 
@@ -43,7 +43,7 @@ def shape_and_write(
         rows = without_redelivered(rows, cluster, plan, plan.day_before, timestamp) if plan.day_before else rows
         rows = deduplicated(rows, shaping.dedupe) if shaping.dedupe else rows
         for join in plan.joins:
-            side = parsed(session, join.parser, tasks_of(cluster, join.file_sample), guard=_require_whole)
+            side = parsed(session, join.parser, tasks_of(cluster, join.file_sample), guard=join.require_whole)
             rows = _joined(rows, side, join)
         for stream, stream_counts in streams:
             rows = rows if writer.assigns_days else without_unknowable(rows, stream, stream_counts)
@@ -52,14 +52,6 @@ def shape_and_write(
         numbered = rows.toDF(*map(str, range(len(rows.columns))))  # mapInArrow trips on a name with a dot
         tallies = numbered.mapInArrow(partial(_write, writer, rows.columns), "tally string").collect()
     return [Tally.model_validate_json(row.tally) for row in tallies]
-
-
-def _require_whole(task: ParseTask, block: pa.Table) -> None:
-    for row in block.filter(block[REASON].is_valid())[:1].to_pylist():
-        raise PermanentError(
-            f"{task.layout.location}, line {row[LINE]}: {row[REASON]}. Correct it: a side table must be "
-            "whole, or rows would silently lose their features."
-        )
 
 
 def _joined(rows: DataFrame, side: DataFrame, join: Join) -> DataFrame:

@@ -1,0 +1,222 @@
+"""Make a model's inputs from what a caller has, by the joins and `derive` that its version keeps."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daybreak.errors import PermanentError
+from daybreak.record import Record
+from daybreak.rows.column_types import ColumnType
+from daybreak.rows.ids import without_zero_fractions
+from daybreak.rows.values import ARROW_TYPES, EXPECTED, Spelling, convert_column
+from daybreak.serving.request import Given, Request, for_each_row
+from daybreak.serving.side_tables import IndexedTable
+from daybreak.serving.sql import SqlEngine
+from daybreak.storage.location import Location
+from daybreak.storage.manifests import Manifest, read_manifest
+from daybreak.storage.tables import read_table
+
+PREPROCESSING = "preprocessing"
+"""The folder, within a version's."""
+RECIPE_FILE = "recipe.json"
+
+
+class KeptTable(Record):
+    """The key of a side table, and those of its columns that the model's inputs are made from."""
+
+    join: int
+    """Its place under `source.joins`."""
+    keys: tuple[str, ...]
+    columns: tuple[str, ...]
+    files: tuple[str, ...]
+    """Parquet, beside the recipe."""
+
+
+class Step(Record):
+    """A step of `derive`."""
+
+    name: str
+    reads: tuple[str, ...]
+    sql: str
+    """DuckDB's, in which c0 is the first column that it reads."""
+    replaces: bool
+    """The logs or a side table have a column of its name."""
+
+
+class Recipe(Manifest):
+    """How a version's inputs are made from the columns of the logs."""
+
+    types: dict[str, ColumnType] = {}  # noqa: RUF012 - pydantic copies it
+    """Of the logged and joined columns that are read, as Spark had them."""
+    timezone: str = "UTC"
+    timestamp_format: str | None = None
+    null_values: tuple[str, ...] | None = None
+    tables: tuple[KeptTable, ...] = ()
+    steps: tuple[Step, ...] = ()
+    left_to_caller: dict[str, str] = {}  # noqa: RUF012
+    """The joined or derived inputs that cannot be made without Spark, each with the reason. No step reads one."""
+    proved_rows: int = 0
+    """The rows of the holdout on which all others were found to have Spark's values."""
+
+    def step_of(self, name: str, before: int | None = None) -> int | None:
+        """Find the step that has made a column by the time of step `before`, or in the end."""
+        return next((at for at, step in enumerate(self.steps[:before]) if step.name == name), None)
+
+    def table_of(self, name: str) -> KeptTable | None:
+        return next((table for table in self.tables if name in table.columns), None)
+
+    def lineage(self, name: str, before: int | None = None) -> Iterator[tuple[str, Step | KeptTable | None]]:
+        """List a column and all that it is made from, each with what makes it. A logged one has nothing."""
+        if (at := self.step_of(name, before)) is not None:
+            yield name, self.steps[at]
+            yield from (each for read in self.steps[at].reads for each in self.lineage(read, at))
+        else:
+            yield name, (table := self.table_of(name))
+            yield from (each for key in (table.keys if table else ()) for each in self.lineage(key, 0))
+
+    def required(self, inputs: Collection[str]) -> list[str]:
+        """List the columns from which these inputs are made. One that is the caller's stands for itself."""
+        return list(dict.fromkeys(name for each in inputs for name, maker in self.lineage(each) if maker is None))
+
+
+def read_recipe(model: Location) -> Recipe | None:
+    """Read the recipe in a version's folder. A model that takes only logged columns has none."""
+    return read_manifest(model / PREPROCESSING / RECIPE_FILE, Recipe)
+
+
+class NotGivenError(PermanentError):
+    """The caller has sent neither a column nor what it is made from."""
+
+
+class Preprocessor:
+    """A recipe, with its side tables in memory. It may be used from several threads."""
+
+    def __init__(self, inputs: dict[str, ColumnType], recipe: Recipe | None = None, folder: Location | None = None):
+        self.inputs, self.recipe = inputs, recipe or Recipe()
+        self.spelling = Spelling(self.recipe.timezone, self.recipe.timestamp_format, null_values=())
+        self.tables = {table.join: _indexed(table, folder) for table in self.recipe.tables if folder}
+        self.step_types: dict[str, pa.DataType] = {}
+        if self.recipe.steps:
+            self.engine = SqlEngine(self.recipe.timezone)
+        types = {name: ARROW_TYPES[kind.storage] for name, kind in self.recipe.types.items()}
+        for step in self.recipe.steps:
+            nothing = [pa.nulls(0, self.step_types.get(name) or types[name]) for name in step.reads]
+            self.step_types[step.name] = self.engine.evaluate(step.sql, nothing, 0).values.type
+
+    def make_inputs(self, request: Request, raw: bool | None = None) -> pa.Table:
+        """Make the clean rows that the model takes. `Model.score` explains `raw`."""
+        columns = RequestColumns(self, request, not all(map(request.has, self.inputs)) if raw is None else raw)
+        made = {name: columns.input(name) for name in self.inputs}
+        return pa.table({name: for_each_row(values, request.count) for name, values in made.items()})
+
+
+def _indexed(table: KeptTable, folder: Location) -> IndexedTable:
+    return IndexedTable(pa.concat_tables(read_table(folder / file) for file in table.files), table.keys, folder)
+
+
+class RequestColumns:
+    """The columns of one request: each is the caller's, or else is made when it is first needed.
+
+    What depends only on the context has a single value, and so is made once for all the rows.
+    """
+
+    def __init__(self, preprocessor: Preprocessor, request: Request, raw: bool) -> None:
+        self._preprocessor, self._recipe, self._request, self._raw = preprocessor, preprocessor.recipe, request, raw
+        self._places: dict[int, pa.Array] = {}
+        self._derived: dict[int, pa.Array] = {}
+
+    def input(self, name: str) -> pa.Array:
+        """Give one of the model's inputs, in the type that the model takes."""
+        recipe, kind, at = self._recipe, self._preprocessor.inputs[name], self._recipe.step_of(name)
+        given = self._request.given(name, kind) if at is None or self._means_derived(name) else None
+        try:
+            return self._given_or(given, lambda: self._fitted(name, self._made(name, at), is_derived=at is not None))
+        except NotGivenError as error:
+            if at is not None or recipe.table_of(name):
+                raise NotGivenError(f"The model takes {name!r}. Add it, or what it is made from: {error}") from None
+            why = recipe.left_to_caller.get(name)
+            hint = f" Daybreak cannot make it for you, because {why}." if why else ""
+            raise NotGivenError(
+                f"The rows have no {name!r}, which the model takes. Add it; None is a missing value.{hint}"
+            ) from None
+
+    def _read(self, name: str, before: int) -> pa.Array:
+        """Give a column as the step `before` sees it, in the type that it had in Spark."""
+        preprocessor, at = self._preprocessor, self._recipe.step_of(name, before)
+        given = None
+        if at is None and not self._means_derived(name):
+            given = self._request.given(name, self._recipe.types[name], preprocessor.spelling)
+        elif at is not None and self._means_derived(name):
+            given = self._request.given(name, preprocessor.inputs[name])
+            given = given and given._replace(values=_cast(name, given.values, preprocessor.step_types[name]))
+        return self._given_or(given, partial(self._made, name, at))
+
+    def _means_derived(self, name: str) -> bool:
+        """Tell whether what the caller sends under this name is the result of a step."""
+        at = self._recipe.step_of(name)
+        is_input = name in self._preprocessor.inputs
+        return at is not None and is_input and not (self._raw and self._recipe.steps[at].replaces)
+
+    def _given_or(self, given: Given | None, make: Callable[[], pa.Array]) -> pa.Array:
+        """Take the caller's values, and make those that it has left out."""
+        if given is None:
+            return make()
+        if given.omitted is None:
+            return given.values
+        try:
+            made = for_each_row(make(), len(given.values))
+        except NotGivenError:
+            return given.values
+        places = np.arange(len(made)) + len(made) * given.omitted
+        return pa.concat_arrays([given.values, made.cast(given.values.type)]).take(places)
+
+    def _made(self, name: str, step: int | None) -> pa.Array:
+        if step is not None:
+            if step not in self._derived:
+                self._derived[step] = self._derive(step)
+            return self._derived[step]
+        if not (table := self._recipe.table_of(name)):
+            how = " as it is logged, with raw=True" if self._means_derived(name) else ""
+            raise NotGivenError(f"{name!r}{how}.")
+        indexed = self._preprocessor.tables[table.join]
+        if table.join not in self._places:
+            keys = _aligned([without_zero_fractions(self._read(key, 0)) for key in table.keys])
+            self._places[table.join] = indexed.find(keys)
+        return indexed.columns[name].take(self._places[table.join])
+
+    def _derive(self, at: int) -> pa.Array:
+        step = self._recipe.steps[at]
+        read = _aligned([self._read(name, at) for name in step.reads])
+        values, failed = self._preprocessor.engine.evaluate(step.sql, read, len(read[0]) if read else 1)
+        if failed.any():
+            row = int(failed.argmax())
+            shown = {name: column[row].as_py() for name, column in zip(step.reads, read, strict=True)}
+            raise PermanentError(f"Row {row}: source.derive.{step.name} fails on {shown!r:.200}. Correct the row.")
+        return values
+
+    def _fitted(self, name: str, values: pa.Array, is_derived: bool) -> pa.Array:
+        """Convert a column that was made to the type in which the model takes it, as conversion does."""
+        kind = self._preprocessor.inputs[name]
+        if not is_derived and values.type == ARROW_TYPES[kind.storage]:
+            return values
+        clean, bad = convert_column(values, kind, Spelling(null_values=self._recipe.null_values))
+        if bad.any():
+            row = int(bad.argmax())
+            shown = f"{values[row].as_py()!r:.80}"
+            raise PermanentError(f"Row {row} makes {shown} of {name!r}, not {EXPECTED[kind.storage]}. Correct the row.")
+        return clean
+
+
+def _aligned(columns: list[pa.Array]) -> list[pa.Array]:
+    count = next((len(values) for values in columns if len(values) != 1), 1)
+    return [for_each_row(values, count) for values in columns]
+
+
+def _cast(name: str, values: pa.Array, wanted: pa.DataType) -> pa.Array:
+    try:
+        return pc.cast(values, wanted)
+    except pa.ArrowException:
+        raise PermanentError(f"{name!r} is derived as {wanted}, which the values that were sent are not.") from None
