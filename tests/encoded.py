@@ -54,8 +54,11 @@ class Encoded:
         return pa.concat_tables(read_with_arrow(self.groups()))
 
 
-def encoded(work, columns, features, parent=None, day=DAY, files=1, form="parquet", cluster=None, seed=0, rate=1.0):
+def encoded(
+    work, columns, features, parent=None, day=DAY, files=1, form="parquet", cluster=None, seed=0, rate=1.0, **options
+):
     found = row_ranges(work, columns, day, files)
     rows = TrainingRows(work, found, sum(each.file_rows for each in found), seed, rate)
     config, run = FeaturesConfig.model_validate(features), work / unique_name()
-    return Encoded(run, encode(cluster or InlineCluster(), config, rows, parent and parent.features, run, form))
+    inherited = parent and parent.features
+    return Encoded(run, encode(cluster or InlineCluster(), config, rows, inherited, run, form, **options))

@@ -51,15 +51,18 @@ def model(tmp_path_factory):
     columns = numbers | {"User ID": ids, "user_id": ids, "größe": ids, "1st": lists, "bag": lists, "w": [[1.0]] * 60}
     data = encoded(locate(tmp_path_factory.mktemp("serving")), columns, FEATURES)
     trained_here(job := job_for(data, epochs=20))
-    return data, restored(job), Encoder(data.schema, data.features), SavedModelScorer(job.output)
+    mapped = encoded(data.run, columns, FEATURES, tables="beside")
+    trained_here(beside := job_for(mapped, epochs=20, tables="beside"))
+    scorers = [SavedModelScorer(each.output) for each in (job, beside)]
+    return data, restored(job), Encoder(data.schema, data.features), scorers
 
 
 @given(ROWS)
 @settings(max_examples=100)
-def test_training_and_the_saved_model_agree_on_any_row(model, rows):
+def test_training_and_the_saved_model_agree_on_any_row_with_tables_inside_or_beside(model, rows):
     import tensorflow as tf
 
-    data, state, encoder, scorer = model
+    data, state, encoder, (inside, beside) = model
     values = zip(
         *((*row[:-1], [item for item, _ in row[-1]], [weight for _, weight in row[-1]]) for row in rows), strict=True
     )
@@ -76,7 +79,16 @@ def test_training_and_the_saved_model_agree_on_any_row(model, rows):
     np.testing.assert_allclose(dense, batch.dense, rtol=1e-5, atol=1e-30)
     np.testing.assert_equal(tf.nest.map_structure(np.asarray, (ids, bags)), (batch.ids, batch.bags))
     expected = tf.sigmoid(state.model(batch.dense, batch.ids, batch.bags)["score"])
-    np.testing.assert_allclose(scorer.score(clean), expected, atol=1e-5)
+    np.testing.assert_allclose(inside.score(clean), expected, atol=1e-5)
+    np.testing.assert_allclose(beside.score(clean), expected, atol=1e-5)
+
+
+def test_empty_text_is_a_missing_id_with_tables_inside_or_beside(model):
+    rows = pa.table({"User ID": ["", None, "never"], "user_id": ["", None, "a"], "1st": [["", "a"], ["a"], []]})
+    inside, beside = (scorer.score(rows) for scorer in model[-1])
+
+    np.testing.assert_allclose(beside, inside, atol=1e-6)
+    assert beside[0] == pytest.approx(beside[1], abs=1e-6)
 
 
 def test_a_feature_that_admitted_no_id_is_exported_and_all_its_ids_are_unseen(tmp_path):

@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 from daybreak.features.schema import MISSING_ROW, UNSEEN_ROW
@@ -67,3 +68,15 @@ def test_hashing_needs_no_vocabulary(tmp_path):
 
     assert set(result.table()["id"].to_pylist()) == {MISSING_ROW, 2, 3, 4}
     assert [entry.location.name for entry in result.features.walk()] == ["schema.json"]
+
+
+def test_a_feature_whose_values_almost_never_repeat_is_warned_of(tmp_path):
+    random = np.random.default_rng(0)
+    columns = {
+        "request": [*map(str, range(1980)), *["again"] * 20],
+        "user": random.integers(4000, size=2000).astype(str),
+        "sparse": [*map(str, range(50)), *[None] * 1950],
+    }
+    (warning,) = encoded(locate(tmp_path), columns, {"categorical": list(columns)}).encoding.warnings
+
+    assert "the values of request almost never repeat: 1,980 of 2,000 were seen only once" in warning

@@ -62,3 +62,17 @@ def constrained(schema):
     price = keras.Input((1,), name="price")
     head = layers.Dense(1, "sigmoid", use_bias=False, kernel_initializer="ones", kernel_constraint="non_neg")
     return keras.Model(price, layers.Flatten()(head(price))[:, 0])
+
+
+def two_layers(schema):
+    """The second layer is narrower, and has only the users."""
+    features, users = keras_inputs(schema), schema.model_copy(update={"inputs": (schema.single[0],)})
+    vectors = [DistributedEmbeddings(schema, 3)(features), DistributedEmbeddings(users, 1)(features)]
+    return keras.Model(features, layers.Dense(1)(ops.concatenate([layers.Flatten()(each) for each in vectors], 1)))
+
+
+def own_ids(schema):
+    """It halves the users' rows before it looks them up."""
+    features = keras_inputs(schema)
+    vectors = DistributedEmbeddings(schema, 3)(features | {"user": features["user"] // 2})
+    return keras.Model(features, layers.Dense(1)(layers.Flatten()(vectors)))

@@ -37,11 +37,11 @@ def columns(rows=1011, seed=0):
     }
 
 
-def examples(work, form="parquet"):
-    return encoded(work, columns(), FEATURES, files=3, form=form)
+def examples(work, form="parquet", **options):
+    return encoded(work, columns(), FEATURES, files=3, form=form, **options)
 
 
-def job_for(data, parent=None, model=None, watched=0, **settings):
+def job_for(data, parent=None, model=None, watched=0, tables="inside", **settings):
     config = TrainConfig(**{"workers": 2, "batch_size": 64, "epochs": None if watched else 1} | settings)
     groups, rows = [rows for file in data.encoding.files for rows in file.group_rows], data.encoding.rows
     return Job(
@@ -53,6 +53,7 @@ def job_for(data, parent=None, model=None, watched=0, **settings):
         watched=plan_shards(groups, config.lanes, config.batch_size, range(rows - watched, rows)) if watched else None,
         run_uri=data.run.uri,
         parent_uri=parent and parent.output.uri,
+        tables=tables,
     )
 
 

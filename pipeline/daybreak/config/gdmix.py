@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -66,6 +66,7 @@ class RandomEffect(Section):
 class GdmixSettings(ModelSettings):
     """The keys of a network that is the fixed effect stand in the same section."""
 
+    may_have_tables_beside: ClassVar[bool] = False
     kind: Literal["gdmix"]
     fixed: FixedEffect = Field(default_factory=FixedEffect, description="The global model.")
     random: tuple[RandomEffect, ...] = Field(default=(), description="The models for each user, item and so on.")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PositiveInt, SerializeAsAny, TypeAdapter, ValidationInfo, model_validator
 
@@ -16,6 +16,7 @@ from daybreak.record import STORED
 class ModelSettings(Section):
     """What the pipeline may ask of any kind's settings."""
 
+    may_have_tables_beside: ClassVar[bool] = True
     kind: str
 
     @property

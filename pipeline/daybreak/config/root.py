@@ -6,6 +6,7 @@ from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, field_valida
 
 from daybreak.config.airflow import AirflowConfig
 from daybreak.config.checks import CheckConfig
+from daybreak.config.export import ExportConfig
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.gate import GateConfig, HoldoutConfig
 from daybreak.config.logs import LogsConfig
@@ -28,6 +29,7 @@ class Config(Section):
     features: FeaturesConfig = Field(description="The model's inputs.")
     model: AnyModel = Field(default_factory=DlrmSettings, description="The model.")
     train: TrainConfig = Field(default_factory=TrainConfig, description="Training.")
+    export: ExportConfig = Field(default_factory=ExportConfig, description="The form in which a model is stored.")
     holdout: HoldoutConfig = Field(default_factory=HoldoutConfig, description="The rows that models are judged on.")
     check: CheckConfig = Field(default_factory=CheckConfig, description="Checks of each day's data.")
     gate: GateConfig = Field(default_factory=GateConfig, description="What a model must pass.")
@@ -111,4 +113,11 @@ class Config(Section):
             raise ValueError("holdout.days needs days: put {day} in source.path, or set source.timestamp.")
         if any(feature.name == self.label for feature in self.features.entries):
             raise ValueError(f"{self.label!r} is both the label and a feature. Remove it from features.")
+        if self.export.tables == "beside" and not self.model.may_have_tables_beside:
+            raise ValueError(f"export.tables: beside is not for model.kind: {self.model.kind}. Remove it.")
+        if self.export.tables == "beside" and (targets := self.publish.model_dump(exclude_none=True)):
+            raise ValueError(
+                f"publish.{min(targets)} hands over the SavedModel alone, which has no tables with export.tables: "
+                "beside. Remove one of them; `daybreak serve` and the consumer take either form."
+            )
         return self

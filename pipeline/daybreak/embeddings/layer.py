@@ -21,6 +21,8 @@ from daybreak.features.schema import FIRST_ROW, Input, Schema
 from daybreak.hashing import GOLDEN, Hashes, mix, seeded, to_unit
 from daybreak.loading.batch import Bag
 
+StandIn = Callable[["DistributedEmbeddings", tf.Tensor, Sequence[Bag]], tf.Tensor]
+
 
 @dataclass(frozen=True)
 class JobContext:
@@ -32,6 +34,8 @@ class JobContext:
     plan: Callable[[Mapping[str, int], int], list[Placement]]
     """Takes the tables' rows and their width."""
     layers: list["DistributedEmbeddings"] = field(default_factory=list)
+    stand_in: StandIn | None = None
+    """Where set, layers hold no tables, and ask it for the vectors of their ids and bags."""
 
 
 JOB_CONTEXT: ContextVar[JobContext | None] = ContextVar("setting", default=None)
@@ -89,7 +93,9 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         grouped = defaultdict(list)
         for each in placed:
             grouped[group_of(each)].append(each)
-        self._groups = tuple(self._fuse(f"{name}_{key}", group) for key, group in grouped.items())
+        self._stand_in = job.stand_in if job else None
+        held = () if self._stand_in else grouped.items()
+        self._groups = tuple(self._fuse(f"{name}_{key}", group) for key, group in held)
         # Tables are numbered group by group, and ids through all tables.
         order = [each for group in grouped.values() for each in group]
         self._starts = np.array([0, *accumulate(each.rows for each in order)], np.int64)
@@ -109,11 +115,11 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         if isinstance(ids, Mapping):
             ids, bags = ids_and_bags(self.schema, ids)
         count, singles = tf.shape(ids)[0], len(self.schema.single)
-        if not self._groups:
+        if not self.plan:
             return tf.zeros([count, 0, self.width])
         keys = [tf.reshape(tf.cast(ids, tf.int64) + self._first_ids[:singles], [-1])]
         keys += [tf.cast(bag.ids, tf.int64) + first for bag, first in zip(bags, self._first_ids[singles:], strict=True)]
-        vectors = self._lookup(tf.concat(keys, 0), training)
+        vectors = self._stand_in(self, ids, bags) if self._stand_in else self._lookup(tf.concat(keys, 0), training)
         if not bags:
             return tf.reshape(vectors, [count, singles, self.width])
         vectors, *items = tf.split(vectors, tf.stack([tf.size(each) for each in keys]), num=len(keys))

@@ -28,9 +28,12 @@ class Term(NamedTuple):
 class Encoder:
     """Encodes a request's clean values with a schema's vocabularies and transforms."""
 
-    def __init__(self, schema: Schema, folder: Location) -> None:
+    def __init__(self, schema: Schema, folder: Location | None) -> None:
+        """Load the vocabularies in this folder. With None, requests have the ids' rows in place of their values."""
         self._schema = schema
-        self.lookups = {each.name: _lookup(folder / each.vocabulary) for each in schema.tables if each.vocabulary}
+        self.lookups = {
+            each.name: _lookup(folder / each.vocabulary) for each in schema.tables if folder and each.vocabulary
+        }
 
     def __call__(self, columns: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, tuple[Bag, ...]]:
         """Encode a request as the dense numbers, single ids and bags of a batch."""
@@ -44,6 +47,8 @@ class Encoder:
         )
 
     def _rows(self, each: Input, values: tf.Tensor) -> tf.Tensor:
+        if values.dtype == tf.int64:
+            return values
         if each.kind == "numeric":
             edges = tf.constant(each.edges, tf.float32)
             rows = FIRST_ROW + tf.searchsorted(edges, _finite(values), side="right", out_type=tf.int64)
@@ -57,8 +62,15 @@ class Encoder:
     def _bag(self, each: Input, columns: dict[str, tf.Tensor]) -> Bag:
         items = columns[each.name]
         weights = _finite(columns[each.weights]) if each.weights else tf.ones(tf.shape(items))
-        bag = bag_of(items, weights, tf.not_equal(items, "") & ~tf.math.is_nan(weights))
+        bag = bag_of(items, weights, is_item(each, columns))
         return bag._replace(ids=self._rows(each, bag.ids))
+
+
+def is_item(each: Input, columns: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    """Flag the places of padded lists that have an item, with its weight if it needs one."""
+    items = columns[each.name]
+    is_present = tf.not_equal(items, "" if items.dtype == tf.string else np.int64(MISSING_ROW))
+    return is_present & ~tf.math.is_nan(columns[each.weights]) if each.weights else is_present
 
 
 def hash_text(values: tf.Tensor) -> tf.Tensor:

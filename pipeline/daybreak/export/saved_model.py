@@ -4,12 +4,14 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import pyarrow as pa
 import tensorflow as tf
 
 from daybreak.export.encoder import Encoder, Term
-from daybreak.export.signature import COORDINATES, SERVING, SIGNATURE_FILE, Signature, Tensor, describe_inputs
+from daybreak.export.signature import COORDINATES, SERVING, SIGNATURE_FILE, Signature, describe_inputs, request_for
 from daybreak.features.schema import SCHEMA_FILE, Schema
-from daybreak.features.vocabulary import read_admitted
+from daybreak.features.vocabulary import some_admitted
+from daybreak.rows.values import ARROW_TYPES
 from daybreak.storage.artifacts import copy_folder
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
@@ -45,28 +47,37 @@ def export_model(
     traced = {
         name: tf.function(each, autograph=False).get_concrete_function(*specs) for name, each in functions.items()
     }
-    module = tf.Module()
-    module.weights = [variable for term in terms.values() for variable in term.variables]
-    module.lookups = list(encoder.lookups.values())
-    sample = _sample_request(schema, tensors, features)
-    scores = traced[SERVING](*(tf.constant(sample[spec.name], spec.dtype) for spec in specs))[SCORE].numpy().tolist()
+    request = request_for(tensors, sample_rows(schema, features))
+    scores = traced[SERVING](*(tf.constant(request[spec.name], spec.dtype) for spec in specs))[SCORE].numpy().tolist()
+    sample = {name: values.tolist() for name, values in request.items()}
     coordinates = list(terms) if COORDINATES in traced else []
     signature = Signature(inputs=tensors, sample_request=sample, sample_scores=scores, coordinates=coordinates)
+    variables = [variable for term in terms.values() for variable in term.variables]
+    write_saved_model(model, traced, variables, list(encoder.lookups.values()), signature)
+
+
+def write_saved_model(
+    model: Location,
+    functions: Mapping[str, object],
+    variables: list[tf.Variable],
+    lookups: list[tf.lookup.experimental.DenseHashTable],
+    signature: Signature,
+) -> None:
+    """Save traced functions, under their signatures' names, with all that they read."""
+    module = tf.Module()
+    module.weights, module.lookups = variables, lookups
     with tempfile.TemporaryDirectory(prefix="daybreak-export-") as scratch:
-        tf.saved_model.save(module, scratch, signatures=traced)
+        tf.saved_model.save(module, scratch, signatures=functions)
         Path(scratch, SIGNATURE_FILE).write_bytes(signature.to_bytes())
         copy_folder(locate(scratch), model / "saved_model")
 
 
-def _sample_request(schema: Schema, tensors: list[Tensor], features: Location) -> dict[str, list[object]]:
-    """Make two rows: one of known values, and one in which ids are missing."""
-    known = {
-        each.name: read_admitted(features / each.vocabulary)["value"][:1].to_pylist()
-        for each in schema.embedded
-        if each.vocabulary
-    }
-    request: dict[str, list[object]] = {}
-    for tensor in tensors:
-        values = [(known.get(tensor.column) or ["a"])[0], ""] if tensor.dtype == "string" else [1.0, 0.0]
-        request[tensor.input] = [[value] if len(tensor.shape) == 2 else value for value in values]
-    return request
+def sample_rows(schema: Schema, features: Location) -> pa.Table:
+    """Make two clean rows: one of known values, and one in which ids are missing."""
+    known = {each.name: some_admitted(features / each.vocabulary) for each in schema.embedded if each.vocabulary}
+    columns = {}
+    for name, kind in schema.columns.items():
+        values = [(known.get(name) or ["a"])[0], None] if kind.storage in ("text", "list") else [1.0, 0.0]
+        is_list = kind.storage.endswith("list")
+        columns[name] = pa.array([[value] for value in values] if is_list else values, ARROW_TYPES[kind.storage])
+    return pa.table(columns)

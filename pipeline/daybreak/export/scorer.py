@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from daybreak.export.lookup import TableLookup
 from daybreak.export.signature import COORDINATES, SERVING, SIGNATURE_FILE, Signature, request_for
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.vocabulary import read_admitted
@@ -22,7 +23,7 @@ from daybreak.tasks.task import SCORE
 
 BATCH_ROWS = 8192
 BATCH_ITEMS = 2_000_000
-"""Lists are padded to the longest, so a batch with a long one is made smaller."""
+"""Lists are padded to the longest, so a batch with a long one is made smaller. A vector counts as its width."""
 
 
 class Scorer(Protocol):
@@ -39,18 +40,20 @@ class Scorer(Protocol):
 
 
 class SavedModelScorer:
-    """Scores with the SavedModel in a version's folder, or in a candidate's."""
+    """Scores with the SavedModel in a version's folder, or in a candidate's, and with any tables beside it."""
 
     def __init__(self, folder: Location) -> None:
         self._tf = import_tensorflow()
         schema = require_manifest(folder / "features" / SCHEMA_FILE, Schema)
         self.columns = schema.columns
+        self._signature = signature = require_manifest(folder / "saved_model" / SIGNATURE_FILE, Signature)
+        self._lookup = TableLookup(folder, schema, signature) if signature.tables == "beside" else None
+        self._most_items = BATCH_ITEMS // max((each.shape[-1] or 1 for each in signature.vectors), default=1)
         self._former = {  # a SavedModel of format 1 knows its ids only as it read them
             each.name: former_spellings(read_admitted(folder / "features" / each.vocabulary)["value"])
             for each in schema.inputs
-            if each.vocabulary
+            if each.vocabulary and not self._lookup
         }
-        self._signature = require_manifest(folder / "saved_model" / SIGNATURE_FILE, Signature)
         with (folder / "saved_model").as_local_folder() as path:
             self._model = self._tf.saved_model.load(str(path))
 
@@ -66,17 +69,18 @@ class SavedModelScorer:
         clean = pa.table({name: column_as(rows, name, kind) for name, kind in self.columns.items()})
         for name, former in self._former.items():
             clean = with_column(clean, name, respelled(clean[name], former))
+        dtypes = {each.input: each.dtype for each in self._signature.inputs}
+        dtypes |= {each.input: each.dtype for each in self._signature.vectors}
         for start in range(0, len(clean), BATCH_ROWS):
-            for batch in _small_enough(clean[start : start + BATCH_ROWS]):
-                request = request_for(self._signature.inputs, batch)
-                sent = {
-                    each.input: self._tf.constant(request[each.input], each.dtype) for each in self._signature.inputs
-                }
+            for batch in _small_enough(clean[start : start + BATCH_ROWS], self._most_items):
+                request = self._lookup.request(batch) if self._lookup else request_for(self._signature.inputs, batch)
+                sent = {name: self._tf.constant(request[name], dtype) for name, dtype in dtypes.items()}
                 yield np.asarray(self._model.signatures[signature](**sent)[output])
 
 
-def _small_enough(clean: pa.Table) -> list[pa.Table]:
+def _small_enough(clean: pa.Table, most_items: int) -> list[pa.Table]:
     longest = max((list_lengths(column).max() for column in clean.columns if is_list(column.type)), default=1)
-    if len(clean) == 1 or len(clean) * longest <= BATCH_ITEMS:
+    if len(clean) == 1 or len(clean) * longest <= most_items:
         return [clean]
-    return [*_small_enough(clean[: len(clean) // 2]), *_small_enough(clean[len(clean) // 2 :])]
+    half = len(clean) // 2
+    return [*_small_enough(clean[:half], most_items), *_small_enough(clean[half:], most_items)]

@@ -2,14 +2,15 @@
 
 import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daybreak.features.schema import Schema
+from daybreak.config.export import TablesPlace
+from daybreak.features.schema import MISSING_ROW, Schema
 from daybreak.features.transforms import as_floats, item_weights
 from daybreak.hashing import positions_in_row
 from daybreak.record import Record
@@ -28,7 +29,8 @@ class Tensor(Record):
     input: str
     """The column's name, unless TensorFlow would refuse it."""
     column: str
-    dtype: Literal["float32", "string"]
+    dtype: Literal["float32", "string", "int64"]
+    """With tables beside the model, int64 is a value's row in its table."""
     shape: tuple[int | None, ...]
     missing: str
     origin: str
@@ -41,27 +43,42 @@ class Tensor(Record):
     """Why the consumer cannot make an input that is joined or derived."""
 
 
+class Vectors(Record):
+    """An input that takes the vector of each of a column's rows, from a table beside the model."""
+
+    input: str
+    column: str
+    dtype: Literal["float32"] = "float32"
+    shape: tuple[int | None, ...]
+    table: str
+    layer: int
+
+
 class Signature(Manifest):
     signature: str = SERVING
     output: str = SCORE
+    tables: TablesPlace = "inside"
     inputs: list[Tensor]
-    sample_request: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
+    vectors: list[Vectors] = []  # noqa: RUF012 - pydantic copies it
+    sample_request: dict[str, Any] = {}  # noqa: RUF012
     sample_scores: list[float] = []  # noqa: RUF012
     coordinates: list[str] = []  # noqa: RUF012
     """The terms of the logit. They are the columns of `logits`, which the signature `coordinates` returns."""
 
 
-def describe_inputs(schema: Schema, origins: Mapping[str, str]) -> list[Tensor]:
+def describe_inputs(schema: Schema, origins: Mapping[str, str], takes_rows: bool = False) -> list[Tensor]:
+    """Describe the tensors for a schema's columns. With `takes_rows`, the caller looks up what has a table."""
     weighed = {bag.weights: bag.name for bag in schema.bags}
+    looked_up = {each.name for each in schema.embedded if takes_rows}
     names, tensors = input_names(list(schema.columns)), []
     for column, kind in schema.columns.items():
         is_list, is_text = kind.storage.endswith("list"), kind.storage in ("text", "list")
-        missing = '""' if is_text else "NaN"
+        missing = str(MISSING_ROW) if column in looked_up else '""' if is_text else "NaN"
         tensors.append(
             Tensor(
                 input=names[column],
                 column=column,
-                dtype="string" if is_text else "float32",
+                dtype="int64" if column in looked_up else "string" if is_text else "float32",
                 shape=(None, None) if is_list else (None,),
                 missing=f"pad shorter lists with {missing}" if is_list else missing,
                 origin=origins.get(column, "logs"),
@@ -71,6 +88,22 @@ def describe_inputs(schema: Schema, origins: Mapping[str, str]) -> list[Tensor]:
     return tensors
 
 
+def describe_vectors(tensors: list[Tensor], layers: Sequence[tuple[Schema, int]]) -> list[Vectors]:
+    """Describe the vectors that these layers of embeddings take, each given by its schema and width."""
+    of_column = {tensor.column: tensor for tensor in tensors}
+    return [
+        Vectors(
+            input=f"{of_column[each.name].input}__vectors{layer or ''}",
+            column=each.name,
+            shape=(*of_column[each.name].shape, width),
+            table=each.table or each.name,
+            layer=layer,
+        )
+        for layer, (schema, width) in enumerate(layers)
+        for each in schema.embedded
+    ]
+
+
 def request_for(tensors: list[Tensor], clean: pa.Table) -> Request:
     """Turn clean rows, in the schema's types, into a request."""
     return {tensor.input: _values(tensor, clean) for tensor in tensors}
@@ -78,14 +111,15 @@ def request_for(tensors: list[Tensor], clean: pa.Table) -> Request:
 
 def _values(tensor: Tensor, clean: pa.Table) -> np.ndarray:
     column = clean[tensor.column]
+    missing, kind = ("", object) if tensor.dtype == "string" else (MISSING_ROW, np.int64)
     if len(tensor.shape) == 1:
-        return np.asarray(column.fill_null("")) if tensor.dtype == "string" else as_floats(column)
+        return as_floats(column) if tensor.dtype == "float32" else np.asarray(column.fill_null(missing))
     lengths = list_lengths(clean[tensor.weighs or tensor.column])
     shape = (len(lengths), lengths.max(initial=0))
     places = (np.repeat(np.arange(len(lengths)), lengths), positions_in_row(lengths))
-    padded = np.full(shape, np.nan, np.float32) if tensor.weighs else np.full(shape, "", object)
+    padded = np.full(shape, np.nan, np.float32) if tensor.weighs else np.full(shape, missing, kind)
     padded[places] = (
-        item_weights(column, lengths) if tensor.weighs else np.asarray(pc.list_flatten(column).fill_null(""))
+        item_weights(column, lengths) if tensor.weighs else np.asarray(pc.list_flatten(column).fill_null(missing))
     )
     return padded
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from daybreak.config.export import TablesPlace
 from daybreak.config.features import FeaturesConfig
 from daybreak.features.examples import ExampleFile, ExampleFormat, write_examples
 from daybreak.features.fitting import fit_schema
@@ -32,6 +33,7 @@ class Encoding(Manifest):
     positive_weight: float
     negative_weight: float
     seconds: float
+    warnings: tuple[str, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -47,9 +49,11 @@ def encode(
     file_format: ExampleFormat,
     redefined: Collection[str] = (),
     holdout: TrainingRows | None = None,
+    tables: TablesPlace = "inside",
 ) -> Encoding:
     name, started = f"encoded/{unique_name()}", time.monotonic()
-    schema = fit_schema(cluster, features, rows, parent_features, run_folder / name / "features", redefined)
+    folder = run_folder / name / "features"
+    schema, warnings = fit_schema(cluster, features, rows, parent_features, folder, redefined, tables)
 
     def write(part: TrainingRows) -> list[tuple[ExampleFile, float, float]]:
         tasks = part.tasks(cluster.slots, schema.columns)
@@ -65,6 +69,7 @@ def encode(
         positive_weight=sum(positive for _, positive, _ in written),
         negative_weight=sum(negative for _, _, negative in written),
         seconds=time.monotonic() - started,
+        warnings=tuple(warnings),
     )
 
 

@@ -9,11 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daybreak.config.export import TablesPlace
 from daybreak.config.features import CategoricalFeature, FeaturesConfig, NumericFeature
+from daybreak.features.mapped_vocabulary import CHAIN_SUFFIX
 from daybreak.features.schema import SCHEMA_FILE, Input, Schema, unfitted
 from daybreak.features.training_rows import TrainingRows
 from daybreak.features.transforms import as_floats, fit_numeric
-from daybreak.features.vocabulary import COUNTS, add_counts, count_values, extend_vocabulary
+from daybreak.features.vocabulary import (
+    COUNTS,
+    add_counts,
+    count_values,
+    extend_vocabulary,
+    read_vocabulary,
+    warn_of_lone_values,
+    write_vocabulary,
+)
 from daybreak.hashing import to_unit
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types
@@ -22,7 +32,6 @@ from daybreak.spark import Cluster
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
-from daybreak.storage.tables import read_table, write_table
 
 SAMPLE_ROWS = 1_000_000
 """For means, deviations and quantiles."""
@@ -35,8 +44,9 @@ def fit_schema(
     parent: Location | None,
     folder: Location,
     redefined: Collection[str],
-) -> Schema:
-    """Fit the schema and its vocabularies, and write them into `folder`.
+    tables: TablesPlace,
+) -> tuple[Schema, list[str]]:
+    """Fit the schema and its vocabularies, and write them into `folder`. Returns it with any warnings.
 
     `parent` is the folder of those that they extend.
     The `redefined` inputs are derived in a new way, so the parent's statistics do not describe them.
@@ -53,14 +63,15 @@ def fit_schema(
     users = [[user for user in inputs.values() if each.name in (user.name, user.table)] for _, each in unfinished]
     types = column_types(features)
     columns = {user.name: types[user.name] for group in users for user in group}
-    fitter = _Fitter(unfinished, users, columns, parent, folder, max(row_range.day for row_range in rows.row_ranges))
+    today = max(row_range.day for row_range in rows.row_ranges)
+    fitter = _Fitter(unfinished, users, columns, parent, folder, today, tables)
     fitted = cluster.shuffle(fitter.observe, fitter.finish, rows.tasks(cluster.slots, columns), len(unfinished))
-    inputs |= {each.name: each for each in fitted}
+    inputs |= {each.name: each for each, _ in fitted}
     schema = Schema(
         inputs=tuple(_sharing(each, inputs[each.table]) if each.table else each for each in inputs.values())
     )
     (folder / SCHEMA_FILE).write(schema.to_bytes())
-    return schema
+    return schema, [warning for _, warning in fitted if warning]
 
 
 def _inheriting(each: Input, before: Input | None, is_redefined: bool) -> Input:
@@ -83,6 +94,7 @@ class _Fitter:
     parent: Location | None
     folder: Location
     today: date
+    tables: TablesPlace
 
     def observe(self, task: TrainingRows) -> Iterator[tuple[int, pa.Table]]:
         for day, row_ranges in groupby(task.row_ranges, lambda row_range: row_range.day):
@@ -95,15 +107,15 @@ class _Fitter:
                 else:
                     yield index, count_values(pc.list_flatten(values) if each.kind == "multi_hot" else values, day)
 
-    def finish(self, index: int, pieces: Iterable[pa.Table]) -> Input:
+    def finish(self, index: int, pieces: Iterable[pa.Table]) -> tuple[Input, str | None]:
+        """Fit one input, and say what is wrong with it, if anything is."""
         feature, each = self.unfinished[index]
         if isinstance(feature, NumericFeature):
-            return fit_numeric(each, as_floats(pa.concat_tables(pieces)["value"]))
-        inherited = (
-            read_table(self.parent / each.vocabulary) if self.parent and each.vocabulary else COUNTS.empty_table()
-        )
+            return fit_numeric(each, as_floats(pa.concat_tables(pieces)["value"])), None
+        before = self.parent / each.vocabulary if self.parent and each.vocabulary else None
+        inherited = read_vocabulary(before) if before else COUNTS.empty_table()
         vocabulary = extend_vocabulary(inherited, add_counts(pieces), feature, self.today)
-        name = unique_name(".parquet")
-        write_table(self.folder / name, vocabulary, use_dictionary=False)
+        name = unique_name(CHAIN_SUFFIX if self.tables == "beside" else ".parquet")
+        write_vocabulary(self.folder / name, vocabulary, before)
         rows = max(each.rows, (pc.max(vocabulary["row"]).as_py() or 0) + 1)
-        return each.model_copy(update={"vocabulary": name, "rows": rows})
+        return each.model_copy(update={"vocabulary": name, "rows": rows}), warn_of_lone_values(each.name, vocabulary)

@@ -1,12 +1,14 @@
 """Clean values become what the model takes. `daybreak.export.encoder` does the same in TensorFlow."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from daybreak.features.schema import FIRST_ROW, MISSING_ROW, UNSEEN_ROW, Input, Schema
-from daybreak.features.vocabulary import entries_and_places, read_lookup
+from daybreak.features.schema import FIRST_ROW, MISSING_ROW, Input, Schema
+from daybreak.features.vocabulary import Lookup, entries_and_places, open_lookups
 from daybreak.hashing import hash_text
 from daybreak.rows.lists import count_by_row, from_lengths, list_lengths
 from daybreak.rows.metadata import to_mask
@@ -44,44 +46,45 @@ def encode_columns(schema: Schema, folder: Location, clean: pa.Table) -> dict[st
 
     `clean` has the schema's columns in their types; `folder` has its vocabularies.
     """
-    encoded = {}
+    encoded, lookups = dict[str, pa.Array](), open_lookups(schema, folder)
     for each in schema.inputs:
-        if each.kind == "numeric":
-            encoded[each.name] = pa.array(_numeric(each, as_floats(clean[each.name])))
-        elif each.kind == "categorical":
-            encoded[each.name] = pa.array(_rows(each, folder, clean[each.name]))
+        if each.kind == "multi_hot":
+            encoded |= _bag(each, lookups, clean)
+        elif each.kind == "numeric" and each.transform != "buckets":
+            encoded[each.name] = pa.array(_scaled(each, as_floats(clean[each.name])))
         else:
-            encoded |= _bag(each, folder, clean)
+            encoded[each.name] = pa.array(table_rows(each, clean[each.name], lookups))
     return encoded
 
 
-def _numeric(each: Input, values: Floats) -> Floats | NDArray[np.int32]:
-    if each.transform == "buckets":
-        rows = FIRST_ROW + np.searchsorted(np.array(each.edges, np.float32), values, side="right")
-        return np.where(np.isnan(values), MISSING_ROW, rows).astype(np.int32)
+def _scaled(each: Input, values: Floats) -> Floats:
     if each.transform == "standardise":
         deviations = (values.astype(np.float64) - each.mean) / each.scale
         return np.clip(deviations, -MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
     return np.copysign(np.log1p(np.abs(values)), values) if each.transform == "log" else values
 
 
-def _rows(each: Input, folder: Location, values: pa.Array | pa.ChunkedArray) -> NDArray[np.int32]:
+def table_rows(each: Input, values: pa.Array | pa.ChunkedArray, lookups: Mapping[str, Lookup]) -> NDArray[np.int32]:
+    """Find each value's row in the input's embedding table: by its bucket, its hash, or the vocabulary."""
+    if each.transform == "buckets":
+        numbers = as_floats(values)
+        buckets = np.searchsorted(np.array(each.edges, np.float32), numbers, side="right")
+        return np.where(np.isnan(numbers), MISSING_ROW, FIRST_ROW + buckets).astype(np.int32)
     entries, places = entries_and_places(values)
     if each.hash_buckets:
         rows = FIRST_ROW + ((hash_text(entries) >> np.uint64(1)) % np.uint64(each.hash_buckets)).astype(np.int32)
     else:
-        admitted = read_lookup(folder / str(each.vocabulary))
-        rows = np.asarray(admitted["row"].take(pc.index_in(entries, admitted["value"])).fill_null(UNSEEN_ROW))
+        rows = lookups[str(each.vocabulary)](entries)
     return np.append(rows, MISSING_ROW).astype(np.int32)[places]
 
 
-def _bag(each: Input, folder: Location, clean: pa.Table) -> dict[str, pa.Array]:
+def _bag(each: Input, lookups: Mapping[str, Lookup], clean: pa.Table) -> dict[str, pa.Array]:
     """Encode a list column. An item that is missing, or whose weight is, is left out."""
     lengths, items = list_lengths(clean[each.name]), pc.list_flatten(clean[each.name])
     weights = item_weights(clean[each.weights], lengths) if each.weights else np.ones(len(items), np.float32)
     kept = to_mask(items.is_valid()) & ~np.isnan(weights)
     lengths = count_by_row(lengths, kept)
-    ids = {each.name: from_lengths(lengths, pa.array(_rows(each, folder, items.filter(kept))))}
+    ids = {each.name: from_lengths(lengths, pa.array(table_rows(each, items.filter(kept), lookups)))}
     return ids | ({each.weights_column: from_lengths(lengths, pa.array(weights[kept]))} if each.weights else {})
 
 

@@ -1,10 +1,12 @@
 """A vocabulary: each value's row in its embedding table, how often it has been seen, and when last.
 
-A value with no row yet is waiting to reach `min_count`.
+A value with no row yet is waiting to reach `min_count`. It is stored as one Parquet file; or, beside a model, as a
+chain that is mapped into memory.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +14,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.config.features import USUAL_MIN_COUNT, CategoricalFeature
-from daybreak.features.schema import FIRST_ROW
+from daybreak.features.mapped_vocabulary import CHAIN_SUFFIX, MappedVocabulary, write_chain
+from daybreak.features.schema import FIRST_ROW, UNSEEN_ROW, Schema
 from daybreak.rows.ids import former_spellings, respelled
 from daybreak.storage.location import Location
-from daybreak.storage.tables import open_table, read_table
+from daybreak.storage.tables import open_table, read_table, write_table
 
 MAX_WAITING = 20_000_000
 SMALL_TABLE = 100_000
@@ -23,6 +26,10 @@ SMALL_TABLE = 100_000
 COUNTS = pa.schema({"value": pa.large_string(), "count": pa.int64(), "last_day": pa.int32(), "row": pa.int32()})
 """Days are ordinals. A stored vocabulary also has `is_new`: the row was given out in this run, and starts afresh."""
 _BY_MERIT = [("count", "descending"), ("last_day", "descending"), ("value", "ascending")]
+FEWEST_SIGHTINGS, LONE_SHARE = 1000, 0.95
+
+Lookup = Callable[[pa.ChunkedArray], NDArray[np.int32]]
+"""Gives each value's row."""
 
 
 def count_values(values: pa.Array | pa.ChunkedArray, day: date) -> pa.Table:
@@ -73,22 +80,89 @@ def extend_vocabulary(inherited: pa.Table, counts: pa.Table, feature: Categorica
     return pa.concat_tables(part.append_column("is_new", pa.repeat(is_new, len(part))) for part, is_new in parts)
 
 
+def warn_of_lone_values(name: str, vocabulary: pa.Table) -> str | None:
+    """Warn of a feature whose values almost never repeat. It can teach nothing, and every version has to store it."""
+    counts = np.asarray(vocabulary["count"])
+    sightings, lone = int(counts.sum()), int((counts == 1).sum())
+    if sightings < FEWEST_SIGHTINGS or lone < LONE_SHARE * sightings:
+        return None
+    return (
+        f"Warning: the values of {name} almost never repeat: {lone:,} of {sightings:,} were seen only once. A model "
+        "learns nothing from those, yet each version stores them. If it is an id of requests or rows, remove it "
+        "from features; otherwise hash_buckets bounds its size."
+    )
+
+
+def write_vocabulary(location: Location, vocabulary: pa.Table, inherited: Location | None) -> None:
+    """Store a vocabulary in the form that the file's name asks for. A chain goes on from an inherited one."""
+    if not is_chain(location):
+        write_table(location, vocabulary, use_dictionary=False)
+        return
+    # Other spellings have no count, which tells them from the vocabulary's own values.
+    others = _other_spellings(vocabulary.filter(pc.field("row").is_valid()))
+    others = others.append_column("is_new", pa.repeat(False, len(others)))
+    before = MappedVocabulary(inherited) if inherited and is_chain(inherited) else None
+    write_chain(location, pa.concat_tables([vocabulary, others], promote_options="default"), before)
+
+
+def is_chain(location: Location) -> bool:
+    return location.name.endswith(CHAIN_SUFFIX)
+
+
+def read_vocabulary(location: Location, columns: list[str] | None = None) -> pa.Table:
+    if not is_chain(location):
+        return read_table(location, columns)
+    vocabulary = MappedVocabulary(location).entries().filter(pc.field("count").is_valid())
+    return vocabulary.select(columns or vocabulary.column_names)
+
+
 def read_admitted(location: Location) -> pa.Table:
     """Read the values that have a row."""
-    return read_table(location, ["value", "row", "is_new"]).filter(pc.field("row").is_valid())
+    return read_vocabulary(location, ["value", "row", "is_new"]).filter(pc.field("row").is_valid())
+
+
+def some_admitted(location: Location) -> list[str]:
+    """Find one value that has a row, if any has, without reading a chain whole."""
+    if not is_chain(location):
+        return list(read_admitted(location)["value"][:1].to_pylist())
+    parts = reversed(MappedVocabulary(location).parts)
+    first = ((part, pc.index(part["row"].is_valid(), True).as_py()) for part in parts)
+    return [part["value"][at].as_py() for part, at in first if at >= 0][:1]
 
 
 def read_lookup(location: Location) -> pa.Table:
     """Read the `row` of each `value` that has one, under its spelling in clean rows as well as the one that is held."""
     admitted = read_admitted(location).select(["value", "row"])
+    return pa.concat_tables([admitted, _other_spellings(admitted)])
+
+
+def open_lookups(schema: Schema, folder: Location) -> dict[str, Lookup]:
+    """Make a lookup for each of the schema's vocabularies, by its file. One in Parquet is read when it is asked."""
+    files = (folder / each.vocabulary for each in schema.tables if each.vocabulary)
+    return {file.name: MappedVocabulary(file).rows if is_chain(file) else partial(_look_up, file) for file in files}
+
+
+def _look_up(location: Location, values: pa.ChunkedArray) -> NDArray[np.int32]:
+    admitted = read_lookup(location)
+    return np.asarray(admitted["row"].take(pc.index_in(values, admitted["value"])).fill_null(UNSEEN_ROW))
+
+
+def _other_spellings(admitted: pa.Table) -> pa.Table:
+    """Give the `value` and `row` of the ids that are held under another spelling than they have in clean rows."""
+    admitted = admitted.select(["value", "row"])
     if not len(former := former_spellings(admitted["value"])):
-        return admitted
+        return admitted[:0]
     rows = admitted["row"].take(pc.index_in(former["held"], admitted["value"]))
-    return pa.concat_tables([admitted, pa.table([former["value"], rows], schema=admitted.schema)])
+    return pa.table([former["value"], rows], schema=admitted.schema)
 
 
 def new_values(location: Location, most_rows: int) -> Iterator[pa.RecordBatch]:
     """Yield the values that got their row in this run, a part at a time."""
+    if is_chain(location):
+        newest = MappedVocabulary(location).parts[-1].select(["value", "row", "is_new"])
+        batches = (newest[start : start + most_rows] for start in range(0, len(newest), most_rows))
+        yield from (batch.filter(batch["is_new"]) for batch in batches)
+        return
     with open_table(location) as file:
         for batch in file.iter_batches(most_rows, columns=["value", "row", "is_new"], use_threads=False):
             yield batch.filter(batch["is_new"])

@@ -124,6 +124,19 @@ class NetworkKind(DistributedKind):
 
         return NetworkLearner(self.build, job, work).train()
 
+    def export(self, job: Job) -> None:
+        if job.tables == "inside":
+            return super().export(job)
+        from daybreak.export.dense_model import GivenVectors, export_dense_model
+        from daybreak.export.encoder import Term
+        from daybreak.training.checkpoint import seal
+        from daybreak.training.learner import restore
+
+        seal(job.output)
+        network = restore(self.build, job.output / "checkpoint", job.tasks, given := GivenVectors()).model
+        term = Term(network, network.variables)
+        return export_dense_model(job.output, term, network.layers, given, job.tasks, job.origins)
+
     def terms(self, job: Job) -> dict[str, "Term"]:
         from daybreak.export.encoder import Term
         from daybreak.training.learner import restore

@@ -1,12 +1,14 @@
 """Which versions `gc` may take. Nothing here reads or writes."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 
 from daybreak.config.operations import GcConfig
 from daybreak.registry.pointer import Pointer
-from daybreak.registry.versions import day_of_run
+from daybreak.registry.versions import Version, day_of_run
 
 OVERDUE_VERSIONS = 7
+_LINK = re.compile(r"[^/]+/(tables/|checkpoint/state/|features/.*\.arrow)")
 
 
 def expired_versions(
@@ -23,6 +25,17 @@ def expired_versions(
     return sorted(
         name for name in parents.keys() - kept if newest and (newest - day_of_run(name)).days >= config.keep_days
     )
+
+
+def needed_files(kept: Iterable[Version | None], paths: Iterable[str]) -> set[str]:
+    """Pick, among the VERSION/PATH of removed versions' files, those that the kept ones rest on.
+
+    None is a version whose record cannot be read. Until it expires, any link may be one of its.
+    """
+    versions = list(kept)
+    if None in versions:
+        return {path for path in paths if _LINK.match(path)}
+    return {link for version in versions if version for link in version.links}.intersection(paths)
 
 
 def is_overdue(versions: Collection[str], pointer: Pointer, config: GcConfig) -> bool:

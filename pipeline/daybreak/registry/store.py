@@ -15,9 +15,9 @@ from daybreak.errors import DaybreakError, PermanentError, TransientError
 from daybreak.registry.pointer import Event, Pointer
 from daybreak.registry.versions import Outcome, Version
 from daybreak.split.ordering import restated
-from daybreak.storage.artifacts import copy_files, damaged_files, require_whole, sha256
+from daybreak.storage.artifacts import Checksums, copy_files, damaged_files, require_whole, sha256
 from daybreak.storage.folder import LocalLocation
-from daybreak.storage.location import ConflictError, DamagedError, Location, NoSpaceError
+from daybreak.storage.location import ConflictError, DamagedError, Entry, Location, NoSpaceError
 from daybreak.storage.manifests import once, parse_manifest, read_if_whole, require_manifest
 from daybreak.storage.probe import require_conditional_writes
 
@@ -35,6 +35,8 @@ class Registry:
         self.root = root
         self._pointer, self._marker = root / "champion.json", root / "champion.exists"
         self._is_probed, self._warned_of = False, set[str]()
+        self._whole = set[tuple[Entry, str]]()
+        """The files that have been checked, with their SHA-256. A day asks for the same large files several times."""
         self._last_read: tuple[Pointer, str] | None = None
 
     def pointer(self) -> Pointer:
@@ -125,6 +127,7 @@ class Registry:
                 f"{folder / damaged[0]} differs from what was trained, so it is not promoted. Run the day again; if "
                 "that fails too, the store alters files."
             )
+        self._require_files(version, version.links)
         once(folder / "version.json", Version, lambda: version)
 
     def store_report(self, version: str, page: bytes) -> str:
@@ -139,16 +142,33 @@ class Registry:
         return self.root / (pointer.report_of(outcome.version) or outcome.report)
 
     def verified(self, version: Version, *parts: str) -> Location:
-        """Check the files of the given parts, or all, and return the version's folder."""
-        folder = self.folder(version.version)
-        wanted = {name: digest for name, digest in version.files.items() if not parts or name.split("/")[0] in parts}
-        if damaged := damaged_files(folder, wanted):
-            require_kept(self.pointer(), version.version)
+        """Check the files of the given parts, or all, with the links that they rest on; return the version's folder."""
+        parts += ("tables",) if {"saved_model", "checkpoint"} & set(parts) else ()
+        files = version.all_files
+        self._require_files(version, {path: files[path] for path in files if not parts or path.split("/")[1] in parts})
+        return self.folder(version.version)
+
+    def _require_files(self, version: Version, files: Checksums) -> None:
+        """Check files that a version needs, by VERSION/PATH. One that has not changed since is not read again."""
+        versions, owners = self.root / "versions", {path.partition("/")[0] for path in files}
+        entries = {each.location.relative_to(versions): each for name in owners for each in self.folder(name).walk()}
+        unread = {path: digest for path, digest in files.items() if (entries.get(path), digest) not in self._whole}
+        if damaged := damaged_files(versions, unread):
+            require_kept(pointer := self.pointer(), version.version)
+            link = f", which {version.version} rests on," if damaged[0] in version.links else ""
             raise PermanentError(
-                f"{folder / damaged[0]} is missing or damaged: its SHA-256 is not the recorded one. Restore it from "
-                "a copy, or go back to another version with `daybreak rollback`."
+                f"{versions / damaged[0]}{link} is missing or damaged: its SHA-256 is not the recorded one. Restore it "
+                f"from a copy, or {self._way_around(damaged[0], pointer)}."
             )
-        return folder
+        self._whole |= {(entries[path], digest) for path, digest in unread.items() if path in entries}
+
+    def _way_around(self, path: str, pointer: Pointer) -> str:
+        """Say how to go on without a file, which several versions may need."""
+        for name in reversed([name for name in pointer.earlier_champions if name not in pointer.removed]):
+            earlier = read_if_whole(self.folder(name) / "version.json", Version)
+            if earlier and path not in earlier.all_files:
+                return f"go back to a version that does not need it with `daybreak rollback --to {name}`"
+        return "begin a new registry if the champion needs it, as `daybreak rollback` has no version that does not"
 
     def change(self, decide: Callable[[Pointer], Event | None]) -> Pointer:
         """Add the event that `decide` gives for the current pointer. If another writer is faster, it is asked again.

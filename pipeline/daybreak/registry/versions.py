@@ -79,6 +79,13 @@ class Version(Manifest):
     """On its own holdout, when it was first judged."""
     files: dict[str, str]
     """SHA-256 by path."""
+    links: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
+    """Likewise, by VERSION/PATH, for the files of earlier versions that its tables and vocabularies rest on."""
+
+    @property
+    def all_files(self) -> dict[str, str]:
+        """The SHA-256 of all that it needs, by VERSION/PATH."""
+        return self.links | {f"{self.version}/{path}": digest for path, digest in self.files.items()}
 
     @property
     def source(self) -> SourceConfig:

@@ -72,7 +72,7 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
             # Nothing would keep it from memorising an id's only row.
             features = features.replacing_min_count(None, USUAL_MIN_COUNT)
         with progress.timed(f"encode {run.training_rows:,} rows"):
-            return encode(
+            encoding = encode(
                 resources.cluster,
                 features,
                 rows,
@@ -81,7 +81,11 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
                 train.format,
                 before.redefined(settings.meaning, [feature.name for feature in settings.features.numeric]),
                 holdout if kind_of(settings.model).has_coordinates else None,
+                settings.tables,
             )
+        for warning in encoding.warnings:
+            progress.say(warning)
+        return encoding
 
     return once(folder / "encoding.json", Encoding, work)
 
@@ -116,6 +120,7 @@ def train_run(
         parent_uri=parent.uri if parent else None,
         origins=settings.origins,
         code_folder=code_folder,
+        tables=settings.tables,
     )
 
     def fit() -> Training:

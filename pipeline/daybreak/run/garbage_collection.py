@@ -13,7 +13,7 @@ from daybreak.config.root import Config
 from daybreak.ingest.convert import LatestConversion
 from daybreak.record import Record
 from daybreak.registry.pointer import Event, Pointer
-from daybreak.registry.retention import expired_versions
+from daybreak.registry.retention import expired_versions, needed_files
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import DAY_PATTERN, Version, day_of_run
 from daybreak.run.bookmark import BOOKMARKS
@@ -31,6 +31,9 @@ THREADS = 8
 UNFINISHED_SECONDS = 3600
 """A half-written file that has not grown for so long has lost its writer."""
 
+Records = dict[str, Version | None]
+"""By name. None where the record is missing or damaged."""
+
 
 class Removal(Record):
     uri: str
@@ -41,7 +44,7 @@ class Removal(Record):
 class GcResult(Record):
     dry_run: bool
     versions: list[str]
-    """Those that lose their files. Their lineage, metrics and reports stay."""
+    """Those that lose their files. Their lineage, metrics and reports stay, as do links that others need."""
     removed: list[Removal]
     bytes: int
 
@@ -64,8 +67,8 @@ def collect_garbage(config: Config, dry_run: bool) -> GcResult:
         removed += [remove(folder, entries) for folder, entries in work.stale_folders(clean).items() if entries]
         delete_files(file for file, lease in leases.items() if lease.expires <= now and not dry_run)
         in_use = work.parents_in_use | {name for name in stored if day_of_run(name) in running}
-        retired = _retire(config, registry, sorted(stored.keys() - pointer.removed), in_use, dry_run)
-        models = {name: files for name in retired if (files := _model_files(stored.get(name, [])))}
+        records = _read_records(registry, sorted(stored.keys() - pointer.removed))
+        models = _unneeded_files(registry, stored, records, _retire(config, registry, records, in_use, dry_run))
         removed += [remove(registry.folder(name), entries) for name, entries in models.items()]
     return GcResult(dry_run=dry_run, versions=list(models), removed=removed, bytes=sum(each.bytes for each in removed))
 
@@ -93,14 +96,18 @@ def _clear_leftovers(stores: Iterable[Location], dry_run: bool) -> list[Removal]
     return removed
 
 
-def _retire(config: Config, registry: Registry, names: list[str], in_use: set[str], dry_run: bool) -> list[str]:
+def _read_records(registry: Registry, names: list[str]) -> Records:
+    with ThreadPoolExecutor(THREADS) as pool:
+        found = pool.map(lambda name: read_if_whole(registry.folder(name) / "version.json", Version), names)
+        return dict(zip(names, found, strict=True))
+
+
+def _retire(config: Config, registry: Registry, records: Records, in_use: set[str], dry_run: bool) -> list[str]:
     """Have the pointer disown versions.
 
     That comes before their files go, so that no rollback or force can race with the deletion.
     """
-    with ThreadPoolExecutor(THREADS) as pool:
-        found = pool.map(lambda name: read_if_whole(registry.folder(name) / "version.json", Version), names)
-        parents = {name: version.parent if version else None for name, version in zip(names, found, strict=True)}
+    parents = {name: version.parent if version else None for name, version in records.items()}
 
     def expired(pointer: Pointer) -> set[str]:
         return set(expired_versions(parents, pointer, in_use, config.gc)) - pointer.removed
@@ -112,8 +119,15 @@ def _retire(config: Config, registry: Registry, names: list[str], in_use: set[st
     return sorted(pointer.removed | expired(pointer) if dry_run else pointer.removed)
 
 
-def _model_files(entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry.location.name != "version.json"]
+def _unneeded_files(
+    registry: Registry, stored: dict[str, list[Entry]], records: Records, retired: list[str]
+) -> dict[str, list[Entry]]:
+    """List each retired version's files, apart from its record and the links that other versions rest on."""
+    versions = registry.root / "versions"
+    files = {entry.location.relative_to(versions): entry for name in retired for entry in stored.get(name, [])}
+    needed = needed_files((version for name, version in records.items() if name not in retired), files)
+    unneeded = (entry for path, entry in files.items() if path not in needed and not path.endswith("/version.json"))
+    return _by_folder(versions, unneeded)
 
 
 def files_by_folder(parent: Location, pattern: str) -> dict[str, list[Entry]]:

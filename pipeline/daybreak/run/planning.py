@@ -5,6 +5,7 @@ from datetime import date
 from typing import NamedTuple
 
 from daybreak.checks.normal import Refusal
+from daybreak.config.export import TablesPlace
 from daybreak.config.features import USUAL_MIN_COUNT, FeaturesConfig
 from daybreak.config.gate import HoldoutConfig
 from daybreak.config.models import AnyModel
@@ -46,6 +47,7 @@ class RunSettings(Record):
     """`joined` or `derived`, for the inputs that are not columns of the logs."""
     code: str | None
     """A fingerprint of the user's code that makes the model, if any does."""
+    tables: TablesPlace = "inside"
 
 
 class RunRequest(Record):
@@ -138,7 +140,8 @@ def run_name(features: FeaturesConfig, settings: RunSettings, days: Sequence[Day
     """
     code = [settings.code] if settings.code else []
     features = features.replacing_min_count(USUAL_MIN_COUNT, None)  # format 1 gave both one name
-    learning = (features, settings.model, settings.train.learning_settings(), settings.holdout, *code)
+    form = [settings.tables] if settings.tables != "inside" else []
+    learning = (features, settings.model, settings.train.learning_settings(), settings.holdout, *code, *form)
     return f"{days[-1].day}-{fingerprint(learning, [(each.day, each.data_id) for each in days])[:8]}"
 
 

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from importlib import metadata
 
+from daybreak.export.tables import linked_files
 from daybreak.ingest.manifest import DayReference
 from daybreak.record import fingerprint
 from daybreak.registry import decisions
@@ -92,4 +93,14 @@ def _version(validator: Validator, judgement: Judgement) -> Version:
         logs=run.logs,
         evaluation=judgement.evaluation,
         files=candidate.training.files,
+        links=_links(validator),
     )
+
+
+def _links(validator: Validator) -> dict[str, str]:
+    """Give the checksums of the earlier versions' files that the candidate rests on, as its parent knows them."""
+    candidate = validator.candidate
+    if not candidate.run.parent or not (linked := linked_files(candidate.model_folder)):
+        return {}
+    known = validator.resources.registry.version(candidate.run.parent).all_files
+    return {path: known[path] for path in linked}

@@ -9,6 +9,7 @@ from daybreak.config.root import Config
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.launcher import rank_count
 from daybreak.errors import TransientError
+from daybreak.export.capacity import memory_limit_bytes, require_room_inside
 from daybreak.features.encode import Encoding
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest.convert import Converter
@@ -85,7 +86,8 @@ def run_day(
     """
     resources = Resources(cluster, config.work_location, Registry(config.registry_location))
     learning = (config.features, config.model, config.train.learning_settings(), config.holdout, config.check)
-    settings_id = fingerprint(config.source, config.label, config.weight, config.timezone, learning)
+    form = [config.export.tables] if config.export.tables != "inside" else []
+    settings_id = fingerprint(config.source, config.label, config.weight, config.timezone, learning, *form)
     location = bookmark_location(resources.work, day, fingerprint(dag_run) if dag_run else settings_id)
 
     stage = STAGES[0]
@@ -208,14 +210,16 @@ class _Stages:
         if not run.training_rows or not (encoding := encode_run(run, resources)).rows:
             return self._ended("skipped", "There are no new rows to learn before the holdout.")
         self._encoding, folder = encoding, resources.folder_of(run.name) / encoding.folder
+        schema, model = require_manifest(folder / "features" / SCHEMA_FILE, Schema), run.settings.model
+        if model.network and model.may_have_tables_beside and run.settings.tables == "inside":
+            is_local = self._config.spark.master.startswith("local")
+            require_room_inside(schema, model.network.embedding_dim, is_local, memory_limit_bytes())
         return Encoded(
             day=self._day,
             parent=run.parent,
             trained=plan_reading(encoding, run.settings.model, run.settings.train)[0].rows,
             holdout=run.holdout_rows,
-            table_rows={
-                each.name: each.rows for each in require_manifest(folder / "features" / SCHEMA_FILE, Schema).tables
-            },
+            table_rows={each.name: each.rows for each in schema.tables},
             files=[(folder / "examples" / file.path).uri for file in encoding.files],
         )
 
@@ -377,6 +381,7 @@ def _request(config: Config, window: Window, today: CleanDay) -> RunRequest:
         ordering=Ordering.of(config.source, config.timezone, meaning),
         origins=dict.fromkeys(today.conversion.joined, "joined") | dict.fromkeys(config.source.derive, "derived"),
         code=kind.code_id(config.model, config.local_folder),
+        tables=config.export.tables,
     )
     return RunRequest(name=run_name(config.features, settings, window.days), days=window.days, settings=settings)
 

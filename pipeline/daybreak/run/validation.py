@@ -113,6 +113,7 @@ class Validator:
             notes=[
                 *self.window.notes,
                 *candidate.run.notes,
+                *candidate.encoding.warnings,
                 *candidate.warnings,
                 *notes,
                 *self._leak_warnings(scoring, champion),

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from daybreak.config.export import TablesPlace
 from daybreak.config.models import AnyModel, ModelSettings
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.hardware import Hardware
@@ -50,6 +51,7 @@ class Job(Record):
     """Where to look first for a custom model's module."""
     network_inputs: tuple[str, ...] | None = None
     """The features that the network takes, where that is not all of them."""
+    tables: TablesPlace = "inside"
     may_export: bool = False
     """Whether rank 0 has room for the whole model. Exporting there saves starting TensorFlow again."""
     resume_from: str | None = None

@@ -12,7 +12,7 @@ from daybreak.distributed.collectives import Peers, Tick
 from daybreak.distributed.devices import on_device
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
-from daybreak.embeddings.layer import CHUNK_VALUES, DistributedEmbeddings, JobContext
+from daybreak.embeddings.layer import CHUNK_VALUES, DistributedEmbeddings, JobContext, StandIn
 from daybreak.embeddings.optimizers import Posterior, rule_for
 from daybreak.embeddings.placement import plan_for
 from daybreak.features.examples import ExampleFile
@@ -54,6 +54,7 @@ class NetworkLearner:
     def __init__(self, build: BuildNetwork, job: Job, work: Assignment) -> None:
         self._job, self._work, search = job, work, job.search
         self.state, self._first_position = start(build, job, work.peers)
+        self._basis = _basis(self.state, job) if job.tables == "beside" else None
         self.loader = self._loader(search.learnt if search else job.shards)
         self._watched = search.watched if search else job.watched
         plan, weight = self.loader.plan, job.encoding.positive_weight + job.encoding.negative_weight
@@ -104,7 +105,7 @@ class NetworkLearner:
         return stopping is not None and schedule.has_stopped_improving(watched_losses, stopping.patience)
 
     def save(self, folder: Location, position: Position) -> None:
-        checkpoint.save(self.state, folder, position)
+        checkpoint.save(self.state, folder, position, self._basis)
 
     def _plan_epoch(self, number: int, position: Position) -> Epoch:
         job = self._job
@@ -183,15 +184,22 @@ def start(build: BuildNetwork, job: Job, peers: Peers) -> tuple[State, Position]
     return state, Position()
 
 
-def restore(build: BuildNetwork, folder: Location, tasks: Sequence[Task]) -> State:
-    """Load a checkpoint's whole network, for scoring."""
+def restore(build: BuildNetwork, folder: Location, tasks: Sequence[Task], stand_in: StandIn | None = None) -> State:
+    """Load a checkpoint's network, for scoring: whole, or with a stand-in for its tables."""
     index = checkpoint.read_index(folder)
     config = TrainConfig(optimizer=index.optimizer)
     assert index.model.network
     spec = NetworkSpec(index.model.network, index.inputs, [task.name for task in tasks], config)
-    state = State(build, spec, JobContext(Peers(), None, None, partial(plan_for, config, 1)))
+    state = State(build, spec, JobContext(Peers(), None, None, partial(plan_for, config, 1), stand_in=stand_in))
     checkpoint.load(state, folder)
     return state
+
+
+def _basis(state: State, job: Job) -> checkpoint.Basis:
+    """Describe the tables that `start` begins a job with. Evidence fades in all rows, which is stored as one number."""
+    inherited = [each.name for each in state.schema.tables if each.is_inherited]
+    parent = locate(job.parent_uri) if job.parent_uri else None
+    return checkpoint.basis_for(state, parent, inherited, EVIDENCE_KEPT if state.posterior else 1.0)
 
 
 def _reader(job: Job, schema: Schema) -> Reader:

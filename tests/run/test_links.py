@@ -1,0 +1,179 @@
+"""Versions that rest on earlier ones: with tables beside the model, a day stores only what it has changed."""
+
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from daybreak.consumer import load_champion
+from daybreak.errors import PermanentError
+from daybreak.registry import decisions
+from daybreak.rows.metadata import with_column
+from daybreak.run.garbage_collection import collect_garbage
+from tests.runs import CONFIG, QUICK, ROWS, Project, day, logged
+
+pytestmark = pytest.mark.usefixtures("own_tmpdir")
+BESIDE, INSIDE = "export.tables=beside", "export.tables=inside"
+TIGHT = ("gc.keep_champions=1", "gc.keep_days=1")
+FEATURES = CONFIG["features"] | {"categorical": ["user", "item", {"name": "visitor", "min_count": 1}]}
+
+
+def project_in(folder, days, **keys):
+    """The first day's training rows have thousands of visitors, and later days' have only a few."""
+    lenient = {"check": {"ignore_features": "visitor"}, "gate": {"max_auc_loss": 0.1, "max_ne_loss": 0.2}}
+    project = Project(folder, features=FEATURES, export={"tables": "beside"}, **lenient | keys)
+    for number in range(1, days + 1):
+        places = np.arange(ROWS)
+        visitors = np.where((places < 0.7 * ROWS) & (number == 1), places, places % 20 + 30 * number)
+        project.write(
+            number, with_column(logged(number).rows, "visitor", pa.array(np.char.add("v", visitors.astype(str))))
+        )
+    return project
+
+
+@pytest.fixture(scope="module")
+def four_days(tmp_path_factory):
+    project = project_in(tmp_path_factory.mktemp("linked"), 7, model=QUICK)
+    assert [project.run(number).status for number in (1, 2, 3, 4)] == ["promoted"] * 4
+    return project
+
+
+@pytest.fixture
+def project(four_days, tmp_path):
+    copy = Project(shutil.copytree(four_days.folder, tmp_path / "project"))
+    copy.versions = copy.registry.names()
+    return copy
+
+
+def files_of(project, version):
+    return {
+        entry.location.relative_to(project.registry.root / "versions")
+        for entry in project.registry.folder(version).walk()
+    }
+
+
+def link_from(project, owner):
+    (link,) = (path for path in project.registry.version(project.versions[-1]).links if path.startswith(owner))
+    return link
+
+
+def test_gc_leaves_of_a_removed_version_only_what_later_ones_rest_on(project):
+    first = project.versions[0]
+    assert collect_garbage(project.config(*TIGHT), dry_run=False).versions == [first]
+
+    assert files_of(project, first) == {f"{first}/version.json", link_from(project, first)}
+    assert decisions.rollback(project.registry, None, keep_days=True, reason="").champion == project.versions[2]
+    following = project.run(5)
+    assert (following.status, following.parent) == ("promoted", project.versions[2])
+
+
+def test_a_link_goes_with_the_last_version_that_needs_it(project, monkeypatch):
+    monkeypatch.setattr("daybreak.storage.links.MOST_CHANGES", 0)
+    first = project.versions[0]
+    collect_garbage(project.config(*TIGHT), dry_run=False)
+    for number in (5, 6, 7):
+        assert project.run(number).status == "promoted"
+
+    assert first in collect_garbage(project.config(*TIGHT), dry_run=False).versions
+    assert files_of(project, first) == {f"{first}/version.json"}
+
+
+def test_while_a_kept_version_has_no_readable_record_gc_leaves_all_links(project):
+    project.run(5, INSIDE)
+    kept = files_of(project, project.versions[0])
+    (project.registry.folder(project.versions[3]) / "version.json").write(b"{")
+    collect_garbage(project.config(*TIGHT), dry_run=False)
+
+    assert {path for path in kept if path.endswith(".arrow")} < files_of(project, project.versions[0]) < kept
+
+
+def test_a_damaged_link_is_named_and_one_rollback_gets_round_it(project):
+    registry, link = project.registry, link_from(project, project.versions[1])
+    registry.verified(registry.find(None))
+    file = registry.root / f"versions/{link}"
+    file.write(file.read().replace(b"v61", b"v16"))
+    named = f"{link}, which .* rests on, is missing or damaged.*rollback --to {project.versions[0]}"
+
+    for use in (
+        lambda: registry.verified(registry.find(None)),
+        lambda: load_champion(registry.root.uri),
+        lambda: project.run(5),
+        lambda: decisions.rollback(registry, None, keep_days=True, reason=""),
+    ):
+        with pytest.raises(PermanentError, match=named):
+            use()
+    decisions.rollback(registry, project.versions[0], keep_days=True, reason="")
+    assert project.run(6).status == "promoted"
+
+
+def test_a_candidate_whose_link_is_lost_after_it_was_judged_is_not_promoted(project):
+    project.run(5, until="validate")
+    (project.registry.root / f"versions/{link_from(project, project.versions[0])}").delete()
+
+    with pytest.raises(PermanentError, match="rests on, is missing or damaged"):
+        project.run(5, goes_on=True)
+    assert project.registry.pointer().champion == project.versions[-1]
+
+
+def test_a_project_that_is_moved_between_two_stages_goes_on(project, tmp_path):
+    project.run(5, until="train")
+    moved = Project(project.folder.rename(tmp_path / "moved"))
+
+    assert moved.run(5).status == "promoted"
+    assert len(moved.predict(moved.folder / f"logs/{day(5)}/part.csv")) == ROWS
+
+
+def test_a_feature_of_lone_values_is_among_the_runs_notes(tmp_path):
+    project = Project(tmp_path, model=QUICK, features={"categorical": ["item", "request"]})
+    project.write(1, with_column(logged(1).rows, "request", pa.array(np.arange(ROWS))))
+
+    assert any("request almost never repeat" in note for note in project.run(1).notes)
+
+
+def test_tables_that_would_not_fit_inside_are_refused_before_training(tmp_path, monkeypatch):
+    monkeypatch.setattr("daybreak.run.stages.memory_limit_bytes", lambda: 1000)
+    project = Project(tmp_path, days=1)
+
+    with pytest.raises(PermanentError, match=r"Set export\.tables: beside"):
+        project.run(1)
+    assert project.run(1, BESIDE, until="encode").trained
+
+
+@pytest.mark.parametrize("other", ["model.kind=gdmix", "publish.tf_serving=serving", "publish.mlflow.model=ads"])
+def test_what_cannot_work_with_tables_beside_is_refused(tmp_path, other):
+    with pytest.raises(PermanentError, match=r"export\.tables:\s+beside"):
+        Project(tmp_path, model={}).config(BESIDE, other)
+
+
+@pytest.mark.slow
+@pytest.mark.full
+def test_a_network_learns_and_scores_the_same_wherever_its_tables_are_from_day_to_day(tmp_path):
+    """One project keeps them inside. The other moves them out and back, and stores only changes in between."""
+    inside, moved = (project_in(tmp_path / name, 5) for name in ("inside", "moved"))
+    file, results = inside.folder / f"logs/{day(5)}/part.csv", []
+    for number, place in enumerate((INSIDE, BESIDE, BESIDE, BESIDE, INSIDE), 1):
+        expected, found = inside.run(number, INSIDE), moved.run(number, place)
+        assert (found.status, found.parent) == ("promoted", results[-1].version if results else None)
+        assert found.metrics.logloss == pytest.approx(expected.metrics.logloss, rel=1e-6)
+        np.testing.assert_allclose(moved.predict(file), inside.predict(file), atol=1e-6)
+        results.append(found)
+
+    def table_bytes(result):
+        entries = moved.registry.folder(result.version).walk()
+        return sum(
+            each.size
+            for each in entries
+            if any(part in each.location.uri for part in ("/tables/", "/state/", ".arrow"))
+        )
+
+    assert table_bytes(results[3]) < table_bytes(results[1]) / 10
+    decisions.rollback(moved.registry, None, keep_days=True, reason="")
+    collect_garbage(moved.config(*TIGHT), dry_run=False)
+    model, rows = (
+        load_champion(moved.registry.root.uri),
+        [{"price": 1, "user": "u1", "item": "", "visitor": "v5", "tags": []}],
+    )
+    scores = model.score(rows)
+    shutil.rmtree(moved.folder)
+    assert model.score(rows) == scores
