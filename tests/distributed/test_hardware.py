@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from daybreak.cli.doctor import _ranks
+from daybreak.config.airflow import TaskConfig
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.hardware import Device, cores, hardware_of, has_gpu
 from daybreak.distributed.hosts import ranks_by_host
@@ -101,6 +102,14 @@ def test_auto_warns_of_gpus_without_nccl():
 def test_hardware_that_will_not_do_is_refused(devices, setting, message):
     with pytest.raises(PermanentError, match=message):
         hardware_of(devices, setting)
+
+
+def test_a_pod_may_ask_for_a_plain_number_of_gpus():
+    def pod(gpus):
+        container = {"ports": [{"containerPort": 80}], "resources": {"limits": {"nvidia.com/gpu": gpus}}}
+        return {"pod_override": {"spec": {"containers": [container]}}}
+
+    assert TaskConfig(executor_config=pod(4)).executor_config == pod("4")
 
 
 def test_a_gpu_that_the_user_hides_is_not_missed(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from daybreak.config.section import OneOrMore, Section, Text
 
@@ -26,9 +26,23 @@ class NotifierConfig(Section):
     arguments: dict[str, Any] = Field(default={}, description="Its own; they may use {{ message }}.", repr=False)
 
 
+def _with_quantities_as_text(value: Any) -> Any:
+    """Quote a pod's limits and requests. Kubernetes takes `nvidia.com/gpu: 1`, but its Python client does not."""
+    if isinstance(value, list):
+        return [_with_quantities_as_text(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: {name: str(amount) for name, amount in item.items()}
+        if key in ("limits", "requests") and isinstance(item, dict)
+        else _with_quantities_as_text(item)
+        for key, item in value.items()
+    }
+
+
 class TaskConfig(Section):
     queue: Text | None = Field(default=None, description="The workers' queue. By default, Airflow's own.")
-    executor_config: dict[str, Any] = Field(
+    executor_config: Annotated[dict[str, Any], AfterValidator(_with_quantities_as_text)] = Field(
         default={}, description="For the executor. A pod_override is written as Kubernetes' YAML.", repr=False
     )
 
