@@ -1,7 +1,7 @@
 """What a day costs that touches few ids, with tables inside and beside: python -m benchmarks.tables
 
 With --capped, the commands take a model from logs to scores while no process may allocate half of its tables.
-That needs 7 GB of memory and 15 GB of disk.
+That needs 8 GB of memory and 15 GB of disk.
 """
 
 import argparse
@@ -35,9 +35,11 @@ TOUCHED, ROUNDS = 0.02, 3
 CAP_BYTES, CAPPED_IDS, CAPPED_WIDTH = 1_500_000_000, 3_000_000, 256
 CAPPED = {
     "model": {"embedding_dim": CAPPED_WIDTH, "linear": False, "top_mlp": [32, 1]},
-    "train": {"workers": 6, "optimizer": "rowwise_adagrad", "epochs": 1, "batch_size": 4096},
+    "train": {"workers": 8, "optimizer": "rowwise_adagrad", "epochs": 1, "batch_size": 4096},
     "spark": {"master": "local[2]", "conf": {"spark.driver.memory": "600m"}},
 }
+PLAIN_ALLOCATORS = {"ARROW_DEFAULT_MEMORY_POOL": "system", "TF_ENABLE_ONEDNN_OPTS": "0"}
+"""Arrow's own allocator and oneDNN's each reserve up to a gigabyte that they do not use, which the cap would count."""
 CONSUME = """
 import json, sys
 from daybreak.consumer import load_champion
@@ -121,14 +123,13 @@ def compare(scratch: Path, ids: int) -> None:
 
 def under_cap(title: str, *arguments: object) -> subprocess.CompletedProcess[str]:
     """Run Python with a limit on what it and each process below it may allocate, and report the most that any did."""
-    # Arrow's own allocator reserves a gigabyte that it does not use, which the limit would count.
-    environment, started, peak = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}, time.monotonic(), 0
+    started, peak = time.monotonic(), 0
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = psutil.Popen(
             [sys.executable, *map(str, arguments)],
             stdout=output,
             stderr=errors,
-            env=environment,
+            env=os.environ | PLAIN_ALLOCATORS,
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES)),
         )
         while process.poll() is None:
