@@ -2,15 +2,32 @@
 
 import shutil
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
-from tests.runs import QUICK, Project
+from daybreak.rows.metadata import with_column
+from tests.runs import CONFIG, QUICK, ROWS, Project, logged
 
 
 def with_two_days_run(folder, **keys):
     project = Project(folder, days=4, **keys)
     project.results = [project.run(1), project.run(2)]
     assert [result.status for result in project.results] == ["promoted", "promoted"]
+    return project
+
+
+def with_many_visitors(folder, days, **keys):
+    """A project with its tables beside. The first day has thousands of visitors, and later ones have only a few."""
+    features = CONFIG["features"] | {"categorical": ["user", "item", {"name": "visitor", "min_count": 1}]}
+    lenient = {"check": {"ignore_features": "visitor"}, "gate": {"max_auc_loss": 0.1, "max_ne_loss": 0.2}}
+    project = Project(folder, features=features, export={"tables": "beside"}, **lenient | keys)
+    for number in range(1, days + 1):
+        places = np.arange(ROWS)
+        visitors = np.where((places < 0.7 * ROWS) & (number == 1), places, places % 20 + 30 * number)
+        project.write(
+            number, with_column(logged(number).rows, "visitor", pa.array(np.char.add("v", visitors.astype(str))))
+        )
     return project
 
 

@@ -11,6 +11,7 @@ from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.pages import history_page
+from tests.promises import beside
 from tests.runs import Project, day
 
 pytestmark = pytest.mark.slow
@@ -39,6 +40,28 @@ def test_a_project_predicts_the_same_and_goes_on_from_its_champion(release, kind
     assert third.metrics.auc == pytest.approx(third.champion_metrics.auc, abs=0.05 if kind == "gdmix" else 0.005)
     collect_garbage(project.config(), dry_run=False)
     assert decisions.rollback(project.registry, first, False, "").champion == first
+
+
+@pytest.mark.parametrize("archive", beside.ARCHIVES, ids=lambda path: path.name)
+def test_a_model_with_its_tables_beside_predicts_the_same_and_its_chains_go_on(archive, tmp_path):
+    project = beside.unpacked(archive, tmp_path)
+    earlier = project.registry.names()
+
+    np.testing.assert_allclose(
+        beside.scores_of(project), json.loads((tmp_path / "expected.json").read_text()), atol=1e-5
+    )
+    third = project.registry.version(project.run(3).version)
+    assert {path.partition("/")[0] for path in third.links if "/tables/" in path} == set(earlier)
+
+
+@pytest.mark.full
+def test_a_project_moves_its_tables_beside_and_goes_on_from_its_champion(release):
+    project = Project(release / "dlrm")
+    champion = project.registry.pointer().champion
+    third = project.run(3, "train.learning_rate=1e-9", "gate.min_positives=2", "export.tables=beside")
+
+    assert third.parent == champion
+    assert third.metrics.auc == pytest.approx(third.champion_metrics.auc, abs=0.005)
 
 
 @pytest.mark.parametrize(

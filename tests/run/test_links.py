@@ -5,36 +5,26 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
+from fastapi.testclient import TestClient
 
-from daybreak.consumer import load_champion
+from daybreak.consumer import load_champion, load_version
 from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.rows.metadata import with_column
 from daybreak.run.garbage_collection import collect_garbage
-from tests.runs import CONFIG, QUICK, ROWS, Project, day, logged
+from daybreak.serving.publishing import publish_all
+from daybreak.serving.server import Follower, make_app
+from tests.projects import with_many_visitors
+from tests.runs import QUICK, ROWS, Project, day, logged
 
 pytestmark = pytest.mark.usefixtures("own_tmpdir")
 BESIDE, INSIDE = "export.tables=beside", "export.tables=inside"
 TIGHT = ("gc.keep_champions=1", "gc.keep_days=1")
-FEATURES = CONFIG["features"] | {"categorical": ["user", "item", {"name": "visitor", "min_count": 1}]}
-
-
-def project_in(folder, days, **keys):
-    """The first day's training rows have thousands of visitors, and later days' have only a few."""
-    lenient = {"check": {"ignore_features": "visitor"}, "gate": {"max_auc_loss": 0.1, "max_ne_loss": 0.2}}
-    project = Project(folder, features=FEATURES, export={"tables": "beside"}, **lenient | keys)
-    for number in range(1, days + 1):
-        places = np.arange(ROWS)
-        visitors = np.where((places < 0.7 * ROWS) & (number == 1), places, places % 20 + 30 * number)
-        project.write(
-            number, with_column(logged(number).rows, "visitor", pa.array(np.char.add("v", visitors.astype(str))))
-        )
-    return project
 
 
 @pytest.fixture(scope="module")
 def four_days(tmp_path_factory):
-    project = project_in(tmp_path_factory.mktemp("linked"), 7, model=QUICK)
+    project = with_many_visitors(tmp_path_factory.mktemp("linked"), 7, model=QUICK)
     assert [project.run(number).status for number in (1, 2, 3, 4)] == ["promoted"] * 4
     return project
 
@@ -150,14 +140,15 @@ def test_what_cannot_work_with_tables_beside_is_refused(tmp_path, other):
 @pytest.mark.full
 def test_a_network_learns_and_scores_the_same_wherever_its_tables_are_from_day_to_day(tmp_path):
     """One project keeps them inside. The other moves them out and back, and stores only changes in between."""
-    inside, moved = (project_in(tmp_path / name, 5) for name in ("inside", "moved"))
-    file, results = inside.folder / f"logs/{day(5)}/part.csv", []
+    inside, moved = (with_many_visitors(tmp_path / name, 5) for name in ("inside", "moved"))
+    file, results, twins = inside.folder / f"logs/{day(5)}/part.csv", [], []
     for number, place in enumerate((INSIDE, BESIDE, BESIDE, BESIDE, INSIDE), 1):
         expected, found = inside.run(number, INSIDE), moved.run(number, place)
         assert (found.status, found.parent) == ("promoted", results[-1].version if results else None)
         assert found.metrics.logloss == pytest.approx(expected.metrics.logloss, rel=1e-6)
         np.testing.assert_allclose(moved.predict(file), inside.predict(file), atol=1e-6)
         results.append(found)
+        twins.append(expected.version)
 
     def table_bytes(result):
         entries = moved.registry.folder(result.version).walk()
@@ -169,11 +160,16 @@ def test_a_network_learns_and_scores_the_same_wherever_its_tables_are_from_day_t
 
     assert table_bytes(results[3]) < table_bytes(results[1]) / 10
     decisions.rollback(moved.registry, None, keep_days=True, reason="")
+    config = moved.config(INSIDE, "publish.tf_serving=serving")
+    assert "cannot score alone" in publish_all(config.publish, moved.registry, config.folder)[0].error
     collect_garbage(moved.config(*TIGHT), dry_run=False)
     model, rows = (
         load_champion(moved.registry.root.uri),
         [{"price": 1, "user": "u1", "item": "", "visitor": "v5", "tags": []}],
     )
-    scores = model.score(rows)
+    scores, follower = model.score(rows), Follower(moved.registry)
+    follower.load()
+    served = TestClient(make_app("test", follower)).post("/v1/models/test:predict", json={"instances": rows})
+    assert served.json()["predictions"] == pytest.approx(load_version(inside.registry.root.uri, twins[3]).score(rows))
     shutil.rmtree(moved.folder)
     assert model.score(rows) == scores

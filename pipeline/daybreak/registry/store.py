@@ -164,7 +164,7 @@ class Registry:
 
     def _way_around(self, path: str, pointer: Pointer) -> str:
         """Say how to go on without a file, which several versions may need."""
-        for name in reversed([name for name in pointer.earlier_champions if name not in pointer.removed]):
+        for name in reversed(pointer.earlier_champions):
             earlier = read_if_whole(self.folder(name) / "version.json", Version)
             if earlier and path not in earlier.all_files:
                 return f"go back to a version that does not need it with `daybreak rollback --to {name}`"

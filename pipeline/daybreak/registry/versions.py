@@ -83,6 +83,10 @@ class Version(Manifest):
     """Likewise, by VERSION/PATH, for the files of earlier versions that its tables and vocabularies rest on."""
 
     @property
+    def has_tables_beside(self) -> bool:
+        return any(path.startswith("tables/") for path in self.files)
+
+    @property
     def all_files(self) -> dict[str, str]:
         """The SHA-256 of all that it needs, by VERSION/PATH."""
         return self.links | {f"{self.version}/{path}": digest for path, digest in self.files.items()}

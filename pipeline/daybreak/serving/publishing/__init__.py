@@ -10,10 +10,11 @@ from functools import partial
 from typing import Literal
 
 from daybreak.config.publish import PublishConfig
-from daybreak.errors import DaybreakError, TransientError
+from daybreak.errors import DaybreakError, PermanentError, TransientError
 from daybreak.record import Record
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry
+from daybreak.registry.versions import Version
 from daybreak.serving.publishing.mlflow_server import publish_to_mlflow
 from daybreak.serving.publishing.tf_serving import publish_to_folder
 from daybreak.storage.location import Location
@@ -45,7 +46,8 @@ def _tried(target: Target, registry: Registry, publish: Callable[[Pointer], int 
     """Publish until the champion has held still, so that a slow publisher cannot leave an older one behind."""
     try:
         for _ in range(ATTEMPTS):
-            number = publish(pointer := registry.pointer())
+            _require_tables_inside(registry.champion(pointer := registry.pointer()))
+            number = publish(pointer)
             if registry.pointer().serving_numbers() == pointer.serving_numbers():
                 return Publication(
                     target=target, champion=pointer.champion, published_as=str(number) if number else None
@@ -54,3 +56,12 @@ def _tried(target: Target, registry: Registry, publish: Callable[[Pointer], int 
     except Exception as error:  # MLflow's stores have no common class, and no failure here may fail the run
         cause = str(error) if isinstance(error, DaybreakError) else f"{type(error).__name__}: {error!s:.500}."
         return Publication(target=target, error=re.sub(r"(?<=://)[^/\s]*@", "", cause))
+
+
+def _require_tables_inside(champion: Version | None) -> None:
+    """Refuse a champion that was made under another config, and whose SavedModel is not the whole model."""
+    if champion and champion.has_tables_beside:
+        raise PermanentError(
+            f"{champion.version} was made with export.tables: beside, so its SavedModel cannot score alone. The next "
+            "champion will be published; or roll back to one with its tables inside."
+        )
