@@ -56,6 +56,8 @@ def _pass_replies(client: socket.socket, store: socket.socket) -> None:
         while waiting := os.splice(store.fileno(), inlet, 1 << 20):
             while waiting:
                 waiting -= os.splice(outlet, client.fileno(), waiting)
+    with suppress(OSError):
+        client.shutdown(socket.SHUT_RDWR)  # the store has closed its end
 
 
 def _relay(listener: socket.socket, port: int) -> None:

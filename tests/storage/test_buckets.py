@@ -2,9 +2,13 @@
 
 import json
 import os
+from datetime import date
 
 import boto3
+import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import orc, parquet
 
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.storage.arrays import read_array
@@ -17,6 +21,7 @@ from daybreak.storage.s3 import S3Location
 from daybreak.storage.tables import read_table
 from tests.registry.stores import minio_bucket
 from tests.storage.relay import Refusal
+from tests.support import converter_for, write_config
 
 KEY = "arn:aws:kms:us-east-1:123456789012:key/ours"
 ARGUMENTS = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": KEY, "BucketKeyEnabled": True}
@@ -184,3 +189,18 @@ def test_an_identity_in_a_file_holds_on_another_host_only_if_that_has_the_file(t
     assert on_this_host(sent) == others
     (tmp_path / "token").touch()
     assert on_this_host(sent) == identity | others
+
+
+@pytest.mark.parametrize("write", [orc.write_table, parquet.write_table])
+def test_a_refusal_in_the_middle_of_a_log_is_not_blamed_on_the_file(tmp_path, bucket, relay, write):
+    with (bucket / "logs/2026-03-01/part").create() as file:
+        write(pa.table({"click": [0, 1] * 10_000, "price": np.random.default_rng(0).random(20_000)}), file)
+    source = {"path": f"{bucket}/logs/{{day}}/part"}
+    config = write_config(tmp_path, source=source, label="click", features={"numeric": ["price"]})
+
+    def refuse_all_but_the_start(request):
+        return None if request.headers.get("Range", "bytes=0-").startswith("bytes=0-") else Refusal(403, "InvalidToken")
+
+    relay.decide = refuse_all_but_the_start
+    with pytest.raises(PermanentError, match=r"^S3 refused .*InvalidToken"):
+        converter_for(config).convert(date(2026, 3, 1), strict=True)

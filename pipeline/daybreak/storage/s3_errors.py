@@ -46,7 +46,7 @@ def explained(location: Location) -> Iterator[None]:
 def _translated(error: Exception, location: Location) -> Exception | None:
     if isinstance(error, exceptions.ClientError):
         return _refusal(error, location)
-    if isinstance(error, _NO_ANSWER):
+    if isinstance(error, _NO_ANSWER + CUT_SHORT):
         return OutageError(f"S3 did not answer for {location}: {error}. Check the network, and AWS_ENDPOINT_URL.")
     if isinstance(error, S3DownloadFailedError):
         return ConflictError(f"{location} was changed by someone else.")
