@@ -2,7 +2,7 @@
 
 import json
 import os
-from datetime import date
+from types import SimpleNamespace
 
 import boto3
 import numpy as np
@@ -11,6 +11,7 @@ import pytest
 from pyarrow import orc, parquet
 
 from daybreak.errors import DaybreakError, PermanentError
+from daybreak.ingest.readers.typed import open_seekable
 from daybreak.storage.arrays import read_array
 from daybreak.storage.artifacts import sha256
 from daybreak.storage.aws_variables import BUCKETS, for_another_host, on_this_host, shared_variables
@@ -21,7 +22,6 @@ from daybreak.storage.s3 import S3Location
 from daybreak.storage.tables import read_table
 from tests.registry.stores import minio_bucket
 from tests.storage.relay import Refusal
-from tests.support import converter_for, write_config
 
 KEY = "arn:aws:kms:us-east-1:123456789012:key/ours"
 ARGUMENTS = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": KEY, "BucketKeyEnabled": True}
@@ -191,16 +191,16 @@ def test_an_identity_in_a_file_holds_on_another_host_only_if_that_has_the_file(t
     assert on_this_host(sent) == identity | others
 
 
-@pytest.mark.parametrize("write", [orc.write_table, parquet.write_table])
-def test_a_refusal_in_the_middle_of_a_log_is_not_blamed_on_the_file(tmp_path, bucket, relay, write):
-    with (bucket / "logs/2026-03-01/part").create() as file:
-        write(pa.table({"click": [0, 1] * 10_000, "price": np.random.default_rng(0).random(20_000)}), file)
-    source = {"path": f"{bucket}/logs/{{day}}/part"}
-    config = write_config(tmp_path, source=source, label="click", features={"numeric": ["price"]})
+@pytest.mark.parametrize("library", [orc, parquet])
+def test_a_refusal_in_the_middle_of_a_log_is_not_blamed_on_the_file(bucket, relay, library):
+    with (bucket / "part").create() as file:
+        library.write_table(
+            pa.table({"click": [0, 1] * 10_000, "price": np.random.default_rng(0).random(20_000)}), file
+        )
+    layout = SimpleNamespace(location=bucket / "part")
 
-    def refuse_all_but_the_start(request):
-        return None if request.headers.get("Range", "bytes=0-").startswith("bytes=0-") else Refusal(403, "InvalidToken")
-
-    relay.decide = refuse_all_but_the_start
-    with pytest.raises(PermanentError, match=r"^S3 refused .*InvalidToken"):
-        converter_for(config).convert(date(2026, 3, 1), strict=True)
+    for good in (2, 3):  # opening takes two requests
+        relay.requests.clear()
+        relay.decide = lambda _, good=good: Refusal(403, "InvalidToken") if len(relay.requests) > good else None
+        with pytest.raises(PermanentError, match=r"^S3 refused .*InvalidToken"), open_seekable(layout, "log") as stream:
+            library.read_table(stream, **({"use_threads": False, "pre_buffer": False} if library is parquet else {}))

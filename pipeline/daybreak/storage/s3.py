@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, Any, BinaryIO, cast
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 
-from daybreak.errors import PermanentError
+from daybreak.errors import DaybreakError, PermanentError
 from daybreak.storage.location import ConflictError, Entry, Location
 from daybreak.storage.outages import CutShortError
 from daybreak.storage.s3_client import request
@@ -39,6 +39,7 @@ class RangeReader(io.RawIOBase):
         """`read_range` gives the bytes from its first offset up to, and without, its second."""
         self._size, self._read_range, self._position = size, read_range, 0
         self._ahead, self._straight_bytes = memoryview(b""), 0
+        self.failure: DaybreakError | None = None
 
     def readable(self) -> bool:
         return True
@@ -73,7 +74,24 @@ class RangeReader(io.RawIOBase):
 
     def _fetch(self, size: int) -> bytes:
         end = min(self._size, self._position + size)
-        return self._read_range(self._position, end) if end > self._position else b""
+        try:
+            return self._read_range(self._position, end) if end > self._position else b""
+        except DaybreakError as error:
+            self.failure = error
+            raise
+
+
+class _ObjectStream(io.BufferedReader):
+    """Ends a failed `with` block with the store's own error, if there was one.
+
+    Arrow's reader of ORC replaces it with an OSError, for which the file would get the blame.
+    """
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        failure = cast(RangeReader, self.raw).failure
+        self.close()
+        if failure and isinstance(error, Exception) and error is not failure:
+            raise failure
 
 
 class S3Location(Location):
@@ -93,7 +111,7 @@ class S3Location(Location):
     def open(self) -> BinaryIO:
         size, tag = request(self, self._describe)
         reader = RangeReader(size, lambda start, stop: _Reading(self, start, stop, tag).finish())
-        return io.BufferedReader(reader, buffer_size=1 << 16)
+        return _ObjectStream(reader, buffer_size=1 << 16)
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
