@@ -92,14 +92,42 @@ def test_momentum_follows_a_change_of_rate(is_corrected, second_step):
     assert model.get_weights()[0].item() == pytest.approx(0.1 + second_step)
 
 
-def test_the_best_model_can_be_chosen_between_batches(tmp_path):
+def test_the_best_model_can_be_chosen_between_batches_and_is_never_nan(tmp_path):
     (model := small()).compile("sgd", "mse")
     best = BestModelCheckpoint("loss", save_weights_only=True, save_freq=1)
     best.filepath = str(tmp_path / "best.weights.h5")
     best.set_model(model)
     best.on_epoch_begin(0)
 
-    for batch, loss in enumerate([2.0, 1.0, 3.0]):
+    for batch, loss in enumerate([np.nan, 2.0, 1.0, 3.0]):
         best.on_train_batch_end(batch, {"loss": loss})
 
     assert best.best == 1
+
+
+def test_callbacks_that_watch_what_is_not_logged_are_named(frame, tmp_path, here):
+    callbacks = [
+        keras.callbacks.EarlyStopping("lr", mode="min"),
+        keras.callbacks.ModelCheckpoint(tmp_path / "each.keras"),
+        LearningRateScheduleCallback(0.1, 1),
+    ]
+
+    with pytest.warns(UserWarning, match="could not compare") as caught:
+        estimator(tmp_path, callbacks=callbacks, checkpoint_callback=BestModelCheckpoint()).fit(frame.limit(8))
+
+    (message,) = (text for each in caught if "could not compare" in (text := str(each.message)))
+    assert "BestModelCheckpoint could not compare by 'val_loss', as its logs have only ['loss', 'lr']" in message
+
+
+def test_no_argument_of_a_saved_callback_is_lost_in_silence():
+    class Patient(keras.callbacks.EarlyStopping):
+        def __init__(self, **options):
+            super().__init__(**options)
+
+    given = [keras.callbacks.LambdaCallback(on_epoch_end=print, on_batch_end=max), keras.callbacks.TensorBoard("a")]
+
+    hooks, board = decode(encode(given))
+
+    assert (hooks.on_epoch_end, hooks.on_batch_end, board.log_dir) == (print, max, "a")
+    with pytest.warns(UserWarning, match=r"What Patient takes as \*\*options is not saved"):
+        encode(Patient(patience=4))

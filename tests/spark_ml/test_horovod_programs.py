@@ -17,7 +17,8 @@ from pyspark.ml.linalg import Vectors
 
 from daybreak.distributed.horovod_build import ensure_horovod
 from daybreak.spark_ml import KerasEstimator, KerasModel
-from daybreak.spark_ml.gpus import gpus_shown
+from daybreak.spark_ml.columns import Column
+from daybreak.spark_ml.gpus import gpus_shown, without_hiding
 from tests.spark_ml.models import arrays, estimator, small
 
 pytestmark = pytest.mark.slow
@@ -73,6 +74,17 @@ def test_transformation_fn_turns_any_column_into_what_the_model_takes(cluster, t
     np.testing.assert_allclose(fitted.getModel().get_weights()[0], plain.get_weights()[0], atol=1e-6)
     with pytest.raises(ValueError, match=r"'content' holds binary.*transform does not apply transformation_fn"):
         fitted.transform(frame)
+
+
+def test_a_null_in_an_array_never_becomes_a_number_and_leaves_other_rows_exact():
+    column = Column(name="ids", key="x0", kind="array", item="bigint", depth=1, shape=(2,), is_transformed=True)
+
+    whole, holed, absent = column.values(pa.table({"x0": [[2**53 + 1, 1], [2**53 + 1, None], None]}))
+
+    assert (whole.tolist(), holed, absent) == ([2**53 + 1, 1], [2**53 + 1, None], None)
+    for unfilled in (holed, np.array(holed), absent):
+        with pytest.raises(ValueError, match="After transformation_fn, 'ids' has a null"):
+            column.stacked([whole, unfilled])
 
 
 class Length(keras.layers.Layer):
@@ -137,6 +149,7 @@ def test_nvtabulars_programs_feed_inputs_by_name(frame, tmp_path, here, horovod)
 def test_gpus_that_the_script_hides_from_itself_are_not_hidden_from_the_ranks(monkeypatch, visible, for_ranks):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
 
+    assert without_hiding(os.environ).get("CUDA_VISIBLE_DEVICES") == for_ranks
     with gpus_shown():
         assert os.environ.get("CUDA_VISIBLE_DEVICES") == for_ranks
     assert os.environ["CUDA_VISIBLE_DEVICES"] == visible

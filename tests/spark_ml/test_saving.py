@@ -113,12 +113,15 @@ def test_a_network_with_a_scripts_code_predicts_the_same_after_the_script_has_ch
     script("def scaled(x): return x")
 
     rows = cluster.session.createDataFrame([("b", [1.0, 2.0])], "word string, x array<float>").coalesce(1)
-    found = KerasModel.load(path).transform(rows).first()
+    found = (loaded := KerasModel.load(path)).transform(rows).first()
 
     expected = model({"x": tf.constant([[1.0, 2.0]]), "word": tf.constant(["b"])})
     np.testing.assert_allclose([found["z__output"], *found["y__output"]], [*expected["z"][0], *expected["y"][0]], 1e-5)
     with keras.saving.custom_object_scope({"scaled": scaled}):
         assert len(KerasModel.load(path).getModel().layers) == len(model.layers)
+    loaded.getModel().save(file := tmp_path / "graph.keras")
+    with pytest.raises(TypeError, match="Could not locate class 'TracedNetwork'"):
+        keras.saving.load_model(file, safe_mode=True)
 
 
 @pytest.mark.full
@@ -127,7 +130,10 @@ def test_a_network_that_calls_python_says_what_loading_needs(cluster, tmp_path):
         return tf.ensure_shape(tf.numpy_function(lambda x: x * 2, [x], tf.float32), x.shape)
 
     model = keras.Sequential([keras.Input((4,)), keras.layers.Lambda(doubled, output_shape=(4,))])
-    with pytest.warns(UserWarning, match=r"calls Python.*custom_object_scope that has \['doubled'\]|given them again"):
+    with (
+        pytest.warns(UserWarning, match="must be given them again"),
+        pytest.warns(UserWarning, match=r"calls Python.*custom_object_scope that has \['doubled'\]"),
+    ):
         KerasModel(model=model).save(path := str(tmp_path / "model"))
 
     with pytest.raises(PermanentError, match="<doubled>, which has no import path"):

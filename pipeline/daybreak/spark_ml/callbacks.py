@@ -1,6 +1,7 @@
 """Horovod's Keras callbacks for Keras 3, with the same arguments."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,8 @@ class BestModelCheckpoint(keras.callbacks.ModelCheckpoint):  # type: ignore[misc
     def _is_improvement(self, monitor_value: float, reference_value: float | None) -> Any:
         if self.monitor_op is None:  # Keras sets it after the first epoch, too late for a save_freq in batches
             self._set_monitor_op()
-        return super()._is_improvement(monitor_value, reference_value)
+        # Keras 3 would take a first NaN for the best, and nothing is better than NaN.
+        return not math.isnan(monitor_value) and super()._is_improvement(monitor_value, reference_value)
 
 
 class LearningRateScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]

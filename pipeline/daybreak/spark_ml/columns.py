@@ -114,16 +114,19 @@ class Column(Record):
         return self._items(rows).astype(self._numpy_type).reshape(len(rows), *self.shape)
 
     def values(self, rows: pa.Table) -> list[Any]:
-        """Give each row's value in the type of the DataFrame: a scalar, a flat array of its own, or None."""
-        is_present = ~to_mask(rows[self.key].combine_chunks().is_null())
-        present = rows if is_present.all() else rows.filter(is_present)
-        items = self._items(present).copy()
-        found = iter(items if self.kind == "scalar" else np.split(items, np.cumsum(self.sizes(present))[:-1]))
-        return [next(found) if has_value else None for has_value in is_present]
+        """Give each row's value in the type of the DataFrame: a scalar, a flat array of its own, or None.
+
+        An array with a null in it becomes a list. NumPy would make that NaN, and all rows' integers floats.
+        """
+        is_missing = self.missing(rows)
+        whole = rows.filter(~is_missing) if is_missing.any() else rows
+        items = self._items(whole).copy()
+        found = iter(items if self.kind == "scalar" else np.split(items, np.cumsum(self.sizes(whole))[:-1]))
+        return [rows[self.key][at].as_py() if has_null else next(found) for at, has_null in enumerate(is_missing)]
 
     def stacked(self, values: Sequence[Any]) -> NDArray[Any]:
         """Give one value for each row as the model takes them."""
-        if any(value is None for value in values):
+        if _holds_null(values):
             raise self._has_null()
         try:
             arrays = [np.asarray(value, self._numpy_type).ravel() for value in values]
@@ -138,7 +141,7 @@ class Column(Record):
 
         The first row settles an axis that is open, or all where it wants none.
         """
-        if (first := sample[self.name][0]) is None:
+        if _holds_null(first := sample[self.name][0]):
             raise self._has_null()
         self.require_type(dtype, holds_text(first), "Convert it in Spark, or in transformation_fn.")
         wanted = [-1] if shape is None else [axis or -1 for axis in shape]
@@ -185,6 +188,12 @@ class Column(Record):
 
 def holds_text(value: Any) -> bool:
     return np.asarray(value).dtype.kind in "OSU"
+
+
+def _holds_null(value: Any) -> bool:
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
+    return any(map(_holds_null, value)) if isinstance(value, list | tuple) else value is None
 
 
 def transformed(columns: Sequence[Column], rows: pa.Table, function: Transformation) -> Sample:

@@ -1,7 +1,7 @@
 """The estimator: a DataFrame goes to a store, and Horovod ranks train a Keras model on it."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -20,7 +20,7 @@ from daybreak.spark_ml.callbacks import for_keras_3
 from daybreak.spark_ml.columns import Sample
 from daybreak.spark_ml.compiling import compile_model, copy_with_arguments
 from daybreak.spark_ml.dataset import write_dataset
-from daybreak.spark_ml.gpus import gpus_shown
+from daybreak.spark_ml.gpus import gpus_shown, without_hiding
 from daybreak.spark_ml.job import KerasJob
 from daybreak.spark_ml.model import KerasModel
 from daybreak.spark_ml.packing import pack
@@ -76,13 +76,14 @@ class KerasEstimator(Saveable, Estimator[KerasModel]):
             start_timeout_seconds=settings.start_timeout_seconds,
             timeout_seconds=settings.timeout_seconds,
         )
-        given = {**(getattr(self.getBackend(), "_env", None) or {}), **(values["backend_env"] or {})}
+        given = without_hiding(getattr(self.getBackend(), "_env", None) or {}) | dict(values["backend_env"] or {})
         variables = {name: str(value) for name, value in given.items()}
         shown_steps = job.steps * (settings.verbose == 1)
         with gpus_shown():
             launch_ranks("daybreak.spark_ml.learner:fit", job.to_document(), config, shown_steps, variables)
         history = checkpoints.load(model, job.run / job.result).history
         _finish(job)
+        _warn_of_unlogged_monitors([*job.callbacks, job.checkpoint_callback], list(history))
         return KerasModel(
             model=model,
             history=history,
@@ -154,6 +155,22 @@ def _require_callables(values: Mapping[str, Any]) -> None:
         raise ParameterError("checkpoint_callback must be a BestModelCheckpoint or a keras.callbacks.ModelCheckpoint.")
     if function is not None and not callable(function):
         raise ParameterError("transformation_fn must be a function.")
+
+
+def _warn_of_unlogged_monitors(callbacks: Sequence[keras.callbacks.Callback | None], logged: list[str]) -> None:
+    """Name each callback that watched in vain. Keras warns only on the ranks, where nobody sees it.
+
+    This cannot be known before the fit, as callbacks may add to the logs.
+    """
+    for callback in callbacks:
+        monitor = getattr(callback, "save_best_only", True) and getattr(callback, "monitor", None)
+        names = logged if getattr(callback, "save_freq", "epoch") == "epoch" else ["loss"]
+        if isinstance(monitor, str) and monitor not in names:
+            warnings.warn(
+                f"{type(callback).__name__} could not compare by {monitor!r}, as its logs have only {names}. "
+                "Correct its monitor, or give validation.",
+                stacklevel=1,
+            )
 
 
 def _finish(job: KerasJob) -> None:

@@ -113,8 +113,7 @@ class _Reader(MLReader[Any]):
     def _model(self, path: str, saved: Any, traced_names: list[str]) -> keras.Model:
         # A function of that name in this script may not be the one that was trained with, so the graph comes first.
         if not all(map(keras.saving.get_registered_object, traced_names)):
-            name = keras.saving.get_registered_name(TracedNetwork)
-            return Packed(self._read(f"{path}/traced"), {name: TracedNetwork}).unpack()
+            return Packed(self._read(f"{path}/traced"), {"TracedNetwork": TracedNetwork}).unpack()
         found, errors = _objects(saved)
         packed = Packed(self._read(f"{path}/keras"), found)
         for error in packed.needs(errors, is_compiled=not issubclass(self._kind, Model)).values():
@@ -222,11 +221,16 @@ def _arguments(callback: keras.callbacks.Callback) -> dict[str, Any] | None:
 
     Callbacks have no config, but most keep each argument as an attribute.
     """
-    arguments = {}
-    for name, declared in inspect.signature(type(callback)).parameters.items():
+    kind, arguments = type(callback), {}
+    if kind.__init__ is keras.callbacks.LambdaCallback.__init__:  # it takes any hook by name, such as on_batch_end
+        return {name: value for name, value in vars(callback).items() if not name.startswith("_") and name != "params"}
+    for name, declared in inspect.signature(kind).parameters.items():
         if attribute := next((each for each in (name, _ATTRIBUTES.get(name, name)) if hasattr(callback, each)), None):
             arguments[name] = getattr(callback, attribute)
+        elif name == "profile_batch" and isinstance(callback, keras.callbacks.TensorBoard):
+            arguments[name] = [callback._start_batch, callback._stop_batch]
         elif declared.kind not in (declared.VAR_KEYWORD, declared.VAR_POSITIONAL):
             return None
-    # A LambdaCallback has methods of its own in place of the functions that it was not given.
-    return {name: value for name, value in arguments.items() if getattr(value, "__self__", None) is not callback}
+        elif not kind.__init__.__module__.startswith("keras."):
+            warnings.warn(f"What {kind.__name__} takes as {declared} is not saved. Name its arguments.", stacklevel=1)
+    return arguments

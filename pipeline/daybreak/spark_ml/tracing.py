@@ -42,9 +42,11 @@ def _exported(model: keras.Model, inputs: Any) -> bytes:
         return Path(shutil.make_archive(folder, "zip", folder)).read_bytes()
 
 
-@keras.saving.register_keras_serializable("daybreak")
 class TracedNetwork(keras.layers.Layer):  # type: ignore[misc]
-    """Calls a SavedModel, which it carries inside the .keras file. Saved stages name this class by its path."""
+    """Calls a SavedModel, which it carries inside the .keras file. Saved stages name this class by its path.
+
+    It is not registered with Keras, or any file could have its graph run by a `load_model` in safe mode.
+    """
 
     def __init__(self, specs: Sequence[tuple[Sequence[int | None], str]], data: bytes = b"", **options: Any) -> None:
         """Take each output's shape and type, and the zipped SavedModel unless `load_assets` is to bring it."""
