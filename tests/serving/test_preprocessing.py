@@ -51,7 +51,7 @@ def test_logged_rows_get_the_scores_of_the_rows_that_spark_made(joined, model):
     assert [table.columns for table in recipe.tables] == [("age", "city"), ("city_size",)]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_it_needs_neither_spark_nor_the_side_tables_files(joined, model, tmp_path):
     registry = shutil.copytree(joined.registry.root.uri, tmp_path / "registry")
     printed = subprocess.run(

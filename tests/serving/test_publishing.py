@@ -70,7 +70,7 @@ def test_the_highest_version_follows_approval_rollback_force_and_runs(project, d
     assert loaded_from(project, folder) == result["version"] == result["published"][0]["champion"]
     assert str(numbers_in(folder)[-1]) == result["published"][0]["published_as"]
     assert len(numbers_in(folder)) == tf_serving.KEPT_VERSIONS
-    assert store == "s3" or len(list(folder.path.glob("[0-9]*"))) == tf_serving.KEPT_VERSIONS
+    assert store == "s3" or len(list(folder.path.iterdir())) == tf_serving.KEPT_VERSIONS
 
 
 def test_a_failure_leaves_the_promotion_standing_and_a_repeat_catches_up(project, daybreak):
@@ -110,6 +110,7 @@ def test_a_copy_that_is_cut_short_leaves_nothing_that_would_be_loaded(tmp_path, 
     (source / "variables/variables.index").write(b"variables/variables.index")
     tf_serving._put(source, files, target)
     assert checksums(target) == files
+    assert not list(tmp_path.glob("serving/.*"))
 
 
 def test_a_rollback_during_publishing_is_published_too(project, monkeypatch):

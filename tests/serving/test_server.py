@@ -146,6 +146,8 @@ def test_the_command_serves_a_network_on_loopback_and_follows_a_rollback(two_net
             url = server.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:")
             replies = [http.post(f"{url}:predict", json={"instances": ROWS}, timeout=60)]
+            large = http.post(f"{url}:predict", content=bytes(2 * MOST_BYTES), headers={"Connection": "close"})
+            assert large.status_code == 413
             decisions.rollback(project.registry, None, False, "")
             while replies[-1].headers[VERSION_HEADER] != project.first:
                 replies.append(http.post(f"{url}:predict", json={"instances": ROWS}, timeout=60))

@@ -268,7 +268,7 @@ def _prove(
     for name in (name for name in inputs if recipe.step_of(name) is not None or recipe.table_of(name)):
         try:
             ours, sparks = for_each_row(columns.input(name), len(clean)), column_as(clean, name, inputs[name])
-        except PermanentError as error:
+        except (PermanentError, pa.ArrowException) as error:
             wrong[name] = f"it fails without Spark on the holdout: {str(error).removesuffix('. Correct the row.')}"
             continue
         if (row := first_difference(ours, sparks)) is not None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import json
 import os
 import socket
@@ -17,6 +18,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from daybreak import progress
 from daybreak.errors import PermanentError
@@ -58,6 +60,7 @@ class Follower:
             model.score([dict.fromkeys(model.inputs)])  # the first call is slow
             aliases = {alias: column for column, alias in input_names(model.inputs).items() if alias != column}
             self.served = Served(model, max(numbers), aliases)
+            gc.collect()  # a SavedModel has cycles, which would keep the old one's memory
             progress.say(f"Serving {model.version}.")
 
     def refresh(self) -> None:
@@ -174,13 +177,19 @@ def _signature_def(model: Model) -> dict[str, Any]:
 
 
 async def _body(request: Request) -> bytes:
-    """Read a body, but no more of it than is allowed."""
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MOST_BYTES:
-            raise HTTPException(413, f"The request is over {MOST_BYTES >> 20} MB. Split it.")
-    return bytes(body)
+    """Read a body. One that is too large is read on for a while and not kept, or its sender would miss the refusal."""
+    chunks, size = [], 0
+    try:
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) <= MOST_BYTES:
+                chunks.append(chunk)
+            elif size > 16 * MOST_BYTES:
+                break
+    except ClientDisconnect:
+        raise HTTPException(400, "The request was cut short.") from None
+    if size > MOST_BYTES:
+        raise HTTPException(413, f"The request is over {MOST_BYTES >> 20} MB. Split it.")
+    return b"".join(chunks)
 
 
 def answer(served: Served, body: bytes) -> tuple[str, int]:

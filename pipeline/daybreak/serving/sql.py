@@ -90,8 +90,9 @@ def translate(expression: Expression, columns: pa.Schema) -> str:
                 mended.type = node.type
                 node.replace(mended)
         return tree.sql("duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE)
-    except sqlglot.errors.SqlglotError as error:
-        raise SqlError(f"it has no translation: {str(error).splitlines()[0]:.200}") from None
+    except Exception as error:  # rare SQL fails in sqlglot with any class, and must not stop a model from training
+        cause = str(error).partition("\n")[0]
+        raise SqlError(f"it has no translation: {cause:.200}") from None
 
 
 def _sql_type(kind: pa.DataType) -> str:

@@ -2,18 +2,18 @@
 
 import shutil
 from collections.abc import Collection
-
-from filelock import FileLock
+from contextlib import suppress
 
 from daybreak.errors import PermanentError, TransientError
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry
-from daybreak.storage.artifacts import Checksums, copy_files, damaged_files, delete_files
+from daybreak.storage.artifacts import Checksums, copy_files, damaged_files, delete_files, unique_name
 from daybreak.storage.folder import LocalLocation
 from daybreak.storage.location import Location
+from daybreak.storage.scratch import held
 
 KEPT_VERSIONS = 3
-LOCK_TIMEOUT_SECONDS = 600
+STAGING = ".staging-"
 GRAPH = "saved_model.pb"
 """A folder is a SavedModel once it has this."""
 
@@ -42,17 +42,20 @@ def _put(source: Location, files: Checksums, target: Location) -> None:
 
     On a disk it is renamed into place. S3 cannot do that, so there the graph comes last.
     """
-    if not isinstance(target, LocalLocation):
+    if not isinstance(target, LocalLocation) or target.path.exists():
         _copy(source, files, target)
         return
-    with FileLock(target.parent.path / ".lock", timeout=LOCK_TIMEOUT_SECONDS):
-        if target.path.exists():  # damaged, or another publisher has been faster
-            _copy(source, files, target)
-            return
-        staging = target.parent / ".staging"
-        shutil.rmtree(staging.path, ignore_errors=True)
+    for abandoned in target.parent.path.glob(f"{STAGING}*"):
+        with suppress(OSError), held(abandoned):  # unless its publisher lives
+            shutil.rmtree(abandoned)
+    staging = target.parent / f"{STAGING}{unique_name()}"
+    staging.path.mkdir(parents=True)
+    with held(staging.path):
         _copy(source, files, staging)
-        staging.path.rename(target.path)
+        if target.path.exists():  # another publisher has been faster
+            shutil.rmtree(staging.path)
+        else:
+            staging.path.rename(target.path)
 
 
 def _copy(source: Location, files: Checksums, target: Location) -> None:
