@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-CANDIDATES, CALLS, ROUNDS, DAY = 500, 200, 3, "2022-04-25"
+CANDIDATES, TURNS, ROUNDS, DAY = 500, 10, 3, "2022-04-25"
 FROM_USERS, FROM_VIDEOS = ["register_days", "user_active_degree"], ["author_id", "upload_type"]
 
 
@@ -42,11 +42,11 @@ def trained(registry: str | None) -> Iterator[str]:
     from daybreak.run.stages import run_day
     from daybreak.spark import InlineCluster
 
-    with tempfile.TemporaryDirectory() as folder, InlineCluster() as cluster:
+    with tempfile.TemporaryDirectory() as folder:
         Path(folder, "data").symlink_to(data().parent)
         config = load_config(shutil.copy(Path(__file__).parents[1] / "examples/kuairand.yaml", folder))
-        run_day(config, cluster, date.fromisoformat(DAY))
-        cluster.session.stop()
+        with InlineCluster() as cluster:
+            run_day(config, cluster, date.fromisoformat(DAY))
         yield config.registry_location.uri
 
 
@@ -122,7 +122,8 @@ def main() -> None:
         first = [pool.submit(timed, *side, 5) for pool, *side in sides]
         np.testing.assert_allclose(first[0].result()[1], first[1].result()[1], atol=1e-6)
         for _ in range(ROUNDS):
-            new, old = (1000 * np.median(pool.submit(timed, *side, CALLS).result()[0]) for pool, *side in sides)
+            turns = [[pool.submit(timed, *side, 20).result()[0] for pool, *side in sides] for _ in range(TURNS)]
+            new, old = 1000 * np.median(turns, axis=(0, 2))
             peer = "the release" if arguments.release else "this code"
             print(f"with a context: {new:.2f} ms; joined by the caller, on {peer}: {old:.2f} ms; ratio {new / old:.2f}")
 

@@ -68,14 +68,15 @@ class SavedModelScorer:
     def _outputs(self, signature: str, output: str, rows: pa.Table) -> Iterator[NDArray[np.float32]]:
         clean = pa.table({name: column_as(rows, name, kind) for name, kind in self.columns.items()})
         for name, former in self._former.items():
-            clean = with_column(clean, name, respelled(clean[name], former))
+            clean = with_column(clean, name, respelled(clean[name], former)) if len(former) else clean
         dtypes = {each.input: each.dtype for each in self._signature.inputs}
         dtypes |= {each.input: each.dtype for each in self._signature.vectors}
         for start in range(0, len(clean), BATCH_ROWS):
             for batch in _small_enough(clean[start : start + BATCH_ROWS], self._most_items):
                 request = self._lookup.request(batch) if self._lookup else request_for(self._signature.inputs, batch)
                 sent = {name: self._tf.constant(request[name], dtype) for name, dtype in dtypes.items()}
-                yield np.asarray(self._model.signatures[signature](**sent)[output])
+                # A plain call binds its arguments in Python, which takes as long as scoring a few hundred rows.
+                yield np.asarray(self._model.signatures[signature]._call_with_flat_signature((), sent)[output])
 
 
 def _small_enough(clean: pa.Table, most_items: int) -> list[pa.Table]:

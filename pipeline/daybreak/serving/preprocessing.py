@@ -1,7 +1,7 @@
 """Make a model's inputs from what a caller has, by the joins and `derive` that its version keeps."""
 
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -124,14 +124,15 @@ class RequestColumns:
     """
 
     def __init__(self, preprocessor: Preprocessor, request: Request, raw: bool) -> None:
-        self._preprocessor, self._recipe, self._request, self._raw = preprocessor, preprocessor.recipe, request, raw
+        self._preprocessor, self._recipe, self._raw = preprocessor, preprocessor.recipe, raw
         self._places: dict[int, pa.Array] = {}
         self._derived: dict[int, pa.Array] = {}
+        self._given = cache(partial(request.given, spelling=preprocessor.spelling))  # an id is often a key too
 
     def input(self, name: str) -> pa.Array:
         """Give one of the model's inputs, in the type that the model takes."""
         recipe, kind, at = self._recipe, self._preprocessor.inputs[name], self._recipe.step_of(name)
-        given = self._request.given(name, kind) if at is None or self._means_derived(name) else None
+        given = self._given(name, kind) if at is None or self._means_derived(name) else None
         try:
             return self._given_or(given, lambda: self._fitted(name, self._made(name, at), is_derived=at is not None))
         except NotGivenError as error:
@@ -148,9 +149,9 @@ class RequestColumns:
         preprocessor, at = self._preprocessor, self._recipe.step_of(name, before)
         given = None
         if at is None and not self._means_derived(name):
-            given = self._request.given(name, self._recipe.types[name], preprocessor.spelling)
+            given = self._given(name, self._recipe.types[name])
         elif at is not None and self._means_derived(name):
-            given = self._request.given(name, preprocessor.inputs[name])
+            given = self._given(name, preprocessor.inputs[name])
             given = given and given._replace(values=_cast(name, given.values, preprocessor.step_types[name]))
         return self._given_or(given, partial(self._made, name, at))
 

@@ -12,8 +12,6 @@ from daybreak.rows.metadata import Mask
 from daybreak.rows.names import resolve
 from daybreak.rows.values import EXPECTED, Spelling, convert_column
 
-CLEAN = Spelling(null_values=())
-
 
 class Given(NamedTuple):
     """What the caller has sent for a column."""
@@ -46,7 +44,7 @@ class Request:
     def has(self, name: str) -> bool:
         return bool(resolve(name, self._names) or resolve(name, map(str, self._context)))
 
-    def given(self, name: str, kind: ColumnType, spelling: Spelling = CLEAN) -> Given | None:
+    def given(self, name: str, kind: ColumnType, spelling: Spelling) -> Given | None:
         """Convert what the caller has sent under this name, if anything."""
         own, shared = resolve(name, self._names), resolve(name, map(str, self._context))
         if own is None:
