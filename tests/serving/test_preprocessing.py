@@ -11,10 +11,13 @@ import pytest
 
 from daybreak.consumer import load_champion
 from daybreak.errors import PermanentError
+from daybreak.export.signature import Signature, describe_inputs
+from daybreak.features.schema import Input, Schema
 from daybreak.rows.column_types import ColumnType
 from daybreak.serving.preprocessing import KeptTable, Recipe, Step, read_recipe
-from daybreak.serving.proof import first_difference, without
+from daybreak.serving.proof import ProvedRecipe, first_difference, without
 from daybreak.serving.side_tables import IndexedTable
+from daybreak.storage.artifacts import checksums
 from daybreak.storage.tables import read_table
 from daybreak.storage.uris import locate
 from tests.runs import Project, logged
@@ -185,3 +188,18 @@ def test_a_key_of_several_columns_matches_only_whole_and_a_repeated_one_is_refus
     assert IndexedTable(rows[:0], ["a"], "").find([pa.array(["1"])]).to_pylist() == [None]
     with pytest.raises(PermanentError, match=r"t\.csv has 2 rows with a '"):
         IndexedTable(pa.concat_tables([rows, rows[:1]]), ["a", "b"], "t.csv")
+
+
+def test_the_signature_says_what_the_consumer_makes_and_why_not(tmp_path):
+    model, step = locate(tmp_path), Step(name="half", reads=("x",), sql="c0 / 2", replaces=False)
+    inputs = [Input(name=name, kind="numeric") for name in ("x", "half", "hashed")]
+    signature = Signature(inputs=describe_inputs(Schema(inputs=inputs), {}))
+    (file := model / "saved_model/signature.json").write(signature.to_bytes())
+    written = ProvedRecipe(Recipe(steps=(step,), left_to_caller={"hashed": "it differs"}), model).add_to(model)
+
+    assert written == checksums(model)
+    assert [(each["made_from"], each["why_not_made"]) for each in json.loads(file.read())["inputs"]] == [
+        ([], None),
+        (["x"], None),
+        ([], "it differs"),
+    ]
