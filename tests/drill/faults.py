@@ -17,7 +17,7 @@ SHORT_DEADLINES = ("train.timeout_seconds=20", "train.save_timeout_seconds=20")
 
 class Fault:
     overrides = ()
-    has_full_disk = False
+    has_full_disk = is_ridden_out = False
 
     def __init__(self, seed):
         self.process, self.strikes, self._random, self._lock = None, 0, random.Random(seed), threading.Lock()
@@ -58,13 +58,15 @@ class Signal(Fault):
 
 
 class Errors(Fault):
+    is_ridden_out = True
+
     def fate(self, _request):
         spoilt = [refusal(500, "InternalError"), refusal(503, "SlowDown"), DROP, LOSE_REPLY]
         return self._random.choice(spoilt) if self._random.random() < 0.05 else PASS
 
 
 class Outage(Fault):
-    _ends = None
+    is_ridden_out, _ends = True, None
 
     def fate(self, request):
         if self._ends is None and re.match(r"PUT .*/checkpoints/", request):

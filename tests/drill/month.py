@@ -92,6 +92,8 @@ class UnluckyMonth:
         self._expect(
             name not in self._faults or self._faults[name].strikes or tries[0].status, "the fault did not strike"
         )
+        if name in self._faults and self._faults[name].is_ridden_out:
+            self._expect(tries[0].status == 0, f"it was not ridden out: {tries[0].last_words}")
         self._expect(len({str(each.result["version"]) for each in tries if each.result}) <= 1, "two results differ")
         self._expect(name != "full disk" or "no space left" in tries[0].last_words.lower(), "the cause is not named")
         self._expect(" rank" not in name or "Error: Rank 1 " in tries[0].log, f"it blames {tries[0].last_words}")

@@ -6,17 +6,22 @@ import time
 import pytest
 
 from daybreak.errors import PermanentError
+from daybreak.ingest.parsing import Parser
+from daybreak.ingest.transform.redelivery import _ForgivingParser
+from daybreak.registry import decisions
+from daybreak.spark import carried, reported
 from daybreak.storage.artifacts import copy_folder
 from daybreak.storage.aws_variables import BUCKETS
+from daybreak.storage.location import AccessError
 from daybreak.storage.uris import locate
 from tests.runs import QUICK, Project, day
 from tests.storage.relay import DROP, Cut, Refusal
-from tests.support import daybreak_json
+from tests.support import converter_for, daybreak_json
 
 
-def on_s3(folder, bucket, **keys):
+def on_s3(folder, bucket, days=1, **keys):
     source = {"path": f"{bucket}/logs/{{day}}/*.csv", "timestamp": "ts"}
-    project = Project(folder, days=1, source=source, workdir=f"{bucket}/work", registry=f"{bucket}/models", **keys)
+    project = Project(folder, days, source=source, workdir=f"{bucket}/work", registry=f"{bucket}/models", **keys)
     copy_folder(locate(folder / "logs"), bucket / "logs")
     return project
 
@@ -47,6 +52,41 @@ def test_a_run_is_promoted_though_every_first_reply_is_cut_short(tmp_path, bucke
     relay.decide = cut_once
     assert project.run(1).status == "promoted"
     assert {path.rpartition(".")[2] for path in seen} >= {"csv", "parquet", "json"}
+
+
+def refusing_day(number, code):
+    return lambda request: Refusal(403, code) if f"/logs/{day(number)}/" in request.path else None
+
+
+def test_an_older_day_that_the_store_refuses_fails_the_run_until_a_person_excludes_it(tmp_path, bucket, relay):
+    project, relay.decide = on_s3(tmp_path, bucket, days=2, model=QUICK), refusing_day(1, "AccessDenied")
+
+    with pytest.raises(PermanentError, match=f"AccessDenied.*daybreak exclude CONFIG --day {day(1)}"):
+        project.run(2, until="check")
+    decisions.exclude(project.registry, day(1), "")
+    assert f"{day(1)} was excluded" in " ".join(project.run(2).notes)
+
+
+def test_an_older_day_that_has_been_archived_is_passed_over(tmp_path, bucket, relay):
+    project, relay.decide = on_s3(tmp_path, bucket, days=2, model=QUICK), refusing_day(1, "InvalidObjectState")
+
+    assert re.search(f"{day(1)} is passed over: .* has been archived", " ".join(project.run(2).notes))
+
+
+def test_dedupe_does_not_go_without_a_day_before_that_the_store_refuses(tmp_path, bucket, relay):
+    project, relay.decide = on_s3(tmp_path, bucket, days=2), refusing_day(1, "AccessDenied")
+
+    with pytest.raises(PermanentError, match=f"S3 refused .*{day(1)}"):
+        converter_for(project.config("source.dedupe=[user, item]")).convert(day(2), strict=True)
+
+
+def test_a_refusal_within_the_day_before_is_not_forgiven_and_reaches_the_driver_as_such(bucket, relay, monkeypatch):
+    monkeypatch.setattr(Parser, "blocks", lambda _, file: [file.read()])
+    monkeypatch.setattr("daybreak.spark.workers.after_task", lambda: None)
+    relay.decide = lambda _: Refusal(403, "InvalidToken")
+
+    with pytest.raises(AccessError, match="InvalidToken"), reported(), carried():
+        list(object.__new__(_ForgivingParser).blocks(bucket / "part.csv"))
 
 
 @pytest.mark.full

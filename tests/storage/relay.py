@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 DROP = "drop"
 """The connection closes, and the store never sees the request."""
+LOSE_REPLY = "lose reply"
+"""The store does as it is asked, and then the connection closes."""
 
 
 class Refusal(NamedTuple):
@@ -39,10 +41,12 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append(request := Request(self.command, self.path, self.headers))
         fate = self.server.decide(request)
-        self.close_connection = fate == DROP or isinstance(fate, Cut)
+        self.close_connection = fate in (DROP, LOSE_REPLY) or isinstance(fate, Cut)
         if fate == DROP:
             return
         status, headers, reply = _refused(fate) if isinstance(fate, Refusal) else self.ask_the_store(body)
+        if fate == LOSE_REPLY:
+            return
         reply = b"" if self.command == "HEAD" else reply[: fate.after_bytes if isinstance(fate, Cut) else None]
         request.reply_bytes = len(reply)
         self.send_response_only(status)
@@ -81,7 +85,7 @@ class _Server(ThreadingHTTPServer):
 
 @contextmanager
 def http_relay(endpoint):
-    """Its `decide` takes a Request, and returns DROP, a Refusal, a Cut, or None to pass it on."""
+    """Its `decide` takes a Request, and returns DROP, LOSE_REPLY, a Refusal, a Cut, or None to pass it on."""
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.upstream, server.requests, server.decide = urlsplit(endpoint).netloc, [], lambda _: None
         server.endpoint = f"http://127.0.0.1:{server.server_port}"

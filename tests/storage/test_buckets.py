@@ -2,6 +2,7 @@
 
 import json
 import os
+import traceback
 from types import SimpleNamespace
 
 import boto3
@@ -119,6 +120,24 @@ def test_wrong_arguments_for_a_bucket_are_explained_without_their_values(bucket,
     with pytest.raises(PermanentError, match=message) as refusal:
         (bucket / "file").read()
     assert "s3cr3t" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("AWS_SESSION_TOKEN", "s3cr3t\n"),
+        ("AWS_ACCESS_KEY_ID", "s3cr3t\n"),
+        (BUCKETS, json.dumps({"*": {"SSECustomerKey": "s3cr3t\n", "SSECustomerKeyMD5": "digest"}})),
+    ],
+)
+def test_a_secret_with_a_line_break_is_refused_and_not_shown(bucket, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+
+    with pytest.raises(DaybreakError) as raised:
+        (bucket / "file").read()
+    assert "s3cr3t" not in "".join(traceback.format_exception(raised.value))
+    assert isinstance(raised.value, PermanentError)
+    assert "line break" in str(raised.value)
 
 
 @pytest.mark.parametrize("read", READS)

@@ -2,16 +2,22 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 
+from daybreak.cli.main import app
 from daybreak.errors import PermanentError, TransientError
+from daybreak.registry import decisions
+from daybreak.registry.store import Registry
 from daybreak.storage import outages, s3
 from daybreak.storage.location import ConflictError
 from daybreak.storage.tables import read_table, write_table
-from tests.storage.relay import DROP, Cut, Refusal
+from tests.registry.stores import promoted
+from tests.runs import Project
+from tests.storage.relay import DROP, LOSE_REPLY, Cut, Refusal
 
 DATA = random.Random(0).randbytes(50_000)
 TABLE = pa.table({"row": range(40_000)})
@@ -22,7 +28,7 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
     monkeypatch.setattr(outages, "time", clock)
-    monkeypatch.setattr(outages._warning, "due", 0.0)
+    monkeypatch.setattr(outages, "_outage", SimpleNamespace(warning_due=0.0, given_up_until=0.0))
     monkeypatch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.delenv("AWS_MAX_ATTEMPTS")
     return clock
@@ -99,6 +105,19 @@ def test_a_store_that_stays_away_is_given_up(file, relay, clock):
     assert 90 <= clock.now - started <= 96
 
 
+def test_a_clean_up_does_not_wait_anew_but_a_later_request_does(file, relay, clock):
+    started, relay.decide = clock.now, lambda _: DROP
+    for step in (file.read, file.delete, file.exists):
+        with pytest.raises(TransientError):
+            step()
+    assert clock.now - started <= 96
+
+    clock.sleep(60)
+    back = clock.now + 61
+    relay.decide = lambda _: DROP if clock.now < back else None
+    assert file.read() == DATA
+
+
 @pytest.mark.parametrize("fate", [Refusal(507, "XMinioStorageFull"), Refusal(400, "ExpiredToken")])
 def test_nothing_waits_for_a_full_store_or_for_expired_keys(file, relay, clock, fate):
     started, relay.decide = clock.now, lambda _: fate
@@ -114,6 +133,46 @@ def test_a_caller_that_must_answer_soon_does_not_wait(file, relay, clock):
     with pytest.raises(TransientError, match="did not answer"), outages.without_waiting():
         file.read()
     assert clock.now == started
+
+
+def test_such_a_caller_still_asks_again_for_a_reply_that_was_cut_short(file, relay):
+    relay.decide = lambda _: Cut(0) if len(relay.requests) == 1 else None
+
+    with outages.without_waiting():
+        assert file.read() == DATA
+
+
+@pytest.mark.parametrize("command", ["status", "models", "report"])
+def test_commands_that_only_ask_do_not_wait(tmp_path, bucket, relay, clock, monkeypatch, command):
+    monkeypatch.setattr("daybreak.cli.main.keep_stdout_for_results", lambda: None)
+    monkeypatch.setattr("daybreak.cli.main.signal", SimpleNamespace(signal=lambda *_: None, SIGTERM=None))
+    project = Project(tmp_path, workdir=f"{bucket}/work", registry=f"{bucket}/models")
+    started, relay.decide = clock.now, lambda _: DROP
+
+    with pytest.raises(TransientError, match="did not answer"):
+        app([command, str(project.path)], standalone_mode=False)
+    assert clock.now == started
+
+
+@pytest.mark.parametrize("seconds", [61, 1000])
+def test_a_rollback_that_lands_as_the_store_goes_away_is_made_once_or_called_unsure(
+    tmp_path, bucket, relay, clock, seconds
+):
+    registry, back = Registry(bucket), []
+    _, second, _ = promoted(registry, tmp_path, 1, 2, 3)
+
+    def decide(request):
+        if not back and request.method == "PUT" and request.path.endswith("champion.json"):
+            back.append(clock.now + seconds)
+            return LOSE_REPLY
+        return DROP if back and clock.now < back[0] else None
+
+    relay.decide = decide
+    with pytest.raises(TransientError, match="whether the change was made") if seconds > 90 else nullcontext():
+        decisions.rollback(registry, None, keep_days=True, reason="")
+    clock.sleep(seconds)
+    assert back
+    assert registry.pointer().champion == second
 
 
 @pytest.mark.parametrize(("attempts", "fate"), [(1, DROP), (7, DROP), (4, Cut(0))])
@@ -172,6 +231,12 @@ def test_a_read_does_not_go_on_in_an_object_that_was_replaced(file, relay, monke
     relay.decide = replace_after_a_cut
     with pytest.raises(ConflictError):
         file.read()
+
+
+def test_an_object_replaced_by_a_shorter_one_does_not_seem_to_end_early(file, relay):
+    with pytest.raises(ConflictError), file.open() as stream:  # noqa: PT012
+        relay.decide = lambda _: Refusal(416, "InvalidRange")
+        stream.read()
 
 
 @pytest.mark.parametrize("first_failure", [1, 2, 3])

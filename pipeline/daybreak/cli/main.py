@@ -8,6 +8,7 @@ import typer
 from daybreak.cli import modelling, registry, serving, stages, status, tools, up
 from daybreak.cli.output import keep_stdout_for_results
 from daybreak.errors import DaybreakError
+from daybreak.storage.outages import without_waiting
 from daybreak.storage.scratch import own_scratch
 
 app = typer.Typer(
@@ -50,6 +51,8 @@ def _prepare(context: typer.Context) -> None:
             each.__name__ for each in (stages.run, *stages.STAGES, stages.promote, stages.propose)
         }:
             context.with_resource(own_scratch())
+        if context.invoked_subcommand in {each.__name__ for each in (status.status, registry.models, registry.report)}:
+            context.with_resource(without_waiting())  # whoever asks would rather hear of an outage than sit through it
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
@@ -36,7 +35,7 @@ from daybreak.rows.meaning import Meaning
 from daybreak.rows.metadata import SQL_FAILURE
 from daybreak.spark import Cluster
 from daybreak.storage.artifacts import sha256
-from daybreak.storage.location import Entry, Location
+from daybreak.storage.location import AccessError, Entry, Location
 from daybreak.storage.manifests import Manifest, once, read_manifest
 
 _NOTHING_IN_IT = "Its files are empty, or have no readable timestamp."
@@ -134,8 +133,12 @@ class Converter:
                 f"Check source.path, and that the logs of {day} have arrived; --day chooses another day."
             )
         plan = self._plan(files, earlier, day, strict)
-        with suppress(PermanentError):  # unreadable logs fail their own day
+        try:
             plan = replace(plan, day_before=sample_logs(before, config) if before else None)
+        except AccessError:
+            raise
+        except PermanentError as error:  # faulty logs fail their own day
+            progress.say(f"Warning: the rows of {day} are not deduplicated against the day before. {error}")
         for stream in streams:
             require_files(stream, day)
         name = fingerprint(

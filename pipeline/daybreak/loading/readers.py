@@ -111,7 +111,7 @@ class _ParquetFetcher:
 
     def __init__(self) -> None:
         self._footers: dict[Location, bytes] = {}
-        self._locks = defaultdict[Location, threading.Lock](threading.Lock)
+        self._locks = defaultdict[str, threading.Lock](threading.Lock)  # only with built-in keys is it atomic
         self._parse = lru_cache(PARSED_FOOTERS)(lambda footer: pq.read_metadata(pa.BufferReader(footer)))
 
     def fetch(self, group: RowGroup) -> tuple[pq.FileMetaData, _FilePart]:
@@ -125,7 +125,7 @@ class _ParquetFetcher:
             return metadata, _FilePart(start, file.read_range(start, stop))
 
     def _metadata(self, file: Location) -> pq.FileMetaData:
-        with self._locks[file]:
+        with self._locks[file.uri]:
             if file not in self._footers:
                 trailer = file.read_range(-_TRAILER_BYTES)
                 length = int.from_bytes(trailer[:4], "little") if trailer.endswith(b"PAR1") else 0

@@ -23,6 +23,7 @@ from daybreak.storage.probe import require_conditional_writes
 
 WRITE_ATTEMPTS, FAILED_WRITES, LONGEST_PAUSE_SECONDS = 30, 3, 2.0
 RESERVE_BYTES = 64 << 10
+_OUTCOME_UNKNOWN = "See with `daybreak models` whether the change was made."
 
 
 def require_kept(pointer: Pointer, version: str) -> None:
@@ -194,7 +195,12 @@ class Registry:
     def _change(self, decide: Callable[[Pointer], Event | None]) -> Pointer:
         attempted, failures = set[str](), 0
         for attempt in range(WRITE_ATTEMPTS):
-            pointer, tag = self._tagged_pointer()
+            try:
+                pointer, tag = self._tagged_pointer()
+            except TransientError as error:
+                if attempted:
+                    raise TransientError(f"{error} {_OUTCOME_UNKNOWN}") from error
+                raise
             # A write whose reply was lost may have landed. Made twice, a rollback would go back two versions.
             if any(event.id in attempted for event in pointer.history) or (event := decide(pointer)) is None:
                 return self.marked(pointer)
@@ -209,7 +215,7 @@ class Registry:
             except TransientError as error:
                 failures += not isinstance(error, ConflictError)
                 if failures == FAILED_WRITES:
-                    raise TransientError(f"{error} See with `daybreak models` whether the change was made.") from error
+                    raise TransientError(f"{error} {_OUTCOME_UNKNOWN}") from error
                 time.sleep(random.uniform(0, min(LONGEST_PAUSE_SECONDS, 0.02 * 2**attempt)))
             else:
                 return self.marked(pointer.after(event))

@@ -13,7 +13,7 @@ from daybreak.evaluation.metrics import Interval
 from daybreak.record import Record
 from daybreak.run.replay import Replayer
 from daybreak.spark import Cluster
-from daybreak.storage.location import DamagedError
+from daybreak.storage.location import AccessError, DamagedError
 
 RANDOM_TRIALS = 6
 """After these, Optuna proposes settings near the best so far."""
@@ -64,7 +64,7 @@ def tune(load: Callable[[Sequence[str]], Config], cluster: Cluster, first: date,
                 with progress.silenced():
                     replay = replayer.replay(load(overrides(settings)), "trial", search)
                 gain = replayer.pair([untuned, replay], search[1:]).against_first[0].gain()
-            except DamagedError:
+            except (AccessError, DamagedError):
                 raise
             except PermanentError as error:
                 return Trial(settings=settings, auc_gain=None, error=str(error))

@@ -15,7 +15,7 @@ from daybreak.ingest.files import find_files, pattern_for
 from daybreak.ingest.manifest import CleanDay, DayReference
 from daybreak.record import Record
 from daybreak.registry.pointer import Event, Pointer
-from daybreak.storage.location import DamagedError
+from daybreak.storage.location import AccessError, DamagedError
 
 REFUSALS_KEPT = timedelta(days=30)
 """For so long after their days have left the window, in case it is widened."""
@@ -152,13 +152,19 @@ class _Days:
         return clean
 
     def _open(self, day: date) -> CleanDay | None:
-        """Convert a day, or find it converted. None where it has no logs, cannot be read or is excluded."""
+        """Convert a day, or find it converted. None where it has no logs, has faulty ones or is excluded."""
         if day not in self._found:
             self._found[day] = None
             try:
                 clean = self._converter.convert(day, strict=False)
             except DamagedError:
                 raise
+            except AccessError as error:
+                if not (exclusion := self._pointer.exclusions.get(day)) or exclusion.is_by_gate:
+                    raise AccessError(
+                        f"{error} To go on without {day}: `daybreak exclude CONFIG --day {day}`."
+                    ) from None
+                self._notes[day] = describe_exclusion(day, exclusion)
             except PermanentError as error:
                 if type(error) is NoRowsError:
                     self._absent.add(day)

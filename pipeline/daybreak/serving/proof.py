@@ -48,7 +48,7 @@ from daybreak.spark import Cluster
 from daybreak.split.reading import read_range
 from daybreak.split.row_ranges import RowRange
 from daybreak.storage.artifacts import Checksums, checksums, copy_files, delete_files, sha256, unique_name
-from daybreak.storage.location import DamagedError, Location
+from daybreak.storage.location import AccessError, DamagedError, Location
 from daybreak.storage.manifests import read_manifest
 from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
@@ -87,7 +87,7 @@ def proved_recipe(
         if made := [name for name in inputs if resolve(name, [*today.conversion.joined, *logs.source.derive])]:
             try:
                 recipe = _proved(cluster, work, replace(logs, features=features), today, holdout, folder)
-            except DamagedError:
+            except (AccessError, DamagedError):
                 raise
             except PermanentError as error:
                 recipe = Recipe(left_to_caller=dict.fromkeys(made, f"the proof failed: {str(error).rstrip('.')}"))

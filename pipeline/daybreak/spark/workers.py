@@ -10,7 +10,7 @@ from functools import cache
 from zipimport import zipimporter
 
 from daybreak.errors import DaybreakError, PermanentError, TransientError
-from daybreak.storage.location import DamagedError
+from daybreak.storage.location import AccessError, DamagedError
 
 
 def after_task() -> None:
@@ -36,6 +36,7 @@ def _freeze_libraries() -> None:
 
 
 _FULL_DISK = "Spark has no space left on a disk. Free its local folders, or move them with SPARK_LOCAL_DIRS and TMPDIR."
+_CLASSES = {kind.__name__: kind for kind in (AccessError, PermanentError, TransientError)}
 _CARRIED = re.compile(r"daybreak-error:([0-9a-f]+)")
 
 
@@ -46,7 +47,8 @@ def carried() -> Iterator[None]:
         yield
     except DaybreakError as error:
         damaged = error.uri if isinstance(error, DamagedError) else None
-        payload = json.dumps([isinstance(error, PermanentError), str(error), damaged]).encode().hex()
+        kind = next((name for name in _CLASSES if isinstance(error, _CLASSES[name])), "TransientError")
+        payload = json.dumps([kind, str(error), damaged]).encode().hex()
         raise RuntimeError(f"daybreak-error:{payload}") from error
     finally:
         after_task()
@@ -59,10 +61,10 @@ def reported() -> Iterator[None]:
         yield
     except Exception as error:
         if found := _CARRIED.search(str(error)):
-            permanent, message, damaged = json.loads(bytes.fromhex(found[1]))
+            kind, message, damaged = json.loads(bytes.fromhex(found[1]))
             if damaged:
                 raise DamagedError(message, damaged) from None
-            raise (PermanentError if permanent else TransientError)(message) from None
+            raise _CLASSES[kind](message) from None
         if type(error).__module__.startswith(("py4j", "pyspark")):
             cause = "\n".join(line for line in str(error).splitlines() if not line.startswith("\t"))
             if "No space left on device" in cause:

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from daybreak.errors import PermanentError, TransientError
-from daybreak.storage.location import ConflictError, Entry, Location, NoSpaceError
+from daybreak.storage.location import AccessError, ConflictError, Entry, Location, NoSpaceError
 
 LOCK_TIMEOUT_SECONDS = 60
 
@@ -102,7 +102,7 @@ class LocalLocation(Location):
         except Timeout as error:
             raise TransientError(f"Another process has held the lock on {self} for a minute.") from error
         except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
-            raise PermanentError(
+            raise (AccessError if isinstance(error, PermissionError) else PermanentError)(
                 f"Cannot use {error.filename or self}: {error.strerror}. Correct the path or its permissions."
             ) from error
         except OSError as error:

@@ -19,6 +19,10 @@ class NoSpaceError(TransientError):
     """The disk is full."""
 
 
+class AccessError(PermanentError):
+    """The store refuses, or there are no credentials for it. That says nothing of the data, so nothing is skipped."""
+
+
 class DamagedError(PermanentError):
     """A file that Daybreak wrote is missing or unreadable. A run that meets one in the workdir makes it again."""
 

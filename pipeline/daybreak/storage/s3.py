@@ -220,9 +220,11 @@ class _Reading:
         try:
             reply = s3.get_object(Bucket=self.location.bucket, Key=self.location.key, **self._conditions())
         except ClientError as error:
-            if error.response.get("Error", {}).get("Code") == "InvalidRange":  # it starts beyond the end
-                return True
-            raise
+            if error.response.get("Error", {}).get("Code") != "InvalidRange":
+                raise
+            if self.tag:  # that version was long enough, and a store may look at the range before the tag
+                raise ConflictError(f"{self.location} was changed by someone else.") from error
+            return True  # it starts beyond the end
         first = int(found[0]) if (found := re.search(r"\d+", reply.get("ContentRange", ""))) else 0
         received = 0
         try:

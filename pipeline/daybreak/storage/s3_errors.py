@@ -14,7 +14,7 @@ from urllib3.exceptions import HTTPError
 
 from daybreak.errors import PermanentError, TransientError
 from daybreak.storage.aws_variables import BUCKETS, ROLE
-from daybreak.storage.location import ConflictError, Location, NoSpaceError
+from daybreak.storage.location import AccessError, ConflictError, Location, NoSpaceError
 from daybreak.storage.outages import CutShortError, OutageError
 
 CUT_SHORT = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError, HTTPError)
@@ -38,9 +38,18 @@ def explained(location: Location) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if _is_bad_header(error):  # its message, and so any traceback with it, quotes the header
+            raise AccessError(
+                f"Cannot send a request for {location}: a key, a token or a value in {BUCKETS} has a line break. "
+                "Remove it."
+            ) from None
         if ours := _translated(error, location):
             raise ours from error
         raise
+
+
+def _is_bad_header(error: Exception) -> bool:
+    return isinstance(error, exceptions.HTTPClientError) and "Invalid header value" in str(error)
 
 
 def _translated(error: Exception, location: Location) -> Exception | None:
@@ -53,18 +62,18 @@ def _translated(error: Exception, location: Location) -> Exception | None:
     if isinstance(error, exceptions.CredentialRetrievalError):
         return OutageError(f"Cannot get credentials for {location}: {error}")
     if isinstance(error, _NO_CREDENTIALS):
-        return PermanentError(
+        return AccessError(
             f"No credentials for {location}: {error}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, "
             "or give this host a role."
         )
     if isinstance(error, exceptions.ParamValidationError):
         return PermanentError(f"{location} is not a valid S3 address; write s3://bucket/prefix. {error}")
     if isinstance(error, exceptions.BotoCoreError):
-        return PermanentError(f"Cannot use {location}: {error}. Correct AWS's variables or profile.")
+        return AccessError(f"Cannot use {location}: {error}. Correct AWS's variables or profile.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return NoSpaceError(f"There is no space left for a copy of {location}. Free that disk, or set TMPDIR.")
     if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError):  # such as a web identity's token
-        return PermanentError(
+        return AccessError(
             f"Cannot get credentials for {location}: {error}. Correct the AWS variable or profile that names this file."
         )
     return None
@@ -90,7 +99,7 @@ def _refusal(error: exceptions.ClientError, location: Location) -> Exception:
         return TransientError(f"The credentials for {location} have expired. {said} Renew them.")
     if error.operation_name.startswith(("AssumeRole", "GetRoleCredentials")):
         failure = f"Cannot assume the role {_role()} for {location}. {said}"
-        return OutageError(failure) if is_passing else PermanentError(f"{failure} Check that it trusts this identity.")
+        return OutageError(failure) if is_passing else AccessError(f"{failure} Check that it trusts this identity.")
     if code == "NoSuchBucket":
         return PermanentError(f"The bucket of {location} does not exist. Create it, or correct the address.")
     if code == str(status) and status in (400, 404, 409, 412, 416) and _has_body(error):  # botocore found no code in it
@@ -102,11 +111,13 @@ def _refusal(error: exceptions.ClientError, location: Location) -> Exception:
     if is_passing:
         return (TransientError if status == _STORE_FULL else OutageError)(f"S3 failed for {location}. {said}")
     if status == _NOT_IMPLEMENTED:
-        return PermanentError(
+        return AccessError(
             f"The store of {location} lacks a part of S3, such as conditional writes. {said} Use AWS S3, a current "
             "MinIO, or a folder."
         )
-    return PermanentError(
+    if code == "InvalidObjectState":  # like expiry, this is the fate of old logs, and no fault of the store
+        return PermanentError(f"{location} has been archived. {said} Restore it.")
+    return AccessError(
         f"S3 refused {location}. {said} Check the endpoint and the credentials, and that they may list the bucket, get "
         f"and put. If the bucket requires encryption headers or is requester-pays, set {BUCKETS}."
     )

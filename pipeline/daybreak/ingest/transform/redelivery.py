@@ -1,7 +1,6 @@
 """Drop the rows that the day before has delivered already. This is the part of `dedupe` that looks across days."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -15,14 +14,19 @@ from daybreak.ingest.plan import ConversionPlan
 from daybreak.rows.metadata import COPY_BITS, DUPLICATE, KEY, TIME
 from daybreak.rows.names import resolve
 from daybreak.spark import Cluster
+from daybreak.storage.location import AccessError
 
 
 class _ForgivingParser(Parser):
     """Reads as much of a file as it can: one that is cut short fails its own day, and not the next as well."""
 
     def blocks(self, task: ParseTask) -> Iterator[pa.Table]:
-        with suppress(PermanentError):
+        try:
             yield from super().blocks(task)
+        except AccessError:
+            raise
+        except PermanentError:
+            return
 
 
 def without_redelivered(
