@@ -36,9 +36,9 @@ def stand_in(folder, real=(), **scripts):
     return python
 
 
-def wait_until(condition, seconds=600):
+def wait_until(condition, seconds=600, every=0.2):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.2)
+        time.sleep(every)
     return value

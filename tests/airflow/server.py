@@ -55,11 +55,11 @@ class Run:
 
     def reach(self, task, state):
         ends = ("success", "failed", "skipped", "upstream_failed")
-        wait_until(lambda: self.tasks().get(task) in (state, *ends), 1500)
+        wait_until(lambda: self.tasks().get(task) in (state, *ends), 1500, every=2)
         assert self.tasks()[task] == state, self.tasks()
 
     def finish(self, state="success"):
-        wait_until(lambda: self.api(self.path)["state"] in ("success", "failed"), 1500)
+        wait_until(lambda: self.api(self.path)["state"] in ("success", "failed"), 1500, every=2)
         assert self.api(self.path)["state"] == state, self.tasks()
         return self.tasks()
 

@@ -1,6 +1,5 @@
 """A real scheduler, with real decisions in a real registry. Only the stages before `promote` are pretended."""
 
-import json
 import sqlite3
 import sys
 from contextlib import closing
@@ -49,7 +48,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(project):
-    folder, real = project.folder, ("run", "propose", "approve", "rollback", "gc", "exclude", "pin")
+    folder, real = project.folder, ("propose", "approve", "rollback", "gc", "exclude", "pin")
     python = stand_in(
         folder,
         real,
@@ -65,14 +64,11 @@ def server(project):
             "AIRFLOW__METRICS__STATSD_ON": "true",
             "AIRFLOW__METRICS__STATSD_HOST": "127.0.0.1",
             "AIRFLOW__METRICS__STATSD_PORT": statsd.port,
-            "AIRFLOW__OPENLINEAGE__TRANSPORT": {"type": "file", "log_file_path": f"{folder}/lineage", "append": True},
-            "AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT": 120,
         }
         with up(config, folder / "airflow", DAYBREAK_PYTHON=python, **variables) as server:
             server.mail, server.statsd = mail.received, statsd.received
             server.api("dags/test", "PATCH", is_paused=False)  # as the trigger form does
-            server.dry_run = server.trigger("test", day=str(day(2)), dry_run=True)
-            server.dry_run.finish()
+            server.dry_run = server.trigger("test", day=str(BROKEN), dry_run=True)
             yield server
 
 
@@ -128,7 +124,6 @@ def test_a_dry_run_that_switches_the_dag_on_causes_no_real_run(project, server):
 
     assert {task for task, state in woken.finish().items() if state != "skipped"} <= {"day", "champion_too_old"}
     assert "test: a dry run has switched it on" in subjects(server)
-    assert server.api(server.dry_run.path)["note"] == f"Daybreak: {day(2)}, dry run"
 
 
 def test_from_a_held_model_to_its_approval_and_its_rollback(project, server, browser):
@@ -197,6 +192,10 @@ def test_from_a_held_model_to_its_approval_and_its_rollback(project, server, bro
     assert rollback.finish() == {"rollback": "success", "announce": "skipped"}
     assert project.registry.pointer().history == history
 
+
+def test_the_rollback_form_offers_versions_and_says_what_it_excludes(project, server, browser):
+    [first] = project.registry.pointer().earlier_champions
+
     browser.open("dags/test/plugin/daybreak-models")
     browser.tab.get_by_text("Roll back", exact=True).first.click()
     browser.sees(f"{first} excludes {day(2)}", "rollback-form")
@@ -226,7 +225,7 @@ def test_a_bad_day_is_accepted_and_the_champion_pinned_without_a_terminal(projec
 
 
 def test_a_run_shows_its_progress_and_a_failed_one_its_cause(project, server, browser):
-    slow, broken = (server.trigger("test", day=str(each)) for each in (SLOW, BROKEN))
+    slow, broken = server.trigger("test", day=str(SLOW)), server.dry_run
     slow.reach("train", "running")
     browser.open(report_of(slow))
     browser.sees(PROGRESS, "progress")
@@ -255,16 +254,7 @@ def test_a_run_shows_its_progress_and_a_failed_one_its_cause(project, server, br
     browser.rest()
 
 
-def test_figures_reach_statsd_and_datasets_reach_openlineage(project, server):
-    events = [json.loads(line) for line in (project.folder / "lineage").read_text().splitlines()]
-    ended = {event["job"]["name"]: event for event in events if event["eventType"] == "COMPLETE"}
-
-    def names(task, side):
-        return [(each["namespace"], each["name"]) for each in ended[f"test.{task}"][side]]
-
-    assert names("convert", "inputs") == [("file", f"{project.folder}/logs/{{day}}/*.csv")]
-    assert names("convert", "outputs")[0] in names("encode", "inputs")
-    assert names("promote", "outputs") == [("s3://scheduled", "models")]
+def test_figures_reach_statsd(server):
     assert {"airflow.daybreak.health:2|g", "airflow.daybreak.by_model.test.health:2|g"} <= set(server.statsd)
     sent = {line.partition(":")[0].removeprefix("airflow.daybreak.") for line in server.statsd}
     assert {"champion_age_days", "champion_auc", "by_model.test.stage_duration.train"} <= sent

@@ -3,6 +3,7 @@
 import json
 import signal
 from datetime import date
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ from daybreak.registry.pointer import Event, Pointer
 from daybreak.run.attempts import last_attempt
 from daybreak.storage.uris import locate
 from tests.airflow.configs import SUCCEED, config_in, stand_in, touch, wait_until
+from tests.airflow.conftest import RUN_DAG
 
 pytestmark = pytest.mark.slow
 
@@ -115,6 +117,29 @@ def test_a_lasting_fault_fails_without_a_retry_and_people_are_told(airflow, with
     assert (tmp_path / "notices").read_text().count("failed: convert") == 1
     assert message in (tmp_path / "notices").read_text()
     assert message in last_attempt(locate(tmp_path / "work/test"), date(2026, 3, 1)).reason
+
+
+@pytest.mark.full
+def test_openlineage_hears_of_a_chain_from_the_logs_to_the_registry(airflow, with_stages, ask_new_airflow, tmp_path):
+    with_stages(promote=REJECT)
+    transport = json.dumps({"type": "file", "log_file_path": f"{tmp_path}/lineage", "append": True})
+    variables = {"AIRFLOW__OPENLINEAGE__TRANSPORT": transport, "AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT": 120}
+    script = "from airflow.utils.db import upgradedb; upgradedb()\n" + RUN_DAG  # plugins load once, as Airflow starts
+
+    ask_new_airflow(
+        airflow.home, script, "test", json.dumps(FOR_A_DAY), AIRFLOW__CORE__DAGS_FOLDER=airflow.dags, **variables
+    )
+
+    events = map(json.loads, (tmp_path / "lineage").read_text().splitlines())
+    ended = {event["job"]["name"]: event for event in events if event["eventType"] == "COMPLETE"}
+
+    def names(task, side):
+        return [(each["namespace"], each["name"]) for each in ended[f"test.{task}"][side]]
+
+    assert names("convert", "inputs") == [("file", f"{tmp_path}/logs/{{day}}/*.csv")]
+    for before, after in pairwise(["convert", "encode", "train", "promote"]):
+        assert names(before, "outputs")[0] in names(after, "inputs")
+    assert names("promote", "outputs") == [("file", f"{tmp_path}/models/test")]
 
 
 def test_convert_waits_for_a_stream_that_is_behind_and_not_yet_late(airflow, with_stages, tmp_path):
