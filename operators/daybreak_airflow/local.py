@@ -48,9 +48,10 @@ def serve(home: Path, port: int, dag_id: str, is_unpaused: bool) -> None:
     deadline, is_ready = time.monotonic() + START_SECONDS, False
     while not (ended := [name for name, process in services.items() if process.poll() is not None]):
         if not is_ready and (is_ready := _is_healthy(port)):
+            is_paused = _is_paused(port, dag_id, password)
             print(f"Address:  {address}/dags/{dag_id}\nLogin:    admin\nPassword: {password}", flush=True)
             hint = f"{dag_id} is paused: switch it on there, to run the newest day and then each day.\n"
-            print(f"{hint * _is_paused(port, dag_id, password)}Ctrl-C stops it.", file=sys.stderr)
+            print(f"{hint * is_paused}Ctrl-C stops it.", file=sys.stderr)
         elif not is_ready and time.monotonic() > deadline:
             raise TransientError(f"Airflow was not ready in {START_SECONDS} s. See the logs in {home / 'services'}.")
         time.sleep(0.5)

@@ -32,12 +32,19 @@ class Notices:
         notice = {"event": event, "subject": f"{task.dag_id}: {subject}", "message": message, "link": link}
         for each in self._notifiers:
             try:
-                _build(each)({**context, **notice})  # anew, as rendering replaces a notifier's templates
+                _deliver(_build(each), context, notice)  # anew, as rendering replaces a notifier's templates
             except Exception:
                 log.exception("%s could not send the notice.", each.notifier)
 
     def failed(self, context: Context) -> None:
         self.send(context, "failed", f"{context['ti'].task_id} failed", cause_of(context))
+
+
+def _deliver(notifier: Any, context: Context, notice: dict[str, str]) -> None:
+    """Render and send a notice. Calling the notifier would let its own fields, such as `subject`, hide ours."""
+    variables = {**context, **{field: getattr(notifier, field) for field in notifier.template_fields}, **notice}
+    notifier.render_template_fields(variables)
+    notifier.notify(variables)
 
 
 def _build(config: NotifierConfig) -> Any:

@@ -6,12 +6,12 @@ from airflow.sdk import BaseNotifier
 
 
 class FileNotifier(BaseNotifier):
-    template_fields = ("text",)
+    template_fields = ("message",)
 
-    def __init__(self, path, text):
+    def __init__(self, path, message):
         super().__init__()
-        self.path, self.text = path, text
+        self.path, self.message = path, message
 
-    def notify(self, context):
+    def notify(self, conmessage):
         with Path(self.path).open("a") as file:
-            print(self.text, file=file)
+            print(self.message, file=file)

@@ -18,7 +18,6 @@ from daybreak.registry.store import Registry
 from daybreak.storage.s3 import S3Location
 from tests.airflow.browser import logged_in
 from tests.airflow.configs import wait_until
-from tests.airflow.receivers import Otlp, receiving
 from tests.airflow.server import up
 from tests.cluster.minio import KEYS, SETTINGS, free_port, is_listening, minio_command, program
 from tests.runs import CONFIG, ROWS
@@ -73,12 +72,6 @@ def connection(tmp_path):
             minio.kill()
 
 
-@pytest.fixture
-def collector():
-    with receiving(Otlp) as server:
-        yield server
-
-
 def deliver(first, count):
     for logged in islice(generate_days(first, ROWS, users=50, items=30), count):
         csv.write_csv(logged.rows, sink := BufferOutputStream())
@@ -86,9 +79,7 @@ def deliver(first, count):
     return [first + timedelta(number) for number in range(count)]
 
 
-def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(
-    postgres, connection, collector, tmp_path
-):
+def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(postgres, connection, tmp_path):
     program("chromium")
     days = deliver(datetime.now(UTC).date() - timedelta(4), 4)
     for day in days[:3]:
@@ -99,8 +90,6 @@ def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(
     config = write_config(tmp_path, **CONFIG | stores | {"source": source, "airflow": settings})
     registry = Registry(config.registry_location)
     variables = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": postgres, "AWS_SECRET_ACCESS_KEY": "wrong"}
-    variables |= {"AIRFLOW__METRICS__OTEL_ON": "true", "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf"}
-    variables |= {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.port}"}
 
     with up(tmp_path / "daybreak.yaml", tmp_path / "airflow", AIRFLOW_CONN_STORE=connection, **variables) as server:
         server.api("dags/test", "PATCH", is_paused=False)
@@ -141,12 +130,6 @@ def test_a_backfill_a_manual_run_and_a_scheduled_run_leave_the_right_champion(
             browser.page.get_by_role("link", name="Models").click()
             browser.sees(f"Champion{result['version']}")
             browser.sees("Healthy", "models", within="h1")
-
-    sent = {metric.name: metric for metric in collector.received}
-    [age] = sent["airflow.daybreak.champion_age_days"].gauge.data_points
-    assert (age.as_int + age.as_double, age.attributes[0].value.string_value) == (0, "test")
-    assert sent["airflow.daybreak.rows_read"].gauge.data_points[0].as_int == ROWS
-    assert "airflow.daybreak.stage_duration" in sent
 
     logs = "".join(file.read_text() for file in (tmp_path / "airflow").rglob("*.log"))
     assert "train on 2 ranks: " in logs

@@ -41,7 +41,7 @@ def with_stages(airflow, tmp_path):
     """Installs a DAG whose named stages run the given shell commands, and whose others succeed."""
 
     def install(settings=None, **scripts):
-        arguments = {"path": str(tmp_path / "notices"), "text": "{{ event }}: {{ message }}"}
+        arguments = {"path": str(tmp_path / "notices"), "message": "{{ event }}: {{ message }}"}
         usual = {
             "retries": 1,
             "retry_minutes": 0,
@@ -121,7 +121,7 @@ def test_a_lasting_fault_fails_without_a_retry_and_people_are_told(airflow, with
 
 @pytest.mark.full
 def test_openlineage_hears_of_a_chain_from_the_logs_to_the_registry(airflow, with_stages, ask_new_airflow, tmp_path):
-    with_stages(promote=REJECT)
+    with_stages({"notify": []}, promote=REJECT)
     transport = json.dumps({"type": "file", "log_file_path": f"{tmp_path}/lineage", "append": True})
     variables = {"AIRFLOW__OPENLINEAGE__TRANSPORT": transport, "AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT": 120}
     script = "from airflow.utils.db import upgradedb; upgradedb()\n" + RUN_DAG  # plugins load once, as Airflow starts

@@ -140,6 +140,17 @@ def test_a_held_model_waits_until_it_is_answered(project):
     assert [event.action for event in registry.pointer().history[2:]] == ["expire", "decline"]
 
 
+def test_a_model_that_was_taken_again_is_undone_by_its_last_rollback(project):
+    registry = project.registry
+    decisions.rollback(registry, None, True, "First.")
+    third = project.run(3).version
+    decisions.force(registry, registry.version(project.second), "After all.")
+    decisions.rollback(registry, None, True, "Second.")
+
+    undone = status(project, 3).days[1]
+    assert (undone.status, third in undone.reason, undone.reason.endswith("Second.")) == ("rolled_back", True, True)
+
+
 def test_a_promoted_model_cannot_be_declined(project):
     with pytest.raises(PermanentError, match="promoted already"):
         decisions.decline(project.registry, project.second, "")

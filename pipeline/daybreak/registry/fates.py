@@ -51,10 +51,13 @@ def _promoted(move: Event, outcome: Outcome) -> Fate:
 
 def _undone(version: str, pointer: Pointer) -> Fate:
     """Find the move that took a version out of the line of champions."""
-    moves = [event for event in pointer.history if event.version]
-    names = [event.version for event in moves]
-    earlier, since = names[: names.index(version)], moves[len(names) - names[::-1].index(version) :]
-    move = next(event for event in since if version in event.undoes or event.version in earlier)
+    moves = tuple(event for event in pointer.history if event.version)
+    if version in pointer.succession:
+        move = next(event for event in reversed(moves) if version in event.undoes)
+    else:
+        last = max(at for at, event in enumerate(moves) if event.version == version)
+        ends = range(last + 1, len(moves))
+        move = next(moves[at] for at in ends if version not in Pointer(history=moves[: at + 1]).succession)
     if version in move.undoes:
         reason = f"It did worse than an earlier champion on later days, so {move.version} went on without it."
         return Fate("rolled_back", reason, "Left behind as a bad model")
