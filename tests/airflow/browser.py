@@ -40,7 +40,7 @@ def logged_in(server, folder):
     chromium = program("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        page = browser.new_page(viewport={"width": 1500, "height": 1000})
+        page = browser.new_page(viewport={"width": 1500, "height": 1000}, color_scheme="null")  # not emulated
         page.set_default_timeout(PATIENCE)
         page.goto(server.address)
         page.fill("input[name=username]", "admin")

@@ -250,7 +250,7 @@ def test_a_run_shows_its_progress_and_a_failed_one_its_cause(project, server, br
     browser.sees("Failing", "dark", within="h1")
     expect(browser.tab.locator("body")).to_have_css("background-color", "rgb(14, 21, 35)")
     browser.tab.get_by_role("link", name="Airflow's runs").click()
-    browser.sees(f"{BROKEN}failed", "runs")
+    browser.sees(f"{BROKEN}failed{broken.id}", "runs")
     browser.rest()
 
 

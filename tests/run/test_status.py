@@ -63,7 +63,7 @@ def test_a_failed_run_is_shown_with_its_cause_until_the_day_succeeds(project):
 
     now = status(project, 3)
     assert (now.health, now.last_run.status) == ("failing", "failed")
-    assert now.last_run.reason == f"`convert` failed: {raised.value}"
+    assert now.last_run.reason == f"It stopped in `convert`: {raised.value}"
     assert f"`daybreak run 'my ads.yaml' --day {day(3)}`" in now.problems[0].remedy
 
     project.write(3, logged(3).rows)

@@ -181,7 +181,7 @@ class Records:
         if day in self._attempted and (attempt := last_attempt(self.work, day)):
             if attempt.status == "skipped":
                 return DayStatus(day=day, status="skipped", reason=attempt.reason)
-            reason = f"`{attempt.stage}` failed: {attempt.reason}"
+            reason = f"It stopped in `{attempt.stage}`: {attempt.reason}"
             return DayStatus(day=day, status="failed", reason=reason, remedy=attempt.remedy(config))
         if leases and not any(day_of_run(name) == day for name in self._versions):
             remedy = f"It is safe to run again: `daybreak run {shlex.quote(config)} --day {day}`."
@@ -250,7 +250,7 @@ def find_problems(
 ) -> Iterator[Problem]:
     """Judge the health. It is failing where no fresh model comes by itself, and needs attention where none may."""
     config, due, last = shlex.quote(expected.config_uri), expected.last_complete_day, _last_run(days)
-    start = f"Switch the DAG on in Airflow, or run `daybreak run {config}`."
+    start = f"See that the DAG is switched on in Airflow, or run `daybreak run {config}`."
     if held := _held(days):
         remedy = (
             "Answer under Required Actions in Airflow, or run "
@@ -276,12 +276,13 @@ def find_problems(
         yield Problem(health="attention", reason=describe(pointer.pin, "pinned the champion"), remedy=remedy)
     # The last complete day's run may be about to start. That of the day before is a whole day late.
     is_idle = len(days) > 1 and due and all(each.status in ("absent", "dry_run") for each in days[-2:])
-    if is_idle and last:
+    is_old = age_days is not None and age_days > expected.max_age_days
+    if is_idle and last and not is_old:
         yield Problem(health="attention", reason=f"No day after {last.day} has been run.", remedy=start)
     next_step = "Deal with what stops the runs." if last and not is_idle else start
     if pointer.champion is None:
         yield Problem(health="failing" if last else "attention", reason="There is no champion yet.", remedy=next_step)
-    elif age_days is not None and age_days > expected.max_age_days:
+    elif is_old:
         reason = f"The champion is {age_days} days behind {due}, and the limit is {expected.max_age_days}."
         yield Problem(health="failing", reason=reason, remedy=next_step)
 
