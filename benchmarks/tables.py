@@ -95,13 +95,12 @@ def describe_bytes(first: np.ndarray, later: np.ndarray) -> str:
 
 
 def compare(scratch: Path, ids: int) -> None:
-    """Run the default model in this process: the same days on `ids` and on ten times as many, in both forms."""
+    """Run the default model in this process: the same days on `ids` and on ten times as many, there in both forms."""
     projects = {
         (size, place): write_project(
             scratch / f"{place}-{size}", size, int(TOUCHED * ids), 1 + ROUNDS, {"export": {"tables": place}}
         )
-        for size in (ids, 10 * ids)
-        for place in ("inside", "beside")
+        for size, place in ((ids, "beside"), (10 * ids, "beside"), (10 * ids, "inside"))
     }
     seconds, added = defaultdict(list), defaultdict(list)
     for number in range(1, 2 + ROUNDS):
@@ -169,7 +168,7 @@ def show_capped(scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--capped", action="store_true")
-    parser.add_argument("--ids", type=int, default=200_000, help="in the smaller model")
+    parser.add_argument("--ids", type=int, default=100_000, help="in the smaller model")
     options, progress.console.quiet = parser.parse_args(), True
     with tempfile.TemporaryDirectory() as scratch:
         show_capped(Path(scratch)) if options.capped else compare(Path(scratch), options.ids)
