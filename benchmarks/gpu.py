@@ -36,8 +36,9 @@ TABLE_ROWS = (
 SKEW = 1.45
 SETTINGS = Path(__file__).parents[1] / "examples/criteo_dlrm.yaml"
 
-TOLERANCE = 0.01
-"""Of a logit. Rounding differs between devices; a gradient that is lost or doubled moves logits much further."""
+TOLERANCE = 0.001
+"""Of a logit. With momentum, rounding moves one by a millionth, and a doubled gradient by over 0.5. Adam would
+magnify the first and hide the second."""
 DISTINCT_BATCHES = 10
 DLRM = NETWORKS["dlrm"]
 
@@ -55,7 +56,7 @@ def disagreement(folder: Path, gpus: int) -> float:
     """Train one model on the CPU and on all GPUs, with a table of each placement. Returns the logits' largest gap."""
     sizes = [min(size, 1000) for size in TABLE_ROWS]
     rows, placement = examples(20_000, sizes), {"C1": "rows", "C2": "columns", "C3": "whole"}
-    settings = {"optimizer": "adam", "epochs": 2, "lanes": gpus, "placement": placement, "host_tables": ["C5"]}
+    settings = {"optimizer": "momentum", "epochs": 2, "lanes": gpus, "placement": placement, "host_tables": ["C5"]}
 
     def logits(device: str) -> np.ndarray:
         job = reference_job(folder, rows, table_rows=sizes, device=device, **settings)

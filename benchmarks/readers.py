@@ -26,9 +26,8 @@ def main() -> None:
     progress.console.quiet = True
     rows = examples(250)
     with tempfile.TemporaryDirectory() as scratch:
-        consumed = sum(
-            report.rows_per_second for report in run_ranks(reference_job(Path(scratch), rows[: len(rows) // 3]))
-        )
+        reports = run_ranks(reference_job(Path(scratch), rows[: len(rows) // 3], workers=2))
+        consumed = sum(report.rows_per_second for report in reports)
         print(f"Training on 2 ranks consumes {consumed:,.0f} rows/s")
         for form, reader in (("parquet", "arrow"), ("parquet", "petastorm"), ("tfrecord", "arrow")):
             speed = delivered(reference_job(Path(scratch), rows, form, reader=reader))

@@ -16,6 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.update(SPARK_LOCAL_IP="127.0.0.1", TF_CPP_MIN_LOG_LEVEL="3")
+os.environ["CUDA_VISIBLE_DEVICES"] = "none"  # tests start more ranks than a host may have GPUs; the estimator undoes -1
 pytest_plugins = ["tests.projects"]
 PLANT = """
 import os, pathlib, signal, time

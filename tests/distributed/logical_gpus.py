@@ -19,7 +19,7 @@ def with_a_driver(folder, monkeypatch):
     (folder / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Stand-in (UUID: GPU-0)'\n")
     (folder / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(folder), prepend=":")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "none")  # CUDA stops at a name that it does not know
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-stand-in")  # so CUDA finds none of the real ones
 
 
 def with_gpus(count, folder, monkeypatch):

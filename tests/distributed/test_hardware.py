@@ -58,10 +58,12 @@ def test_the_default_number_of_workers_is_no_part_of_a_stored_run(tmp_path):
     assert fingerprint(TrainConfig().at_speed_of(TrainConfig(workers=1))) == fingerprint({"workers": 1})
 
 
-def test_the_stages_after_training_do_without_its_hosts(project, monkeypatch):
-    monkeypatch.setattr("daybreak.distributed.hosts.usable_gpus", lambda *_: pytest.fail("A host was asked."))
-    config = project.config("train.workers=auto", "train.hosts=[localhost:4]")
+@pytest.mark.parametrize("hosts", ["train.hosts=[127.0.0.2:4]", "train.hostfile=only-in-the-training-pod"])
+def test_the_other_stages_do_without_the_hosts_of_training(project, monkeypatch, hosts):
+    monkeypatch.setattr("daybreak.distributed.hosts.usable_gpus", lambda host, _: {"localhost": 3}[host])
+    config = project.config("train.workers=auto", hosts)
 
+    assert len(run_day(config, InlineCluster(), day(2), "shard").rows_by_rank) == 3
     assert run_day(config, InlineCluster(), day(2), "validate").version == project.second
 
 
@@ -112,11 +114,24 @@ def test_a_pod_may_ask_for_a_plain_number_of_gpus():
     assert TaskConfig(executor_config=pod(4)).executor_config == pod("4")
 
 
-def test_a_gpu_that_the_user_hides_is_not_missed(tmp_path, monkeypatch):
+@pytest.mark.parametrize("hiding", ["", "-1", "NoDevFiles"])
+def test_a_gpu_that_the_user_hides_is_not_missed(tmp_path, monkeypatch, hiding):
     with_a_driver(tmp_path, monkeypatch)
     assert has_gpu()
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", hiding)
     assert not has_gpu()
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert has_gpu()
+
+
+def test_gpus_are_counted_again_when_a_program_picks_others(tmp_path, monkeypatch):
+    (python := tmp_path / "python").write_text('#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES" | tr , " " | wc -w\n')
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    with_a_driver(tmp_path, monkeypatch)
+    for visible, count in (("0,1,2", 3), ("0,1", 2)):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        assert ranks_by_host(TrainConfig()) == {"localhost": count}
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,9 @@ def _row(name, field):
     is_blank = isinstance(default, BaseModel) or default in (None, (), {})
     shown = "required" if field.is_required() else "" if is_blank else f"`{json.dumps(to_jsonable_python(default))}`"
     choices = [value for kind, _ in _parts(field.annotation) if get_origin(kind) is Literal for value in get_args(kind)]
-    meaning = field.description + f" One of {', '.join(f'`{value}`' for value in choices)}." * bool(choices)
+    takes_numbers = any(kind in (int, float) for kind, _ in _parts(field.annotation))
+    listed = f" One of {', '.join(f'`{value}`' for value in choices)}."
+    meaning = field.description + listed * bool(choices and not takes_numbers)
     escaped = meaning.replace("|", "\\|").replace("*", "\\*").replace("<", "&lt;")
     return f"| `{name}` | {shown} | {escaped} |"
 

@@ -80,6 +80,7 @@ def _in_host(op, without_kernel):
         return [[False] * len(side) for side in sides]
     if op.type in ("Placeholder", *BRANCHES):  # a function's int32 arguments are on the host, like a branch's condition
         return [[tensor.dtype in (tf.int32, tf.bool) for tensor in side] for side in sides]
+    assert not any("func" in each.type for each in op.op_def.attr), f"{op.name} hides operations from the audit"
     if (kernel := _gpu_kernel(op)) is None:
         without_kernel.add(f"{op.type}({', '.join(tensor.dtype.name for tensor in op.inputs)})")
     if kernel is None or "CPU" in op.device:

@@ -97,6 +97,19 @@ def test_the_audit_finds_an_operation_without_a_kernel_and_ids_that_pass_through
     assert sum(found.copied.values()) == 2 * 4000 + 8
 
 
+def test_the_audit_refuses_a_loop_that_it_cannot_look_into():
+    import tensorflow as tf
+
+    from tests.training.audit import audit
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)])
+    def looping(ids):
+        return tf.while_loop(lambda ids: ids[0] < 3, lambda ids: [ids + tf.strings.to_hash_bucket_fast("a", 9)], [ids])
+
+    with pytest.raises(AssertionError, match="while hides operations"):
+        audit(looping, np.arange(1000))
+
+
 def test_the_gpus_branches_learn_what_the_cpus_do(data, twin, as_if_on_a_gpu):
     from daybreak.distributed.launcher import ranks_in_this_process
 
@@ -154,6 +167,38 @@ def test_losses_are_read_back_together_and_before_a_checkpoint(tmp_path):
 
     assert (read_after, saved) == ({1, 21, 41, 50, 60}, [25])
     assert trainer.position.loss_sums == (1.0,) * 30
+
+
+@pytest.mark.parametrize(("steps", "epoch_steps", "every"), [(60, None, 7), (60, 7, 100), (7, None, 100)])
+def test_a_loss_that_is_not_finite_is_found_before_anything_is_saved(tmp_path, steps, epoch_steps, every):
+    from daybreak.distributed.collectives import Peers
+    from daybreak.training.loop import LoopPlan, Trainer
+
+    learner = SimpleNamespace(
+        learn=lambda batch, step: {"loss": np.nan if step == 6 else 0.5},
+        has_finished=lambda losses: False,
+        end_epoch=lambda tick: pytest.fail("The epoch was closed."),
+        save=lambda folder, position: pytest.fail("The model was saved."),
+    )
+    trainer = Trainer(LoopPlan(locate(tmp_path), "a", steps, epoch_steps, every), learner, Position(), Peers(), id)
+
+    with pytest.raises(PermanentError, match="The loss of step 6 is nan"):
+        trainer.run(iter([SimpleNamespace(size=1)] * steps))
+
+
+def test_a_device_that_runs_out_of_memory_is_given_a_remedy():
+    import tensorflow as tf
+
+    from daybreak.distributed.rank import _failure
+
+    with pytest.raises(tf.errors.ResourceExhaustedError) as raised:
+        tf.function(lambda rows: tf.fill([rows, 2**20], 1.0))(tf.constant(2**30))
+    failure = _failure(raised.value)
+
+    assert "train.table_memory_mb" in failure["error"]
+    assert "OOM when allocating tensor with shape[1073741824,1048576]" in failure["error"]
+    assert not failure["is_secondary"]
+    assert _failure(tf.errors.UnknownError(None, None, "Horovod has been shut down."))["is_secondary"]
 
 
 @pytest.mark.full

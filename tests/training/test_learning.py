@@ -117,7 +117,7 @@ class TestOnOneRank:
     def test_a_loss_that_is_not_finite_publishes_nothing(self, work):
         job = job_for(examples(work), optimizer="sgd", learning_rate=1e20)
 
-        with pytest.raises(PermanentError, match=r"The loss is (nan|inf). Lower the learning rate"):
+        with pytest.raises(PermanentError, match=r"The loss of step \d+ is (nan|inf). Lower the learning rate"):
             trained_here(job)
         assert not list(job.output.walk())
 

@@ -53,7 +53,7 @@ def _workers(value: Any) -> Any:
 class TrainConfig(Section):
     workers: Annotated[int | Literal["auto"], BeforeValidator(_workers)] = Field(
         default="auto",
-        description="Horovod ranks; auto is one for each GPU, or for each host without any. The model is the same.",
+        description="Horovod ranks: a number, or auto for one on each GPU or host without any. The model is the same.",
     )
     batch_size: PositiveInt | None = Field(
         default=None, description="Rows per step, over all ranks. By default 64 to 4,096, by the number of rows."

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,8 @@ from daybreak.record import Record
 Collectives = Literal["none", "gloo", "nccl"]
 """What carries data between ranks. A single rank needs nothing."""
 GPU_REMEDY = 'Install "tensorflow[and-cuda]" beside Daybreak, and check that `nvidia-smi` works there'
+_GPU_NAME = re.compile(r"\s*(\d|GPU-|MIG-)")
+"""CUDA's list of devices ends at any other word, such as -1 or Slurm's NoDevFiles."""
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -72,7 +75,7 @@ def hardware_of(devices: Sequence[Device], setting: str) -> Hardware:
 
 def has_gpu() -> bool:
     """Tell whether this host has an NVIDIA GPU, usable or not, that the user has not hidden."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    if not _GPU_NAME.match(os.environ.get("CUDA_VISIBLE_DEVICES", "0")):
         return False
     with suppress(OSError, subprocess.TimeoutExpired):
         if subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=60, check=False).stdout.startswith(b"GPU"):

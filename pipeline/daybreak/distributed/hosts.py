@@ -50,10 +50,11 @@ def ranks_by_host(config: TrainConfig) -> dict[str, int]:
 
 
 def usable_gpus(host: str, config: TrainConfig) -> int:
-    """Count the GPUs that ranks would find on a host. A process asks each host once."""
+    """Count the GPUs that ranks would find on a host. The answer is kept while the environment stays the same."""
     if config.device == "cpu" or (is_local(host) and not has_gpu()):
         return 0
-    variables = (f"{name}={os.environ[name]}" for name in PUBLIC_VARIABLES if name in os.environ)
+    names = [*PUBLIC_VARIABLES, *["CUDA_VISIBLE_DEVICES"] * is_local(host)]
+    variables = (f"{name}={os.environ[name]}" for name in names if name in os.environ)
     command = ["env", *variables, sys.executable, "-m", "daybreak.distributed.hosts"]
     return _answer(host, tuple(_on(host, config, command)), config.start_timeout_seconds)
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from daybreak.distributed.hardware import Device, cores, has_gpu
 from daybreak.distributed.host_supervisor import ORDERS_FILE, folder_for, sign_in
 from daybreak.distributed.rank_progress import PULSE_MARK, PULSE_SECONDS, Report, Tell
-from daybreak.errors import DaybreakError, PermanentError
+from daybreak.errors import DaybreakError, PermanentError, TransientError
 from daybreak.imports import import_tensorflow, never_collected
 from daybreak.storage.aws_variables import on_this_host
 
@@ -119,21 +119,27 @@ def _peak_memory_mb() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
 
-def _collective_errors() -> tuple[type[Exception], ...]:
-    """Name the class in which TensorFlow raises a failure of Horovod's operations, if it has been imported."""
+def _is_tensorflows(error: Exception, name: str) -> bool:
+    """Tell whether an error is of this class of TensorFlow's, without importing it."""
     tensorflow = sys.modules.get("tensorflow")
-    return (tensorflow.errors.UnknownError,) if tensorflow else ()
+    return tensorflow is not None and isinstance(error, getattr(tensorflow.errors, name))
 
 
 def _failure(error: Exception) -> dict[str, object]:
     if isinstance(error, ModuleNotFoundError) and error.name == "horovod":
         error = PermanentError("Horovod is not installed on its host. Run `daybreak setup` there.")
+    if _is_tensorflows(error, "ResourceExhaustedError"):
+        said = next((line for line in str(error).splitlines() if "OOM" in line), str(error))
+        error = TransientError(
+            "Its device ran out of memory. Free it of other programs, lower the batch size, add ranks, or set "
+            f"train.table_memory_mb to keep the largest tables off a GPU. TensorFlow says: {said.strip()[-1000:]}"
+        )
     is_ours = isinstance(error, DaybreakError)
     return {
         "state": "failed",
         "error": str(error) if is_ours else "".join(traceback.format_exception(error))[-3000:],
         "is_permanent": isinstance(error, PermanentError),
-        "is_secondary": isinstance(error, _collective_errors()),
+        "is_secondary": _is_tensorflows(error, "UnknownError"),  # as Horovod's operations fail
     }
 
 

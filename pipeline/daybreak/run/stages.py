@@ -224,8 +224,9 @@ class _Stages:
         )
 
     def shard(self) -> Sharded:
-        # Counting may ask the training hosts, which the stages after training must be able to do without.
-        ranks = rank_count(self._config.train_with_absolute_paths()) if self._until == "shard" else 1
+        # Only `train` need be able to reach the training hosts. Counting GPUs takes seconds, so it waits to be asked.
+        here = self._config.train.model_copy(update={"hosts": (), "hostfile": None})
+        ranks = rank_count(here) if self._until == "shard" else 1
         settings = self._run.settings
         plan, _ = plan_reading(self._encoding, settings.model, settings.train)
         rows = [plan.rows_of(rank, ranks) for rank in range(ranks)]

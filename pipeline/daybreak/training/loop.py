@@ -128,7 +128,9 @@ class Trainer(Generic[B]):
         meter.seconds += time.monotonic() - started
         for step, figures in enumerate(read, self._step - len(read)):
             if not math.isfinite(loss := figures["loss"]):
-                raise PermanentError(f"The loss is {loss}. Lower the learning rate, and scale any large inputs.")
+                raise PermanentError(
+                    f"The loss of step {step} is {loss}. Lower the learning rate, and scale any large inputs."
+                )
             if step % schedule.stretch_steps(steps) == 0:
                 self._loss_sums.append(0.0)
             self._loss_sums[-1] += loss
