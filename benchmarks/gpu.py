@@ -52,11 +52,11 @@ def examples(count: int, table_rows: Sequence[int]) -> pa.Table:
     return pa.table(columns | {"__label": np.int8(labels), "__weight": np.ones(count, np.float32)})
 
 
-def disagreement(folder: Path, gpus: int) -> float:
+def disagreement(folder: Path) -> float:
     """Train one model on the CPU and on all GPUs, with a table of each placement. Returns the logits' largest gap."""
     sizes = [min(size, 1000) for size in TABLE_ROWS]
     rows, placement = examples(20_000, sizes), {"C1": "rows", "C2": "columns", "C3": "whole"}
-    settings = {"optimizer": "momentum", "epochs": 2, "lanes": gpus, "placement": placement, "host_tables": ["C5"]}
+    settings = {"optimizer": "momentum", "epochs": 2, "placement": placement, "host_tables": ["C5"]}
 
     def logits(device: str) -> np.ndarray:
         job = reference_job(folder, rows, table_rows=sizes, device=device, **settings)
@@ -111,7 +111,7 @@ def main() -> None:
     sizes = tuple(min(size, options.table_rows) for size in TABLE_ROWS)
     caveat = "" if (sizes, options.batch) == (TABLE_ROWS, 65_536) else ", with other sizes than theirs"
     with tempfile.TemporaryDirectory() as scratch:
-        gap = disagreement(Path(scratch), gpus)
+        gap = disagreement(Path(scratch))
         print(f"Logits learnt on {_counted(gpus)} and on the CPU differ by at most {gap:.1e}; {TOLERANCE} is allowed.")
         if not gap <= TOLERANCE:
             sys.exit("They do not agree. Train with train.device: cpu, and report this with the output above.")

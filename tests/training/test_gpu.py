@@ -19,6 +19,8 @@ from tests.training.jobs import examples, job_for, launch, logits, train, traine
 pytestmark = pytest.mark.slow
 MOST_BYTES = 1024
 """Between the host and the GPU in a step, whatever the size of its batch. docs/training.md states it."""
+SHAPE_BYTES = 32
+"""A shape, or a count for each rank. The batch has so few distinct ids that a tensor of them would fit in the total."""
 EVERY_PLACEMENT = {"user": "rows", "item": "columns", "tags": "replicated"}
 
 
@@ -79,6 +81,7 @@ def test_every_operation_of_a_step_has_a_gpu_kernel_and_no_rows_pass_through_the
 
     assert found.without_kernel == set()
     assert sum(found.copied.values()) < MOST_BYTES, found.copied
+    assert max(found.copied.values()) <= SHAPE_BYTES, found.copied
 
 
 def test_the_audit_finds_an_operation_without_a_kernel_and_ids_that_pass_through_the_host():
