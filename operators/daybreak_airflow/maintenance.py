@@ -98,7 +98,8 @@ class DecisionOperator(CommandOperator):
         result = self.daybreak([command[0], self.config_path, *command[1:], reason, "--json"])
         days = {kind: ", ".join(result[f"{kind}_days"]) or "none" for kind in ("excluded", "accepted")}
         champion = f"The champion is `{result['champion']}`{', and is pinned' * result['pinned']}."
-        self._sum_up(context, f"{champion} Excluded days: {days['excluded']}. Accepted days: {days['accepted']}.")
+        state = f"{champion} Excluded days: {days['excluded']}. Accepted days: {days['accepted']}."
+        self._sum_up(context, "\n".join([state, *result.get("notes", [])]))
         return result
 
     def _made_before(self, context: Context, action: str, day: date | None) -> Result | None:
