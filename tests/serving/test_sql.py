@@ -42,6 +42,15 @@ CASES = {
     "split(device.os, ',')[0]": ["a", "", None],
     "array_contains(tags, 'b')": [True, False, None],
     "if(X > 1, 'high', 'low')": ["high", "low", "low"],
+    "pmod(n + 8, -3)": [1, 2, None],
+    "round(x * 0 + 1.005, 2)": [1.01, 1.01, None],
+    "cast(cast(x * 0 + 1.005 as decimal(9, 2)) as double)": [1.01, 1.01, None],
+    "concat(floor(x), '_', ceil(x))": ["2_3", "0_0", None],
+    "concat('p', x * -1e7 + 1e-4 * (n + 7))": ["p-2.7E7", "p7.0E-4", None],
+    "cast(x + 1e7 + n * 2 as string)": ["9999988.7", "1.0E7", None],
+    "regexp_replace(s, '([0-9])$', '<$1>')": ["1<2>", "1.<5>", None],
+    "array_contains(array('a', nullif(s, '12')), 'b')": [None, False, None],
+    "timestampdiff(HOUR, timestamp'1988-07-01 00:00:00', t) % 24": [4, -16, None],
     "7": [7, 7, 7],
 }
 

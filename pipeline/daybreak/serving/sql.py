@@ -4,6 +4,7 @@ Nothing here is trusted to give Spark's values. `serving.proof` finds out for ea
 """
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,13 +27,24 @@ _SEALED = {
 }
 _FUNCTIONS = {
     "log1p": "CASE WHEN $a > -1 THEN ln(1 + $a) END",
-    "pmod": "(($a % $b + $b) % $b)",
+    "pmod": "CASE WHEN $a % $b < 0 THEN ($a % $b + $b) % $b ELSE $a % $b END",
     "timestamp_seconds": "to_timestamp($a)",
     "timestamp_millis": "to_timestamp($a / 1000)",
     "unix_seconds": "CAST(floor(epoch($a)) AS BIGINT)",
     "weekday": "(isodow($a) - 1)",
 }
 """Those that sqlglot leaves as they are, and that DuckDB lacks or means otherwise."""
+_DIGITS = "trim(regexp_replace(CAST($a AS TEXT), 'e.*|[-.]', '', 'g'), '0')"
+_AS_JAVA_WRITES = f"""CASE WHEN typeof($a) = 'DOUBLE' AND isfinite($a) AND $a <> 0
+        AND (abs($a) < 1e-3 OR abs($a) >= 1e7)
+    THEN if($a < 0, '-', '') || left({_DIGITS}, 1) || '.' || coalesce(nullif(substring({_DIGITS}, 2), ''), '0')
+        || 'E' || CAST(floor(log10(abs($a))) AS INT)
+    ELSE CAST($a AS TEXT) END"""
+"""Spark writes 12345678.0 as 1.2345678E7."""
+_ROUNDED_AS_WRITTEN = (
+    "coalesce(CAST(round(TRY_CAST(CAST($a AS TEXT) AS DECIMAL(38, 18)), $b) AS DOUBLE), round(CAST($a AS DOUBLE), $b))"
+)
+"""Spark rounds the digits 1.005 up. The float itself is a little less."""
 
 
 class SqlError(PermanentError):
@@ -119,6 +131,22 @@ def _as_in_spark(node: Any) -> Any:
         return _filled(template, *node.expressions)
     if isinstance(node, exp.Ln | exp.Log):
         return _filled("CASE WHEN $a > 0 THEN $b END", node.expression or node.this, node)
+    if isinstance(node, exp.Floor | exp.Ceil) and _is(node.this, "FLOAT") and not node.args.get("decimals"):
+        return _filled("CAST($a AS BIGINT)", node)
+    if isinstance(node, exp.Round) and _is(node.this, "FLOAT") and (places := node.args.get("decimals")):
+        return _filled(_ROUNDED_AS_WRITTEN, node.this, places)
+    if isinstance(node, exp.ArrayContains):
+        return _filled("CASE WHEN $b OR list_count($a) = len($a) THEN $b END", node.this, node)  # a null item may be it
+    if isinstance(node, exp.RegexpReplace) and (replacement := node.args["replacement"]).is_string:
+        replacement.set("this", re.sub(r"(?<!\\)\$(\d)", r"\\\1", replacement.name))
+    if isinstance(node, exp.TimestampDiff):  # by the clock, where summer time begins or ends between the two
+        for end in (node.this, node.expression):
+            end.replace(_filled("CAST(CAST($a AS TIMESTAMPTZ) AS TIMESTAMP)", end))
+    if isinstance(node, exp.Concat | exp.ConcatWs | exp.DPipe) or (isinstance(node, exp.Cast) and _is(node.to, "TEXT")):
+        for part in [part for part in node.iter_expressions() if _is(part, "FLOAT")]:
+            part.replace(_filled(_AS_JAVA_WRITES, part))
+    if isinstance(node, exp.Cast) and node.to.is_type("decimal") and _is(node.this, "FLOAT"):
+        node.set("this", _filled("CAST($a AS TEXT)", node.this))
     if isinstance(node, exp.StrToUnix) and _is(node.this, "TEMPORAL"):
         return _filled(_FUNCTIONS["unix_seconds"], node.this)
     if isinstance(node, exp.Hour | exp.Minute | exp.Second) and _is(node.this, "TEXT"):
