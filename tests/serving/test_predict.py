@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from daybreak.consumer import load_champion
 from daybreak.errors import PermanentError
-from daybreak.serving.predict import Predictor, predict_to
+from daybreak.serving.predict import Predictor, ScoreWriter, predict_to
 from daybreak.spark import Cluster
 from daybreak.storage.uris import locate
 from tests.runs import QUICK, ROWS, Project, day, logged
@@ -113,6 +113,22 @@ def test_a_folder_is_scored_on_spark_as_it_is_without(joined, cluster, tmp_path,
     assert there["_reason"][-2].as_py().startswith("source.derive.whole fails on")
     assert here["_reason"][-2].as_py().startswith("source.derive.whole fails on")
     np.testing.assert_allclose(there["score"].to_numpy(), here["score"].to_numpy(), atol=1e-6)
+
+
+def test_a_folder_with_two_sets_of_scores_is_never_marked_as_whole(project, tmp_path, monkeypatch):
+    output, marked = tmp_path / "scores", []
+    in_bulk(project, project.folder / "logs", output)
+    before = sorted(output.iterdir())
+
+    def write_and_fail(*arguments, write=ScoreWriter._write_group):
+        write(*arguments)
+        marked.append((output / "_SUCCESS").exists())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ScoreWriter, "_write_group", write_and_fail)
+    with pytest.raises(KeyboardInterrupt):
+        in_bulk(project, project.folder / "logs", output)
+    assert (marked, sorted(output.iterdir())) == ([False], before)
 
 
 def test_bulk_scores_replace_earlier_ones_and_nothing_else(project, tmp_path, no_spark):

@@ -171,14 +171,17 @@ def predict_to(
         if not _OWN_FILE.fullmatch(name):
             raise PermanentError(f"{output} has other files than scores, such as {name}. Give --output a new folder.")
     prefix, is_small = f"scores-{unique_name()[:8]}", sum(file.size for file in files) <= SMALL_BYTES
+    was_whole = (output / SUCCESS).exists()
+    (output / SUCCESS).delete()  # until the earlier scores are gone, a reader would get rows twice
     try:
         with InlineCluster(spark) if is_small else Cluster(spark) as cluster:
             tallies = predictor.write(files, cluster, output, keep, prefix)
     except BaseException:
         delete_files(entry.location for entry in output.glob(f"{prefix}-*"))
+        if was_whole:
+            (output / SUCCESS).write(b"")
         raise
     written = {output / tally.part.path for tally in tallies if tally.part}
-    (output / SUCCESS).delete()
     earlier = {entry.location for entry in output.glob("scores-*") if _OWN_FILE.fullmatch(entry.location.name)}
     delete_files(earlier - written)  # with those of tasks that Spark has repeated
     (output / SUCCESS).write(b"")
