@@ -86,6 +86,33 @@ def test_a_failure_leaves_the_promotion_standing_and_a_repeat_catches_up(project
     assert loaded_from(project, locate(blocker)) == result["version"]
 
 
+def test_the_health_shows_a_target_that_has_failed_or_has_missed_a_rollback(project, daybreak):
+    def problems():
+        return [each["reason"] for each in daybreak("status")["problems"] if "`daybreak publish " in each["remedy"]]
+
+    (blocker := project.folder / "serving").write_text("a file")
+    daybreak("run", "--day", day(2))
+    (failed,) = problems()
+    assert failed.startswith("publish.tf_serving is not up to date.")
+    assert str(blocker) in failed
+    blocker.unlink()
+    daybreak("publish")
+    assert problems() == []
+    decisions.rollback(project.registry, None, False, "")  # as by a command that is killed before it publishes
+    assert problems() == [f"publish.tf_serving is not known to have the champion, {project.first}."]
+
+
+def test_gc_after_a_rollback_changes_nothing_that_is_published(project, daybreak):
+    folder = locate(project.folder / "serving")
+    daybreak("run", "--day", day(3))
+    daybreak("rollback")
+    before = checksums(folder)
+    daybreak("gc")
+
+    assert daybreak("publish")["published"][0]["champion"] == project.second
+    assert checksums(folder) == before
+
+
 def test_publishing_again_changes_nothing_but_what_is_damaged(project):
     (first,), before = published(project, FOLDER), project.snapshot()
 

@@ -76,7 +76,7 @@ def serve(
 def publish(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Bring the places under `publish` up to date. Runs and decisions do so by themselves."""
     config = load(config_path, overrides)
-    if not (config.publish.tf_serving or config.publish.mlflow):
+    if not config.publish.targets:
         raise PermanentError("The config has nowhere to publish to. Set publish.tf_serving or publish.mlflow.")
     result = with_publishing(config, {})
     print_result({"published": result["published"]}, as_json)
@@ -86,13 +86,16 @@ def publish(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJso
 
 def with_publishing(config: "Config", result: dict[str, Any]) -> dict[str, Any]:
     """Publish, and add to a command's result how that went. A failure is a warning: what was decided stands."""
-    if not (config.publish.tf_serving or config.publish.mlflow):
+    if not config.publish.targets:
         return result
     from daybreak import progress
     from daybreak.registry.store import Registry
+    from daybreak.run.publications import LastPublication, record_publication
     from daybreak.serving.publishing import publish_all
 
     published = publish_all(config.publish, Registry(config.registry_location), config.folder)
+    for each in published:
+        record_publication(config.work_location, each.target, LastPublication(champion=each.champion, error=each.error))
     warnings = [
         f"Warning: publish.{each.target} is not up to date. {each.error} The registry's champion stands; "
         "`daybreak publish CONFIG`, or the next run, tries again."

@@ -23,3 +23,8 @@ class MlflowConfig(Section):
 class PublishConfig(Section):
     tf_serving: Text | None = Field(default=None, description="A folder or s3:// for TensorFlow Serving to watch.")
     mlflow: MlflowConfig | None = Field(default=None, description="Logs each judged run, and registers each champion.")
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The keys that are set."""
+        return tuple(name for name, value in self if value)

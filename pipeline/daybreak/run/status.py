@@ -19,6 +19,7 @@ from daybreak.registry.store import Registry
 from daybreak.registry.versions import DAY_PATTERN, Outcome, Version, day_of_run
 from daybreak.run.attempts import attempted_days, last_attempt, run_again
 from daybreak.run.leases import Lease, read_leases
+from daybreak.run.publications import last_publication
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import read_if_whole
 
@@ -75,16 +76,17 @@ class Tab(Record):
 
 
 class Expectations(NamedTuple):
-    """What a config adds to the records: when models are due, and the address by which commands name it."""
+    """What a config adds to the records: when models are due, where they go, and how commands name it."""
 
     config_uri: str = "CONFIG"
     last_complete_day: date | None = None
     max_age_days: int = 0
+    publish_targets: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: Config, now: datetime) -> Self:
         due = None if config.source.is_fixed else config.logs.last_complete_day(now)
-        return cls(config.uri, due, config.airflow.max_champion_age_days)
+        return cls(config.uri, due, config.airflow.max_champion_age_days, config.publish.targets)
 
     def spelt_out(self, text: str) -> str:
         """Put the config's address into the commands of a stored message."""
@@ -122,7 +124,8 @@ class Records:
         champion, recent = self.registry.champion(pointer), recent_days(self.known_days(), due)
         outcomes = self.outcomes(recent)
         days, age = self.days(recent, outcomes), (due - champion.day).days if due and champion else None
-        problems = sorted(find_problems(days, pointer, age, self.expected), key=lambda each: each.health != "failing")
+        problems = [*find_problems(days, pointer, age, self.expected), *self._unpublished()]
+        problems.sort(key=lambda each: each.health != "failing")
         last, held = _last_run(days), _held(days)
         return ModelStatus(
             name=self.work.name,
@@ -148,6 +151,18 @@ class Records:
             by_day.setdefault(found.day, []).append(found)
         statuses = (self._day(day, by_day.get(day, [])) for day in days)
         return [each.model_copy(update={"reason": self.expected.spelt_out(each.reason)}) for each in statuses]
+
+    def _unpublished(self) -> Iterator[Problem]:
+        """Find the targets whose last publishing failed, or was not that of this champion."""
+        champion, config = self.pointer.champion, shlex.quote(self.expected.config_uri)
+        for target in self.expected.publish_targets:
+            if (last := last_publication(self.work, target)).error:
+                reason = f"publish.{target} is not up to date. {last.error}"
+                remedy = f"Correct that, and run `daybreak publish {config}`. The next run also tries again."
+                yield Problem(health="attention", reason=reason, remedy=remedy)
+            elif last.champion != champion:
+                reason = f"publish.{target} is not known to have the champion, {champion}."
+                yield Problem(health="attention", reason=reason, remedy=f"Run `daybreak publish {config}`.")
 
     def _day(self, day: date, versions: Sequence[DayStatus]) -> DayStatus:
         model = self._leading(day, versions)
