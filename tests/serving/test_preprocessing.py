@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from daybreak.consumer import load_champion
@@ -14,13 +15,15 @@ from daybreak.errors import PermanentError
 from daybreak.export.signature import Signature, describe_inputs
 from daybreak.features.schema import Input, Schema
 from daybreak.rows.column_types import ColumnType
-from daybreak.serving.preprocessing import KeptTable, Recipe, Step, read_recipe
+from daybreak.rows.metadata import with_column
+from daybreak.serving.preprocessing import KeptTable, Preprocessor, Recipe, Step, read_recipe
 from daybreak.serving.proof import ProvedRecipe, first_difference, without
+from daybreak.serving.request import Request
 from daybreak.serving.side_tables import IndexedTable
 from daybreak.storage.artifacts import checksums
-from daybreak.storage.tables import read_table
+from daybreak.storage.tables import read_table, write_table
 from daybreak.storage.uris import locate
-from tests.runs import Project, logged
+from tests.runs import QUICK, Project, logged
 from tests.serving.conftest import USERS
 
 PLAIN = {"user": "u7", "item": "i2", "price": 10.7, "ts": "2026-03-01T20:00:00Z"}
@@ -105,6 +108,25 @@ def test_a_column_that_is_derived_under_its_own_name_is_clean_only_among_all_inp
 
 
 @pytest.mark.slow
+def test_a_context_with_every_input_must_say_whether_it_is_raw(model):
+    context, candidates = lacking(PLAIN, "item"), [{"item": "i2"}, {"item": "i2"} | lacking(CLEAN, "price", "age")]
+    candidates[1]["age"] = 27
+
+    with pytest.raises(PermanentError, match="raw=True"):
+        model.score(candidates, context)
+    assert model.score(candidates, context, raw=True) == pytest.approx(model.score([CLEAN, CLEAN]))
+
+
+@pytest.mark.slow
+def test_sql_may_fail_on_a_row_that_brings_its_own_value(model):
+    rows = [PLAIN, PLAIN | {"price": 1e30, "band": "c0_0"}]
+
+    assert model.score(rows) == pytest.approx(model.score([CLEAN, CLEAN | {"price": math.log(1e30), "band": "c0_0"}]))
+    with pytest.raises(PermanentError, match=r"Row 2: source\.derive\.whole"):
+        model.score([*rows, PLAIN | {"price": 1e30}])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "words"),
     [
@@ -148,6 +170,21 @@ def test_sql_that_differs_from_sparks_stays_the_callers_and_holds_a_model_that_n
     assert any("must now send band, hour" in each.reason and each.decision == "held" for each in findings)
 
 
+def test_an_id_that_is_logged_as_a_float_keeps_its_row_unless_the_feature_has_fractions(tmp_path):
+    project, rows = Project(tmp_path, model=QUICK), logged(1).rows
+    users = pc.replace_substring_regex(rows["user"], r"u(\d+)", r"\1.0")
+    items = pc.replace_substring_regex(rows["item"], r"i(\d+)", r"1.\1")
+    project.write(1, with_column(with_column(rows, "user", users), "item", items))
+    project.run(1)
+    pairs = [("7.0", "1.0"), (7, "1.0"), ("new", "1.0"), (7, "new")]
+    scores = load_champion(project.registry.root.uri).score(
+        [{"user": user, "item": item} for user, item in pairs], {"price": 1, "tags": []}
+    )
+
+    assert scores[0] == scores[1] != scores[2]
+    assert scores[1] != scores[3]
+
+
 def test_what_is_made_from_an_unproved_column_is_the_callers_too_and_the_rest_is_kept():
     recipe = Recipe(
         types=dict.fromkeys(("user", "age", "city", "x"), ColumnType(storage="text")),
@@ -178,6 +215,17 @@ def test_what_is_made_from_an_unproved_column_is_the_callers_too_and_the_rest_is
 )
 def test_the_proof_finds_the_first_row_that_a_model_could_tell_apart(ours, sparks, row):
     assert first_difference(pa.array(ours), pa.array(sparks)) == row
+
+
+def test_a_key_that_is_sent_as_a_float_is_the_same_id_to_its_table_to_sql_and_to_the_model(tmp_path):
+    write_table(locate(tmp_path) / "t.parquet", pa.table({"user": ["7"], "city": ["c"]}))
+    text, table = ColumnType(storage="text"), KeptTable(join=0, keys=("user",), columns=("city",), files=("t.parquet",))
+    step = Step(name="both", reads=("user", "city"), sql="c0 || c1", replaces=False)
+    recipe = Recipe(types={"user": text, "city": text}, tables=(table,), steps=(step,))
+    preprocessor = Preprocessor({"user": text, "both": text}, recipe, locate(tmp_path))
+
+    for users in (["7.0", "7"], [7.0, 7], [7.0, "7"]):
+        assert preprocessor.make_inputs(Request({"user": users})).to_pylist() == [{"user": "7", "both": "7c"}] * 2
 
 
 def test_a_key_of_several_columns_matches_only_whole_and_a_repeated_one_is_refused():

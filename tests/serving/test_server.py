@@ -79,6 +79,20 @@ def test_a_bad_request_is_refused_by_name(client, body, code, words):
     assert words in reply.json()["error"]
 
 
+@pytest.mark.slow
+def test_a_signature_says_whether_a_column_that_is_derived_under_its_own_name_is_raw(joined):
+    client, model = client_of(Follower(joined.registry)), load_champion(joined.registry.root.uri)
+    context, rows = dict.fromkeys(model.inputs) | {"item": "i2"}, [{"price": 30}]
+
+    def ask(**more):
+        return client.post(PREDICT, json={"context": context, "instances": rows} | more).json()
+
+    assert "'raw' or 'derived'" in ask()["error"]
+    assert ask(signature_name="raw") == {"predictions": model.score(rows, context, raw=True).tolist()}
+    assert ask(signature_name="derived") == {"predictions": model.score(rows, context, raw=False).tolist()}
+    assert ask(signature_name="raw") != ask(signature_name="derived")
+
+
 def test_it_describes_the_model_and_knows_no_other(two_days, client):
     metadata = client.get("/v1/models/test/metadata").json()["metadata"]
     inputs = metadata["signature_def"]["signature_def"]["serving_default"]["inputs"]

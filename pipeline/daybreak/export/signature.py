@@ -113,7 +113,7 @@ def _values(tensor: Tensor, clean: pa.Table) -> np.ndarray:
     column = clean[tensor.column]
     missing, kind = ("", object) if tensor.dtype == "string" else (MISSING_ROW, np.int64)
     if len(tensor.shape) == 1:
-        return as_floats(column) if tensor.dtype == "float32" else np.asarray(column.fill_null(missing))
+        return as_floats(column) if tensor.dtype == "float32" else np.asarray(_filled(column, missing))
     lengths = list_lengths(clean[tensor.weighs or tensor.column])
     shape = (len(lengths), lengths.max(initial=0))
     places = (np.repeat(np.arange(len(lengths)), lengths), positions_in_row(lengths))
@@ -122,6 +122,10 @@ def _values(tensor: Tensor, clean: pa.Table) -> np.ndarray:
         item_weights(column, lengths) if tensor.weighs else np.asarray(pc.list_flatten(column).fill_null(missing))
     )
     return padded
+
+
+def _filled(column: pa.ChunkedArray, missing: str | int) -> pa.ChunkedArray:
+    return column.fill_null(missing) if column.null_count else column
 
 
 def input_names(columns: list[str]) -> dict[str, str]:

@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.export.scorer import Scorer
+from daybreak.features.schema import SCHEMA_FILE, Schema
+from daybreak.features.vocabulary import is_chain, read_admitted
 from daybreak.models.kinds import kind_of
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import Version
@@ -15,6 +18,7 @@ from daybreak.rows.column_types import ColumnType
 from daybreak.serving.preprocessing import PREPROCESSING, Preprocessor, read_recipe
 from daybreak.serving.request import Request
 from daybreak.storage.location import Location
+from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
 
 
@@ -43,7 +47,8 @@ class Model:
         that all rows share. Inputs that neither has are joined or derived. None or NaN is a missing value.
 
         `raw` matters only where `derive` replaces an input under its own name: true takes the caller's column as
-        logged, and false as derived. By default it is false for a request that has every input, and else true.
+        logged, and false as derived. By default it is true for a request that lacks an input. Rows that have them all
+        are taken as derived; with a context, such a request must say.
         """
         if not len(rows):
             return np.zeros(0, np.float32)
@@ -56,8 +61,20 @@ def types_of(model: Model) -> dict[str, ColumnType]:
 
 def with_recipe(model: Model, folder: Location) -> Model:
     """Give a model the joins and `derive` that its version's folder has."""
-    model._preprocessor = Preprocessor(model._scorer.columns, read_recipe(folder), folder / PREPROCESSING)
+    whole_ids = _whole_ids(folder / "features")
+    model._preprocessor = Preprocessor(model._scorer.columns, read_recipe(folder), folder / PREPROCESSING, whole_ids)
     return model
+
+
+def _whole_ids(features: Location) -> list[str]:
+    """List the inputs whose vocabularies have no value such as 1.0 or 1.1, and so lose none if 7.0 is read as 7."""
+    return [
+        each.name
+        for each in require_manifest(features / SCHEMA_FILE, Schema).embedded
+        if each.vocabulary
+        and not is_chain(file := features / each.vocabulary)
+        and not pc.any(pc.match_substring_regex(read_admitted(file)["value"], r"\d\.\d")).as_py()
+    ]
 
 
 def load_model(registry: Registry, version: Version) -> Model:

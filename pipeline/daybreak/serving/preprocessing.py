@@ -1,7 +1,7 @@
 """Make a model's inputs from what a caller has, by the joins and `derive` that its version keeps."""
 
 from collections.abc import Callable, Collection, Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +9,14 @@ import pyarrow.compute as pc
 
 from daybreak.errors import PermanentError
 from daybreak.record import Record
-from daybreak.rows.column_types import ColumnType
+from daybreak.rows.column_types import ColumnType, Storage
 from daybreak.rows.ids import without_zero_fractions
+from daybreak.rows.lists import from_lengths, is_list, list_lengths
+from daybreak.rows.metadata import Mask
 from daybreak.rows.values import ARROW_TYPES, EXPECTED, Spelling, convert_column
 from daybreak.serving.request import Given, Request, for_each_row
 from daybreak.serving.side_tables import IndexedTable
-from daybreak.serving.sql import SqlEngine
+from daybreak.serving.sql import Evaluated, SqlEngine
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, read_manifest
 from daybreak.storage.tables import read_table
@@ -94,8 +96,18 @@ class NotGivenError(PermanentError):
 class Preprocessor:
     """A recipe, with its side tables in memory. It may be used from several threads."""
 
-    def __init__(self, inputs: dict[str, ColumnType], recipe: Recipe | None = None, folder: Location | None = None):
+    def __init__(
+        self,
+        inputs: dict[str, ColumnType],
+        recipe: Recipe | None = None,
+        folder: Location | None = None,
+        whole_ids: Collection[str] = (),
+    ) -> None:
+        """In the inputs of `whole_ids`, as in keys, a caller's 7.0 is the id 7, as it was in the logs."""
         self.inputs, self.recipe = inputs, recipe or Recipe()
+        keys = [key for table in self.recipe.tables for key in table.keys]
+        self.whole_ids = {name for name in (*whole_ids, *keys) if self.recipe.step_of(name) is None}
+        self._replaced = [step.name for step in self.recipe.steps if step.replaces and step.name in inputs]
         self.spelling = Spelling(self.recipe.timezone, self.recipe.timestamp_format, null_values=())
         self.tables = {table.join: _indexed(table, folder) for table in self.recipe.tables if folder}
         self.step_types: dict[str, pa.DataType] = {}
@@ -108,9 +120,23 @@ class Preprocessor:
 
     def make_inputs(self, request: Request, raw: bool | None = None) -> pa.Table:
         """Make the clean rows that the model takes. `Model.score` explains `raw`."""
-        columns = RequestColumns(self, request, not all(map(request.has, self.inputs)) if raw is None else raw)
+        columns = RequestColumns(self, request, self._is_raw(request) if raw is None else raw)
         made = {name: columns.input(name) for name in self.inputs}
         return pa.table({name: for_each_row(values, request.count) for name, values in made.items()})
+
+    def _is_raw(self, request: Request) -> bool:
+        """Tell whether a request has the logged values of the inputs that `derive` replaces under their own names.
+
+        Rows that have every input are clean, as callers who join and derive for themselves send them.
+        """
+        if not self._replaced or not all(map(request.has, self.inputs)):
+            return True
+        if request.has_context:
+            raise PermanentError(
+                f"{self._replaced[0]!r} is derived under its own name, and the request could mean either value. If it "
+                "is as logged, pass raw=True, or else raw=False; to a server, the signature_name 'raw' or 'derived'."
+            )
+        return False
 
 
 def _indexed(table: KeptTable, folder: Location) -> IndexedTable:
@@ -120,21 +146,22 @@ def _indexed(table: KeptTable, folder: Location) -> IndexedTable:
 class RequestColumns:
     """The columns of one request: each is the caller's, or else is made when it is first needed.
 
-    What depends only on the context has a single value, and so is made once for all the rows.
+    What depends only on the context has a single value, and so is made once for all the rows. A mask named `needed`
+    flags the rows that have use for a column, where not all do: SQL may fail on the others.
     """
 
     def __init__(self, preprocessor: Preprocessor, request: Request, raw: bool) -> None:
         self._preprocessor, self._recipe, self._raw = preprocessor, preprocessor.recipe, raw
         self._places: dict[int, pa.Array] = {}
-        self._derived: dict[int, pa.Array] = {}
-        self._given = cache(partial(request.given, spelling=preprocessor.spelling))  # an id is often a key too
+        self._derived: dict[int, Evaluated] = {}
+        self._request, self._sent = request, dict[tuple[str, Storage], Given | None]()
 
     def input(self, name: str) -> pa.Array:
         """Give one of the model's inputs, in the type that the model takes."""
         recipe, kind, at = self._recipe, self._preprocessor.inputs[name], self._recipe.step_of(name)
         given = self._given(name, kind) if at is None or self._means_derived(name) else None
         try:
-            return self._given_or(given, lambda: self._fitted(name, self._made(name, at), is_derived=at is not None))
+            return self._given_or(given, partial(self._fitted, name, at), None)
         except NotGivenError as error:
             if at is not None or recipe.table_of(name):
                 raise NotGivenError(f"The model takes {name!r}. Add it, or what it is made from: {error}") from None
@@ -144,7 +171,15 @@ class RequestColumns:
                 f"The rows have no {name!r}, which the model takes. Add it; None is a missing value.{hint}"
             ) from None
 
-    def _read(self, name: str, before: int) -> pa.Array:
+    def _given(self, name: str, kind: ColumnType) -> Given | None:
+        if (key := (name, kind.storage)) not in self._sent:  # an id is often a key too
+            given = self._request.given(name, kind, self._preprocessor.spelling)
+            if given and name in self._preprocessor.whole_ids:
+                given = given._replace(values=_whole(given.values))
+            self._sent[key] = given
+        return self._sent[key]
+
+    def _read(self, name: str, before: int, needed: Mask | None = None) -> pa.Array:
         """Give a column as the step `before` sees it, in the type that it had in Spark."""
         preprocessor, at = self._preprocessor, self._recipe.step_of(name, before)
         given = None
@@ -153,7 +188,7 @@ class RequestColumns:
         elif at is not None and self._means_derived(name):
             given = self._given(name, preprocessor.inputs[name])
             given = given and given._replace(values=_cast(name, given.values, preprocessor.step_types[name]))
-        return self._given_or(given, partial(self._made, name, at))
+        return self._given_or(given, partial(self._made, name, at), needed)
 
     def _means_derived(self, name: str) -> bool:
         """Tell whether what the caller sends under this name is the result of a step."""
@@ -161,54 +196,66 @@ class RequestColumns:
         is_input = name in self._preprocessor.inputs
         return at is not None and is_input and not (self._raw and self._recipe.steps[at].replaces)
 
-    def _given_or(self, given: Given | None, make: Callable[[], pa.Array]) -> pa.Array:
+    def _given_or(self, given: Given | None, make: Callable[[Mask | None], pa.Array], needed: Mask | None) -> pa.Array:
         """Take the caller's values, and make those that it has left out."""
         if given is None:
-            return make()
+            return make(needed)
         if given.omitted is None:
             return given.values
         try:
-            made = for_each_row(make(), len(given.values))
+            made = for_each_row(make(given.omitted if needed is None else given.omitted & needed), len(given.values))
         except NotGivenError:
             return given.values
         places = np.arange(len(made)) + len(made) * given.omitted
         return pa.concat_arrays([given.values, made.cast(given.values.type)]).take(places)
 
-    def _made(self, name: str, step: int | None) -> pa.Array:
+    def _made(self, name: str, step: int | None, needed: Mask | None) -> pa.Array:
         if step is not None:
-            if step not in self._derived:
-                self._derived[step] = self._derive(step)
-            return self._derived[step]
+            return self._derive(step, needed)
         if not (table := self._recipe.table_of(name)):
             how = " as it is logged, with raw=True" if self._means_derived(name) else ""
             raise NotGivenError(f"{name!r}{how}.")
         indexed = self._preprocessor.tables[table.join]
         if table.join not in self._places:
-            keys = _aligned([without_zero_fractions(self._read(key, 0)) for key in table.keys])
+            keys = _aligned([_whole(self._read(key, 0)) for key in table.keys])
             self._places[table.join] = indexed.find(keys)
         return indexed.columns[name].take(self._places[table.join])
 
-    def _derive(self, at: int) -> pa.Array:
+    def _derive(self, at: int, needed: Mask | None) -> pa.Array:
         step = self._recipe.steps[at]
-        read = _aligned([self._read(name, at) for name in step.reads])
-        values, failed = self._preprocessor.engine.evaluate(step.sql, read, len(read[0]) if read else 1)
-        if failed.any():
-            row = int(failed.argmax())
+        read = _aligned([self._read(name, at, needed) for name in step.reads])
+        if at not in self._derived:
+            self._derived[at] = self._preprocessor.engine.evaluate(step.sql, read, len(read[0]) if read else 1)
+        values, failed = self._derived[at]
+        if (row := _first(failed, needed)) is not None:
             shown = {name: column[row].as_py() for name, column in zip(step.reads, read, strict=True)}
             raise PermanentError(f"Row {row}: source.derive.{step.name} fails on {shown!r:.200}. Correct the row.")
         return values
 
-    def _fitted(self, name: str, values: pa.Array, is_derived: bool) -> pa.Array:
-        """Convert a column that was made to the type in which the model takes it, as conversion does."""
-        kind = self._preprocessor.inputs[name]
-        if not is_derived and values.type == ARROW_TYPES[kind.storage]:
+    def _fitted(self, name: str, step: int | None, needed: Mask | None) -> pa.Array:
+        """Make an input, and convert it to the type in which the model takes it, as conversion does."""
+        kind, values = self._preprocessor.inputs[name], self._made(name, step, needed)
+        if step is None and values.type == ARROW_TYPES[kind.storage]:
             return values
         clean, bad = convert_column(values, kind, Spelling(null_values=self._recipe.null_values))
-        if bad.any():
-            row = int(bad.argmax())
+        if (row := _first(bad, needed)) is not None:
             shown = f"{values[row].as_py()!r:.80}"
             raise PermanentError(f"Row {row} makes {shown} of {name!r}, not {EXPECTED[kind.storage]}. Correct the row.")
         return clean
+
+
+def _first(faulty: Mask, needed: Mask | None) -> int | None:
+    """Find the first fault in a value that some row needs. A single value is that of all rows."""
+    found = faulty if needed is None else faulty & (needed if len(faulty) > 1 else needed.any())
+    return int(found.argmax()) if found.any() else None
+
+
+def _whole(ids: pa.Array) -> pa.Array:
+    """Spell 7.0 as 7, in lists too."""
+    if is_list(ids.type):
+        return from_lengths(list_lengths(ids), _whole(ids.flatten()), ids.is_null())
+    text = bytes(ids.buffers()[2] or b"") if ids.type == pa.string() else b""
+    return without_zero_fractions(ids) if b"." in text or b"0E-" in text else ids
 
 
 def _aligned(columns: list[pa.Array]) -> list[pa.Array]:

@@ -102,8 +102,8 @@ def describe_limits(recipe: Recipe, inputs: Collection[str]) -> list[str]:
     """Say what the consumer's callers must know of a recipe."""
     notes = [f"Callers must send {name} ready-made, because {why}." for name, why in recipe.left_to_caller.items()]
     return notes + [
-        f"{step.name} is derived under the name of a logged column. A request that has every input is taken to have "
-        "the derived value, unless it is marked as raw. A name of its own would end the doubt."
+        f"{step.name} is derived under the name of a logged column. Rows that have every input are taken to have "
+        "the derived value, unless they are marked as raw. A name of its own would end the doubt."
         for step in recipe.steps
         if step.replaces and step.name in inputs and not recipe.table_of(step.name)
     ]

@@ -41,6 +41,10 @@ class Request:
         """The number of rows. Of a dict of columns, those that have been read decide it."""
         return len(self._column(self._names[0])) if self._count is None else self._count
 
+    @property
+    def has_context(self) -> bool:
+        return bool(self._context)
+
     def has(self, name: str) -> bool:
         return bool(resolve(name, self._names) or resolve(name, map(str, self._context)))
 
@@ -51,7 +55,8 @@ class Request:
             return Given(_typed(name, [self._context[shared]], kind, spelling, "The context")) if shared else None
         if not self._is_records:
             return Given(_typed(name, self._column(own), kind, spelling))
-        values = [row.get(own, self._context[shared] if shared else None) for row in self._rows]
+        default = self._context[shared] if shared else None
+        values = [row.get(own, default) for row in self._rows]
         typed = _typed(name, values, kind, spelling)
         omitted = np.array([own not in row for row in self._rows]) if typed.null_count and not shared else None
         return Given(typed, omitted if omitted is not None and omitted.any() else None)

@@ -29,8 +29,8 @@ from daybreak.serving.model import Model, load_model, types_of
 POLL_SECONDS, RETRY_SECONDS = 5, 20
 MOST_BYTES, MOST_ROWS = 16 << 20, 50_000
 """Of one request."""
-RAW = "raw"
-"""The signature that takes every column as it is logged."""
+SIGNATURES = {SERVING: None, "raw": True, "derived": False}
+"""What each means for the `raw` of `Model.score`."""
 VERSION_HEADER = "Daybreak-Version"
 _BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 
@@ -221,8 +221,8 @@ def _parts(document: Any, served: Served) -> tuple[str, Any, dict[str, Any], boo
         )
     for key in document.keys() - {*forms, "context", "signature_name"}:
         raise PermanentError(f"Unknown field {key!r:.80}. A request may also have 'context' and 'signature_name'.")
-    if (signature := document.get("signature_name") or SERVING) not in (SERVING, RAW):
-        raise PermanentError(f"'signature_name' is {signature!r:.80}; give {SERVING!r} or {RAW!r}.")
+    if (signature := document.get("signature_name") or SERVING) not in list(SIGNATURES):
+        raise PermanentError(f"'signature_name' is {signature!r:.80}; give one of {', '.join(SIGNATURES)}.")
     if not isinstance(context := document.get("context", {}), dict):
         raise PermanentError("'context' must be an object, with one value for each name.")
     (form,), required = forms, served.model.required
@@ -241,7 +241,7 @@ def _parts(document: Any, served: Served) -> tuple[str, Any, dict[str, Any], boo
 
     if served.aliases:
         rows, context = list(map(renamed, rows)) if form == "instances" else renamed(rows), renamed(context)
-    return form, rows, context, signature == RAW or None
+    return form, rows, context, SIGNATURES[signature]
 
 
 def run_server(name: str, registry: Registry, host: str, port: int, announce: Callable[[str], None]) -> None:

@@ -6,22 +6,24 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from daybreak.errors import PermanentError
-from daybreak.hashing import Hashes, hash_text, mix
 from daybreak.ingest.parsing import ParseTask
 from daybreak.ingest.plan import Join
 from daybreak.rows.metadata import to_mask
 
 MOST_TABLE_BYTES = 1 << 30
 """Of a side table that one process holds."""
+_ROWS_AT_ONCE = 1 << 16
 
 
 class IndexedTable:
     """A side table in memory, indexed by a 64-bit hash of its key. Arrow's own join would index it on every call."""
 
     def __init__(self, rows: pa.Table, keys: Sequence[str], origin: object) -> None:
-        hashes = _hashes([rows[key] for key in keys])
+        batches = rows.select(keys).to_batches(_ROWS_AT_ONCE)
+        hashes = np.concatenate([np.zeros(0, np.int64), *(_hashes(batch.columns) for batch in batches)])
         self._order = np.argsort(hashes)
         self._hashes = hashes[self._order]
         for at in np.flatnonzero(self._hashes[1:] == self._hashes[:-1])[:1]:
@@ -37,7 +39,7 @@ class IndexedTable:
         hashes = _hashes(keys)
         if not len(self._hashes):
             return pa.nulls(len(hashes), pa.int64())
-        nearest = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+        nearest = self._hashes[:-1].searchsorted(hashes)
         return pa.array(self._order[nearest], mask=self._hashes[nearest] != hashes)
 
 
@@ -55,6 +57,7 @@ def side_schema(join: Join, names: Sequence[str]) -> pa.Schema:
     return pa.schema({name: types.field(theirs).type for name, theirs in wanted.items()})
 
 
-def _hashes(keys: Sequence[pa.Array | pa.ChunkedArray]) -> Hashes:
-    """Hash each row's key. A missing part counts as empty text, which no table's key is."""
-    return reduce(lambda hashes, more: mix(hashes) + more, map(hash_text, keys))
+def _hashes(keys: Sequence[pa.Array | pa.ChunkedArray]) -> NDArray[np.int64]:
+    """Hash each row's key. Python's hash holds only within a process, and costs a request far less than NumPy's."""
+    parts = (key.to_numpy(zero_copy_only=False) for key in keys)
+    return np.fromiter(map(hash, zip(*parts, strict=True)), np.int64, len(keys[0]))
