@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pyarrow import csv
 
+from daybreak.consumer import load_champion
 from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.run.garbage_collection import collect_garbage
@@ -40,6 +42,14 @@ def test_a_project_predicts_the_same_and_goes_on_from_its_champion(release, kind
     assert third.metrics.auc == pytest.approx(third.champion_metrics.auc, abs=0.05 if kind == "gdmix" else 0.005)
     collect_garbage(project.config(), dry_run=False)
     assert decisions.rollback(project.registry, first, False, "").champion == first
+
+
+@pytest.mark.parametrize("kind", ["dlrm", "gdmix"])
+def test_the_consumer_gives_the_scores_that_the_release_did(release, kind):
+    project, expected = Project(release / kind), json.loads((release / kind / "expected.json").read_text())
+    rows = csv.read_csv(project.folder / f"logs/{day(3)}/part.csv")[:200].to_pylist()
+
+    np.testing.assert_allclose(load_champion(project.registry.root.uri).score(rows), expected["scores"], atol=1e-5)
 
 
 @pytest.mark.parametrize("archive", beside.ARCHIVES, ids=lambda path: path.name)
