@@ -4,6 +4,7 @@ from datetime import date
 from typing import get_args
 
 from airflow.sdk import Context
+from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.exceptions import AirflowFailException
 
 from daybreak.config.airflow import Stage
@@ -12,7 +13,8 @@ from daybreak_airflow.base import BadDataError, ConfiguredOperator
 
 
 def cause_of(context: Context) -> str:
-    return str(context.get("exception") or "Its log has the cause.")
+    """Quote the error without the secrets that a child may have printed. Airflow itself masks only its logs."""
+    return str(redact(str(context.get("exception") or "Its log has the cause.")))
 
 
 def record_failure(context: Context) -> None:

@@ -101,15 +101,16 @@ def test_a_passing_fault_is_retried_and_a_rejected_model_is_no_failure(airflow, 
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("echo 'no column named price' >&2; exit 2", "no column named price"),
+        ('echo "no column named price for $AWS_SECRET_ACCESS_KEY" >&2; exit 2', "no column named price for ***"),
         ("echo hello", "instead of one JSON object"),
         (REFUSE_AS_IMMATURE, "clicks end too soon"),
     ],
 )
 def test_a_lasting_fault_fails_without_a_retry_and_people_are_told(airflow, with_stages, tmp_path, script, message):
-    with_stages(convert=script)
+    with_stages({"aws_conn_id": "store"}, convert=script)
+    connection = json.dumps({"conn_type": "aws", "login": "key", "password": SECRET})
 
-    run = airflow.run_dag("test", {"logical_date": "2026-03-01T16:00Z"})
+    run = airflow.run_dag("test", {"logical_date": "2026-03-01T16:00Z"}, AIRFLOW_CONN_STORE=connection)
 
     assert (run["state"], run["xcom"]["day"]) == ("failed", "2026-03-01")
     assert run["tasks"]["convert"] == ["failed", 1]
