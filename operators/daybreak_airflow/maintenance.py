@@ -1,13 +1,15 @@
 """Small DAGs that look after a config's registry."""
 
-from datetime import date, timedelta
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG, Context, Param, chain
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from daybreak.registry.decisions import decided_since
+from daybreak.record import fingerprint
+from daybreak.registry.decisions import DECISION_ID, decided_since
+from daybreak.registry.pointer import Event
 from daybreak_airflow.base import CommandOperator, Result
 from daybreak_airflow.days import answers, reason_field
 from daybreak_airflow.dry_runs import dry_run_field, why_unwanted
@@ -16,7 +18,6 @@ from daybreak_airflow.notices import Notices
 from daybreak_airflow.settings import DagSettings
 from daybreak_airflow.verdicts import AnnounceOperator, champion_asset, read_pointer, report_health
 
-CLOCK_SKEW = timedelta(seconds=10)
 _DECISIONS = {"accept_day": "include", "exclude_day": "exclude", "pin": "pin", "unpin": "unpin"}
 """The form's choices, and the registry's names for them."""
 
@@ -92,35 +93,35 @@ class DecisionOperator(CommandOperator):
     """The base of the tasks that record a person's decision, once however often they are retried or cleared."""
 
     def decide(self, context: Context, action: str, day: date | None, command: list[str]) -> Result:
-        if context["ti"].try_number > 1 and (earlier := self._made_before(context, action, day)):
-            return earlier
-        reason = f"--reason={answers(context)['reason'] or ''}"
-        result = self.daybreak([command[0], self.config_path, *command[1:], reason, "--json"])
+        """Run the command under this run's own id. A repeat then decides nothing, and finishes any publishing."""
+        run = context["dag_run"]
+        name = fingerprint(run.dag_id, run.run_id, run.run_after)  # a deleted run's id can be used again
+        is_repeat = context["ti"].try_number > 1 or run.clear_number
+        earlier = self._made_before(name, action, day, run.run_after) if is_repeat else None
+        options = [*command[1:], f"--reason={answers(context)['reason'] or ''}", "--json"]
+        result = self.daybreak([command[0], self.config_path, *options], (), **{DECISION_ID: name})
         days = {kind: ", ".join(result[f"{kind}_days"]) or "none" for kind in ("excluded", "accepted")}
         champion = f"The champion is `{result['champion']}`{', and is pinned' * result['pinned']}."
-        state = f"{champion} Excluded days: {days['excluded']}. Accepted days: {days['accepted']}."
-        self._sum_up(context, "\n".join([state, *result.get("notes", [])]))
+        lines = [f"{champion} Excluded days: {days['excluded']}. Accepted days: {days['accepted']}."]
+        if earlier:
+            lines.insert(0, f"This was done at {earlier.at:%Y-%m-%d %H:%M} UTC. A repeat changes nothing.")
+            result["champion"] = earlier.version or result["champion"]  # a later move is not this run's to announce
+        summary = "\n".join([*lines, *result.get("notes", [])])
+        self.log.info("%s", summary)
+        context["ti"].xcom_push("summary", summary)
         return result
 
-    def _made_before(self, context: Context, action: str, day: date | None) -> Result | None:
+    def _made_before(self, name: str, action: str, day: date | None, triggered: datetime) -> Event | None:
         """Find what an earlier try did. A decision that others have overtaken since the trigger is not made late."""
-        triggered = context["dag_run"].run_after
         with self.configured() as config:
             pointer = read_pointer(config)
-        for event in decided_since(pointer, action, day, triggered - CLOCK_SKEW):
-            if event.action == action:
-                self._sum_up(context, f"This was done at {event.at:%Y-%m-%d %H:%M} UTC. A repeat changes nothing.")
-                return {"champion": event.version or pointer.champion}
-        if later := decided_since(pointer, action, day, triggered):
+        made = next((event for event in pointer.history if event.id == name), None)
+        if not made and (later := decided_since(pointer, action, day, triggered)):
             raise AirflowFailException(
                 f"Nothing was done: since this run was triggered, there has been a {later[-1].action!r} by "
                 f"{later[-1].by}. If you still want it, trigger a new run."
             )
-        return None
-
-    def _sum_up(self, context: Context, summary: str) -> None:
-        self.log.info("%s", summary)
-        context["ti"].xcom_push("summary", summary)
+        return made
 
 
 class RollbackOperator(DecisionOperator):

@@ -29,7 +29,7 @@ from daybreak import progress
 from daybreak.errors import DaybreakError, PermanentError, TransientError
 from daybreak.reports.pages import render
 from daybreak.run.attempts import Attempt
-from daybreak.run.status import ModelStatus, Tab, severity
+from daybreak.run.status import Expectations, ModelStatus, Tab, severity
 from daybreak_airflow.credentials import child_environment, missing_connection
 from daybreak_airflow.links import base_url
 from daybreak_airflow.runs import RunFacts, read_run
@@ -163,7 +163,8 @@ def _model_of(dag_id: str) -> str:
 
 
 def _without_a_report(run: RunFacts, config_uri: str) -> HTMLResponse:
-    title, paragraphs = f"{run.day}: {run.status}" if run.day else run.status.capitalize(), list(run.reasons)
+    title = f"{run.day}: {run.status}" if run.day else run.status.capitalize()
+    paragraphs = [*map(Expectations(config_uri).spelt_out, run.reasons)]
     if run.status == "running":
         title = f"{title} {run.task or ''}".replace("running wait", "waiting for the logs")
         note = _note(title, paragraphs, run.status, share_done=progress.share_done("".join(paragraphs)))

@@ -30,7 +30,7 @@ def report_health(task: ConfiguredOperator) -> None:
     with task.configured() as config:
         try:
             send_status(Records.of(config).status())
-        except DaybreakError as error:
+        except (DaybreakError, OSError) as error:
             task.log.warning("The model's health is unknown. %s", error)
 
 

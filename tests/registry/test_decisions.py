@@ -29,6 +29,23 @@ def test_each_decision_records_who_when_and_why(registry, tmp_path, monkeypatch)
     assert (pointer.champion, pointer.pin, pointer.exclusions) == (second, None, {})
 
 
+def test_a_decision_with_an_id_is_made_once_whatever_has_happened_since(registry, tmp_path, monkeypatch):
+    promoted(registry, tmp_path, 1, 2, 3)
+    asked = {
+        "rollback": lambda: decisions.rollback(registry, None, True, ""),
+        "pin": lambda: decisions.pin(registry, ""),
+        "unpin": lambda: decisions.unpin(registry, ""),
+        "exclude": lambda: decisions.exclude(registry, day(9), ""),
+        "include": lambda: decisions.include(registry, day(9), False, ""),
+    }
+
+    for name in [*asked, *asked]:
+        monkeypatch.setenv(decisions.DECISION_ID, name)
+        history = asked[name]().history
+
+    assert [(event.action, event.id) for event in history[3:]] == [(name, name) for name in asked]
+
+
 @pytest.mark.parametrize(("keep_days", "excluded"), [(False, [day(2), day(3), day(4)]), (True, [])])
 def test_a_rollback_excludes_every_day_learnt_since(registry, tmp_path, keep_days, excluded):
     first, *_ = promoted(registry, tmp_path, 1, 2, 4)

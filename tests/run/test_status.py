@@ -1,6 +1,7 @@
 """One answer about health, on projects whose first two days have been promoted."""
 
 import json
+import re
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from daybreak import progress
+from daybreak.cli.registry import models
 from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.run.attempts import Attempt, record_attempt
@@ -138,6 +140,33 @@ def test_a_held_model_waits_until_it_is_answered(project):
     assert (now.health, now.last_run.status) == ("ok", "declined")
     assert now.last_run.reason.startswith("ana declined it on ")
     assert [event.action for event in registry.pointer().history[2:]] == ["expire", "decline"]
+
+
+def test_an_approval_that_names_the_wrong_champion_leaves_the_model_waiting(project):
+    version, registry = project.run(3, mode="propose").version, project.registry
+
+    assert decisions.approve(registry, registry.version(version), project.first, "")[1]
+    assert (status(project, 3).health, status(project, 3).waiting) == ("attention", version)
+
+
+def test_an_approval_that_is_repeated_after_a_rollback_changes_nothing(project):
+    registry = project.registry
+    version = registry.version(project.run(3, mode="propose").version)
+    decisions.approve(registry, version, project.second, "")
+    before = decisions.rollback(registry, None, True, "")
+
+    pointer, void = decisions.approve(registry, version, project.second, "")
+
+    assert (pointer, "rolled back" in void) == (before, True)
+
+
+def test_the_list_of_models_says_that_one_was_declined(project, capsys, monkeypatch):
+    decisions.decline(project.registry, version := project.run(3, mode="propose").version, "")
+    monkeypatch.setenv("COLUMNS", "200")
+
+    models(str(project.path))
+
+    assert re.search(f"{version} +declined", capsys.readouterr().out)
 
 
 def test_a_model_that_was_taken_again_is_undone_by_its_last_rollback(project):

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """List the versions, and how each one's settings differ from its parent's."""
+    from daybreak.registry.fates import fates
+
     registry = _registry(load(config_path, overrides))
     pointer = registry.pointer()
     registry.champion(pointer)
@@ -31,6 +33,8 @@ def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson
         versions = [_listed(registry, outcome, pointer, statuses) for outcome in outcomes]
         print_json(_state(pointer) | {"versions": versions, "history": history})
     elif outcomes:
+        held = fates((outcome for outcome in outcomes if outcome.status == "held"), pointer)
+        statuses = {name: fate.status for name, fate in held.items()} | statuses
         header = ["", "version", "status", "AUC", "gain", "logloss", "NE", "calibration"]
         print_table(header, (_row(outcome, pointer, statuses) for outcome in outcomes))
         for outcome in outcomes:

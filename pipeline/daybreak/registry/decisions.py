@@ -1,5 +1,7 @@
 """What moves or steadies the champion. Each decision is recorded with who, when and why."""
 
+import os
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime
 
@@ -10,6 +12,8 @@ from daybreak.registry.versions import Outcome, Version, day_of_run
 from daybreak.split.row_ranges import FIXED
 
 CHOICES = 5
+DECISION_ID = "DAYBREAK_DECISION_ID"
+"""The variable by which a caller names its decision, so that it can safely ask again."""
 
 
 def promote(
@@ -65,7 +69,7 @@ def rollback(registry: Registry, to: str | None, keep_days: bool, reason: str) -
         days = () if keep_days else _new_days(registry, undone, target)
         return Event(action="rollback", version=name, days=days, reason=reason)
 
-    return registry.change(decide)
+    return _change_once(registry, decide)
 
 
 def rollback_choices(registry: Registry, pointer: Pointer) -> dict[str, tuple[date, ...]]:
@@ -79,11 +83,11 @@ def rollback_choices(registry: Registry, pointer: Pointer) -> dict[str, tuple[da
 
 def pin(registry: Registry, reason: str) -> Pointer:
     registry.find(None)
-    return registry.change(lambda pointer: None if pointer.pin else Event(action="pin", reason=reason))
+    return _change_once(registry, lambda pointer: None if pointer.pin else Event(action="pin", reason=reason))
 
 
 def unpin(registry: Registry, reason: str) -> Pointer:
-    return registry.change(lambda pointer: Event(action="unpin", reason=reason) if pointer.pin else None)
+    return _change_once(registry, lambda pointer: Event(action="unpin", reason=reason) if pointer.pin else None)
 
 
 def exclude(registry: Registry, day: date, reason: str) -> Pointer:
@@ -91,7 +95,7 @@ def exclude(registry: Registry, day: date, reason: str) -> Pointer:
         earlier = pointer.exclusions.get(day)
         return None if earlier and not earlier.is_by_gate else Event(action="exclude", days=(day,), reason=reason)
 
-    return registry.change(decide)
+    return _change_once(registry, decide)
 
 
 def include(registry: Registry, day: date, fails_check: bool, reason: str) -> Pointer:
@@ -104,7 +108,20 @@ def include(registry: Registry, day: date, fails_check: bool, reason: str) -> Po
             return Event(action="include", days=(day,), overrides_check=overrides, reason=reason)
         return None
 
-    return registry.change(decide)
+    return _change_once(registry, decide)
+
+
+def _change_once(registry: Registry, decide: Callable[[Pointer], Event | None]) -> Pointer:
+    """Record a decision under its caller's id, if it has one, unless the history has that id already."""
+    name = os.environ.get(DECISION_ID)
+
+    def decide_once(pointer: Pointer) -> Event | None:
+        if any(event.id == name for event in pointer.history):
+            return None
+        event = decide(pointer)
+        return event.model_copy(update={"id": name}) if event and name else event
+
+    return registry.change(decide_once)
 
 
 def _taken_back(pointer: Pointer, version: str) -> tuple[date, ...]:
@@ -126,7 +143,8 @@ def _new_days(registry: Registry, undone: list[str], target: Version) -> tuple[d
 def approve(registry: Registry, version: Version, champion: str | None, reason: str) -> tuple[Pointer, str | None]:
     """Promote a held version, and return the pointer with why the approval is void, if it is.
 
-    That is decided within the conditional write, and is recorded too.
+    That is decided within the conditional write. It is recorded too, where it ends the version's wait: not for one
+    that has been promoted, nor where only the wrong champion was named.
     """
     void = None
 
@@ -136,7 +154,11 @@ def approve(registry: Registry, version: Version, champion: str | None, reason: 
             return None
         outcome = registry.outcome(version.version)
         if void := _why_void(registry, pointer, version, outcome, champion):
-            return _unless_repeated(pointer, Event(action="void", candidate=version.version, reason=void))
+            if pointer.was_promoted(version.version):
+                return None
+            is_out_of_date = _why_void(registry, pointer, version, outcome, pointer.champion)
+            event = Event(action="void", candidate=version.version, reason=void)
+            return _unless_repeated(pointer, event) if is_out_of_date else None
         registry.verified(version)
         action = "promote" if outcome.verdict.decision == "passed" else "force"
         taken_back = (version.day,) if version.day in pointer.exclusions else ()
