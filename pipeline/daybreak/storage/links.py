@@ -77,14 +77,16 @@ def map_file(file: Location) -> pa.Buffer:
 
 
 def _local_copy(file: Location) -> Path:
-    """Fetch a file once for all of this user's processes."""
+    """Fetch a file once for all that share a temporary folder; and again once it has been restored, or the copy cut."""
+    if not (entry := next(file.parent.glob(file.name), None)):
+        raise FileNotFoundError(file.uri)
     folder = Path(tempfile.gettempdir(), f"daybreak-tables-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise PermanentError(f"{folder} belongs to another user. Remove it, or set TMPDIR to another folder.")
-    copy = folder / hashlib.sha256(file.uri.encode()).hexdigest()
+    copy = folder / hashlib.sha256(f"{file.uri} {entry.stamp}".encode()).hexdigest()
     with FileLock(copy.with_suffix(".lock")):
-        if not copy.exists():
+        if not copy.exists() or copy.stat().st_size != entry.size:
             _drop_old_copies(folder)
             copy_file(file, locate(copy))
         copy.touch()

@@ -7,6 +7,7 @@ from those. Sealing the last checkpoint turns its pieces into the chains' next l
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import count
 from math import gcd
 
@@ -106,12 +107,12 @@ def basis_for(state: State, parent: Location | None, tables: Sequence[str], stat
 def save(state: State, folder: Location, position: Position, basis: Basis | None = None) -> None:
     """Write a checkpoint, whole or as its differences from a basis. All ranks call this. It returns when all have."""
     layers, peers = state.model.layers, state.peers
-    pieces = list(_pieces(layers, peers.size))
+    pieces, mapped = list(_pieces(layers, peers.size)), cache(basis.mapped) if basis else None
     for piece in (piece for writer, piece in pieces if writer == peers.rank):
         ((group, shard),) = layers[piece.layer].shards(piece.table)
         rows = numbers_in(range(*piece.rows))
-        if basis:
-            rows = _changed_rows(group, shard, rows, basis.mapped(piece.layer, piece.table, folder))
+        if mapped:
+            rows = _changed_rows(group, shard, rows, mapped(piece.layer, piece.table, folder))
             write_array(folder / f"{piece.stem}-rows.npy", rows)
         for slot in range(len(group.variables)):
             write_array(folder / f"{piece.stem}-{slot}.npy", group.read(shard, rows, slot))
