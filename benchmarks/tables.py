@@ -159,7 +159,7 @@ def show_capped(scratch: Path) -> None:
     print(len(succeeded(under_cap("predict", "-m", "daybreak", "predict", config, log)).splitlines()), "lines")
     rows = [{"price": 1.0} | {name: at for at, name in enumerate(IDS)}]
     print(succeeded(under_cap("The consumer", "-c", CONSUME, scratch / "models/tables", json.dumps(rows))))
-    inside = ("-m", "daybreak", "encode", config, f"--day={day(2)}", "--set", "export.tables=inside")
+    inside = ("-m", "daybreak", "train", config, f"--day={day(2)}", "--set", "export.tables=inside")
     refused = under_cap("With tables inside", *inside)
     assert refused.returncode, refused.stdout
     print(refused.stderr.strip().splitlines()[-1])

@@ -70,8 +70,10 @@ def test_a_table_in_s3_is_fetched_once_and_outlives_its_files(bucket, tmp_path, 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     chain = extend_chain(EMPTY, [whole := patch(range(9))], 1, bucket, "0")
     first = MappedTable(chain, bucket)
+    with monkeypatch.context() as patched:
+        patched.delattr("daybreak.storage.links.copy_file")
+        second = MappedTable(chain, bucket)
     (bucket / "tables/0-values.npy").delete()
-    second = MappedTable(chain, bucket)
     monkeypatch.setattr("daybreak.storage.links.COPY_SECONDS", -1)
     MappedTable(chain, bucket, slot=1)
 
@@ -80,12 +82,26 @@ def test_a_table_in_s3_is_fetched_once_and_outlives_its_files(bucket, tmp_path, 
         np.testing.assert_array_equal(table.read(np.arange(9)), whole.slots[0])
 
 
+def test_neither_a_copy_of_a_damaged_object_nor_a_cut_copy_outlasts_the_damage(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    chain, file = extend_chain(EMPTY, [whole := patch(range(9))], 1, bucket, "0"), bucket / "tables/0-values.npy"
+    sound = file.read()
+    file.write(sound[:-4] + bytes(4))
+    assert MappedTable(chain, bucket).read(np.arange(9))[-1, -1] == 0
+
+    file.write(sound)
+    np.testing.assert_array_equal(MappedTable(chain, bucket).read(np.arange(9)), whole.slots[0])
+    for copy in tmp_path.glob("daybreak-tables-*/*"):
+        copy.write_bytes(b"")
+    np.testing.assert_array_equal(MappedTable(chain, bucket).read(np.arange(9)), whole.slots[0])
+
+
 def test_tables_inside_are_refused_where_a_process_could_not_hold_them():
     schema = Schema(inputs=(Input(name="user", kind="categorical", rows=100_000_000, vocabulary="a.parquet"),))
 
-    require_room_inside(schema, 16, is_scored_here=False, limit_bytes=16 * 10**9)
+    require_room_inside(schema, 16, champion_bytes=0, limit_bytes=16 * 10**9)
     with pytest.raises(PermanentError, match=r"each scoring task.* needs 21\.2 GB.* 16\.0 GB.*export\.tables: beside"):
-        require_room_inside(schema, 16, is_scored_here=True, limit_bytes=16 * 10**9)
+        require_room_inside(schema, 16, champion_bytes=106 * 10**8, limit_bytes=16 * 10**9)
 
 
 def test_the_limit_is_the_lowest_of_the_machines_and_the_containers(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Versions that rest on earlier ones: with tables beside the model, a day stores only what it has changed."""
 
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,11 @@ from daybreak.consumer import load_champion, load_version
 from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.rows.metadata import with_column
+from daybreak.run.candidate import train_run
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.serving.publishing import publish_all
 from daybreak.serving.server import Follower, make_app
-from tests.projects import with_many_visitors
+from tests.projects import copy_of, with_many_visitors
 from tests.runs import QUICK, ROWS, Project, day, logged
 
 pytestmark = pytest.mark.usefixtures("own_tmpdir")
@@ -97,6 +99,49 @@ def test_a_damaged_link_is_named_and_one_rollback_gets_round_it(project):
     assert project.run(6).status == "promoted"
 
 
+def test_a_rollback_is_not_advised_to_a_version_that_needs_another_damaged_link(project):
+    for owner in project.versions[1:3]:
+        (project.registry.root / f"versions/{link_from(project, owner)}").delete()
+
+    with pytest.raises(PermanentError, match=f"rollback --to {project.versions[0]}"):
+        project.run(5)
+
+
+def test_a_damaged_base_is_left_behind_by_starting_afresh_in_the_same_registry(project):
+    registry = project.registry
+    (registry.root / f"versions/{link_from(project, project.versions[0])}").write(b"")
+    with pytest.raises(PermanentError, match=r"train\.warm_start=false.*promote --force"):
+        project.run(5)
+
+    fresh = project.run(5, "train.warm_start=false", "gate.when_unsure=keep")
+    assert (fresh.status, fresh.champion, fresh.champion_metrics) == ("held", project.versions[-1], None)
+    assert "The champion is damaged" in fresh.reasons[0]
+    decisions.force(registry, registry.version(fresh.version), "The base is lost.")
+    following = project.run(6)
+    assert (following.status, following.parent) == ("promoted", fresh.version)
+    with pytest.raises(PermanentError, match="the champion does not need it"):
+        load_version(registry.root.uri, project.versions[-1])
+
+
+def test_a_damaged_champion_stays_an_error_for_a_run_that_starts_fresh_unasked(project):
+    (project.registry.root / f"versions/{link_from(project, project.versions[0])}").write(b"")
+
+    with pytest.raises(PermanentError, match="missing or damaged"):
+        project.run(5, "model.l2=3")
+
+
+@pytest.mark.slow
+@pytest.mark.full
+def test_a_held_version_keeps_its_links_when_its_ancestors_are_removed_and_the_workdir_is_lost(project):
+    held = project.run(5, mode="propose").version
+    shutil.rmtree(project.work.path)
+    assert [project.run(number, INSIDE).status for number in (5, 6, 7)] == ["promoted"] * 3
+    collect_garbage(project.config("gc.keep_champions=1", "gc.keep_days=3"), dry_run=False)
+
+    assert project.registry.pointer().removed == set(project.versions)
+    assert decisions.force(project.registry, project.registry.version(held), "").champion == held
+
+
 def test_a_candidate_whose_link_is_lost_after_it_was_judged_is_not_promoted(project):
     project.run(5, until="validate")
     (project.registry.root / f"versions/{link_from(project, project.versions[0])}").delete()
@@ -122,12 +167,30 @@ def test_a_feature_of_lone_values_is_among_the_runs_notes(tmp_path):
 
 
 def test_tables_that_would_not_fit_inside_are_refused_before_training(tmp_path, monkeypatch):
-    monkeypatch.setattr("daybreak.run.stages.memory_limit_bytes", lambda: 1000)
+    monkeypatch.setattr("daybreak.run.candidate.memory_limit_bytes", lambda: 1000)
     project = Project(tmp_path, days=1)
 
     with pytest.raises(PermanentError, match=r"Set export\.tables: beside"):
         project.run(1)
-    assert project.run(1, BESIDE, until="encode").trained
+    assert project.run(1, until="shard").steps, "The stages before training may run on a smaller host."
+
+
+@pytest.mark.slow
+@pytest.mark.full
+def test_only_what_this_host_must_hold_counts_against_tables_inside(two_network_days, tmp_path, monkeypatch):
+    project, champion = copy_of(two_network_days, tmp_path), two_network_days.results[-1].version
+    (project.registry.folder(champion) / "saved_model/variables/more").write(bytes(10**6))
+    monkeypatch.setattr("daybreak.run.candidate.memory_limit_bytes", lambda: 10**6)
+    monkeypatch.setattr("daybreak.run.stages.train_run", Mock(side_effect=InterruptedError))
+
+    with pytest.raises(PermanentError, match="each scoring task, with the champion"):
+        project.run(3)
+    for override in ("spark.master=yarn", BESIDE):
+        with pytest.raises(InterruptedError):
+            project.run(3, override)
+    monkeypatch.setattr("daybreak.run.stages.train_run", train_run)
+    monkeypatch.setattr("daybreak.run.candidate.memory_limit_bytes", lambda: 1)
+    assert project.run(2, until="train").version == champion
 
 
 @pytest.mark.parametrize("other", ["model.kind=gdmix", "publish.tf_serving=serving", "publish.mlflow.model=ads"])

@@ -11,6 +11,7 @@ from daybreak.errors import PermanentError
 from daybreak.serving.predict import Predictor, ScoreWriter, predict_to
 from daybreak.spark import Cluster
 from daybreak.storage.uris import locate
+from tests.promises import beside
 from tests.runs import QUICK, ROWS, Project, day, logged
 
 
@@ -96,6 +97,18 @@ def test_a_small_file_is_joined_and_derived_without_spark_and_with_the_kept_tabl
     assert project.predict(file).to_numpy() != pytest.approx(expected)
     (project.folder / "users.csv").unlink()
     assert project.predict(file).to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.slow
+@pytest.mark.full
+def test_tables_beside_a_model_give_the_same_scores_on_spark(cluster, tmp_path, monkeypatch):
+    project = beside.unpacked(beside.ARCHIVES[-1], tmp_path)
+    monkeypatch.setattr("daybreak.serving.predict.SMALL_BYTES", 0)
+    result, rows = in_bulk(project, project.folder / f"logs/{day(2)}", tmp_path / "scores", "visitor")
+
+    assert (result.rows, result.unscored) == (ROWS, 0)
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    np.testing.assert_allclose(rows["score"][: len(expected)].to_numpy(), expected, atol=1e-5)
 
 
 @pytest.mark.slow

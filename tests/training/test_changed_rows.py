@@ -13,7 +13,7 @@ from daybreak.training.checkpoint import read_index
 from tests.encoded import encoded
 from tests.training.jobs import FEATURES, columns, examples, job_for, logits, train, trained_here
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.full]
 ROWS = pa.table(columns(200, seed=5))
 
 
@@ -39,8 +39,8 @@ def stored_rows(job, table):
     ("settings", "links"),
     [
         ({"watched": 100}, [42, 5]),
-        pytest.param({"penalty": None}, [42, 5], marks=pytest.mark.full),
-        pytest.param({"optimizer": "global_adam"}, [42, 41], marks=pytest.mark.full),
+        ({"penalty": None}, [42, 5]),
+        ({"optimizer": "global_adam"}, [42, 41]),
     ],
 )
 def test_a_day_stores_the_rows_that_its_optimizer_has_moved(tmp_path, settings, links):
@@ -52,7 +52,6 @@ def test_a_day_stores_the_rows_that_its_optimizer_has_moved(tmp_path, settings, 
     np.testing.assert_array_equal(logits(beside, data), logits(inside, data))
 
 
-@pytest.mark.full
 def test_a_day_in_s3_that_is_killed_and_resumed_on_other_ranks_equals_an_unbroken_one(
     tmp_path, bucket, plant, monkeypatch
 ):
@@ -84,7 +83,6 @@ def custom(data, function, tables):
     return SavedModelScorer(job.output).score(ROWS)
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("function", ["plain", "two_layers"])
 def test_a_custom_model_scores_the_same_with_its_tables_beside(tmp_path, function):
     scores = [custom(examples(locate(tmp_path), tables=tables), function, tables) for tables in ("inside", "beside")]
@@ -92,7 +90,6 @@ def test_a_custom_model_scores_the_same_with_its_tables_beside(tmp_path, functio
     np.testing.assert_allclose(*scores, atol=1e-6)
 
 
-@pytest.mark.full
 def test_a_custom_model_that_looks_up_ids_of_its_own_making_is_refused(tmp_path):
     with pytest.raises(PermanentError, match=r"by the features' own ids.*export\.tables: inside"):
         custom(examples(locate(tmp_path), tables="beside"), "own_ids", "beside")

@@ -14,14 +14,14 @@ BYTES_PER_ID = 42
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def require_room_inside(schema: Schema, width: int, is_scored_here: bool, limit_bytes: int) -> None:
+def require_room_inside(schema: Schema, width: int, champion_bytes: int, limit_bytes: int) -> None:
     """Refuse a model whose tables and vocabularies alone would take more than a process on this host may.
 
-    The export holds the model once. A scoring task holds it and the champion.
+    The export holds the model alone. Give `champion_bytes` where this host scores too, as a task then holds both.
     """
     size = sum(each.rows * (4 * width + BYTES_PER_ID * bool(each.vocabulary)) for each in schema.tables)
-    if (needed := size * (2 if is_scored_here else 1)) > limit_bytes:
-        holder = "each scoring task, with the champion," if is_scored_here else "the export"
+    if (needed := size + champion_bytes) > limit_bytes:
+        holder = "each scoring task, with the champion," if champion_bytes else "the export"
         raise PermanentError(
             f"With its tables inside, the SavedModel would take {size / 1e9:.1f} GB, so {holder} needs "
             f"{needed / 1e9:.1f} GB; a process here may have {limit_bytes / 1e9:.1f} GB. Set export.tables: beside, "
@@ -30,8 +30,8 @@ def require_room_inside(schema: Schema, width: int, is_scored_here: bool, limit_
 
 
 def memory_limit_bytes() -> int:
-    """Find the most that a process may allocate: by the machine, by its container, and by `ulimit`."""
-    limits = [psutil.virtual_memory().total]
+    """Find the most that a process may allocate: by the machine with its swap, by its container, and by `ulimit`."""
+    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # there is no such file, or it says "max"

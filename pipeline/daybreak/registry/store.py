@@ -26,6 +26,10 @@ RESERVE_BYTES = 64 << 10
 _OUTCOME_UNKNOWN = "See with `daybreak models` whether the change was made."
 
 
+class DamagedVersionError(PermanentError):
+    """A file that a stored version needs is missing, or is not what was stored."""
+
+
 def require_kept(pointer: Pointer, version: str) -> None:
     if version in pointer.removed:
         raise PermanentError(f"`daybreak gc` has removed the files of {version}. `daybreak models` lists the others.")
@@ -157,19 +161,24 @@ class Registry:
         if damaged := damaged_files(versions, unread):
             require_kept(pointer := self.pointer(), version.version)
             link = f", which {version.version} rests on," if damaged[0] in version.links else ""
-            raise PermanentError(
+            raise DamagedVersionError(
                 f"{versions / damaged[0]}{link} is missing or damaged: its SHA-256 is not the recorded one. Restore it "
-                f"from a copy, or {self._way_around(damaged[0], pointer)}."
+                f"from a copy, or {self._way_around(damaged, pointer)}."
             )
         self._whole |= {(entries[path], digest) for path, digest in unread.items() if path in entries}
 
-    def _way_around(self, path: str, pointer: Pointer) -> str:
-        """Say how to go on without a file, which several versions may need."""
-        for name in reversed(pointer.earlier_champions):
-            earlier = read_if_whole(self.folder(name) / "version.json", Version)
-            if earlier and path not in earlier.all_files:
+    def _way_around(self, damaged: Sequence[str], pointer: Pointer) -> str:
+        """Say how to go on without these files, which several versions may need."""
+        for name in [*pointer.succession[-1:], *reversed(pointer.earlier_champions)]:
+            version = read_if_whole(self.folder(name) / "version.json", Version)
+            if version and version.all_files.keys().isdisjoint(damaged):
+                if name == pointer.champion:
+                    return "go on without this version: the champion does not need it"
                 return f"go back to a version that does not need it with `daybreak rollback --to {name}`"
-        return "begin a new registry if the champion needs it, as `daybreak rollback` has no version that does not"
+        return (
+            "start afresh, as no earlier champion does without it: run the newest day with "
+            "`--set train.warm_start=false`, and take its model with `daybreak promote --force`"
+        )
 
     def change(self, decide: Callable[[Pointer], Event | None]) -> Pointer:
         """Add the event that `decide` gives for the current pointer. If another writer is faster, it is asked again.

@@ -7,7 +7,9 @@ from daybreak.config.features import USUAL_MIN_COUNT
 from daybreak.config.logs import LogsConfig
 from daybreak.config.training import TrainConfig
 from daybreak.errors import DaybreakError
+from daybreak.export.capacity import memory_limit_bytes, require_room_inside
 from daybreak.features.encode import Encoding, encode
+from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.training_rows import TrainingRows
 from daybreak.ingest.manifest import CleanDay
 from daybreak.models.kinds import kind_of
@@ -18,7 +20,7 @@ from daybreak.run.resources import Resources
 from daybreak.serving.proof import proved_recipe
 from daybreak.storage.artifacts import require_whole
 from daybreak.storage.location import Location
-from daybreak.storage.manifests import once, read_manifest
+from daybreak.storage.manifests import once, read_manifest, require_manifest
 from daybreak.storage.probe import require_conditional_writes
 from daybreak.tasks.task import BinaryTask
 from daybreak.training.fit import discard_checkpoints
@@ -88,6 +90,20 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
         return encoding
 
     return once(folder / "encoding.json", Encoding, work)
+
+
+def require_room(run: Run, encoding: Encoding, resources: Resources, scored_with: str | None) -> None:
+    """Refuse to train a model that this host could not export, or score together with the version `scored_with`.
+
+    Only what is sure to be needed counts. Other stages may run on smaller hosts, so a trained model is never refused.
+    """
+    folder, settings, network = resources.folder_of(run.name), run.settings, run.settings.model.network
+    is_inside = settings.model.may_have_tables_beside and settings.tables == "inside"
+    if network and is_inside and not (folder / "training.json").exists():
+        schema = require_manifest(folder / encoding.folder / "features" / SCHEMA_FILE, Schema)
+        width = 0 if settings.code else network.embedding_dim  # a user's code chooses its own
+        held = (resources.registry.folder(scored_with) / "saved_model/variables").walk() if scored_with else ()
+        require_room_inside(schema, width, sum(entry.size for entry in held), memory_limit_bytes())
 
 
 def train_run(

@@ -197,7 +197,8 @@ def make_run(
             notes.append(f"The rows that the champion has not learnt have fewer than {wanted:,} positives.")
         boundary = moved or boundary
     base = champion if not review.undoes else resources.registry.version(review.base) if review.base else None
-    run = plan_run(request, days, rows, boundary, _ancestor(resources.registry, base, request))
+    ancestor = _ancestor(resources.registry, base, request) if settings.train.warm_start else None
+    run = plan_run(request, days, rows, boundary, ancestor)
     counts = {
         "training_rows": count_rows(cluster, work, run.split.training),
         "holdout_rows": count_rows(cluster, work, run.holdout(champion)),

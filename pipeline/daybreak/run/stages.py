@@ -9,7 +9,6 @@ from daybreak.config.root import Config
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.launcher import rank_count
 from daybreak.errors import TransientError
-from daybreak.export.capacity import memory_limit_bytes, require_room_inside
 from daybreak.features.encode import Encoding
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest.convert import Converter
@@ -25,7 +24,7 @@ from daybreak.rows.meaning import Meaning
 from daybreak.rows.names import resolve
 from daybreak.run.attempts import Attempt, forget_attempt, record_attempt
 from daybreak.run.bookmark import Bookmark, bookmark_location
-from daybreak.run.candidate import encode_run, train_run
+from daybreak.run.candidate import encode_run, require_room, train_run
 from daybreak.run.leases import running
 from daybreak.run.pages import store_failed_check
 from daybreak.run.planning import PLAN_FILE, Run, RunRequest, RunSettings, make_run, run_name, stored_run
@@ -210,10 +209,7 @@ class _Stages:
         if not run.training_rows or not (encoding := encode_run(run, resources)).rows:
             return self._ended("skipped", "There are no new rows to learn before the holdout.")
         self._encoding, folder = encoding, resources.folder_of(run.name) / encoding.folder
-        schema, model = require_manifest(folder / "features" / SCHEMA_FILE, Schema), run.settings.model
-        if model.network and model.may_have_tables_beside and run.settings.tables == "inside":
-            is_local = self._config.spark.master.startswith("local")
-            require_room_inside(schema, model.network.embedding_dim, is_local, memory_limit_bytes())
+        schema = require_manifest(folder / "features" / SCHEMA_FILE, Schema)
         return Encoded(
             day=self._day,
             parent=run.parent,
@@ -234,6 +230,8 @@ class _Stages:
 
     def train(self) -> Trained:
         config, resources, speed = self._config, self._resources, self._config.train_with_absolute_paths()
+        is_scored_here = config.spark.master.startswith("local")
+        require_room(self._run, self._encoding, resources, self._pointer.champion if is_scored_here else None)
         candidate = train_run(
             self._run, self._encoding, resources, speed, config.local_folder, config.logs, self._days[-1]
         )

@@ -12,7 +12,7 @@ from daybreak.config.gate import GateConfig
 from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
 from daybreak.evaluation.evaluate import evaluate
-from daybreak.evaluation.gate import Verdict, judge
+from daybreak.evaluation.gate import FORCE, GateFinding, Verdict, judge
 from daybreak.evaluation.importance import QUICK, Importances, permutation_importance
 from daybreak.evaluation.metrics import Curves, Evaluation
 from daybreak.evaluation.own_rows import OwnRows, make_own_rows, needs_own_rows
@@ -22,6 +22,7 @@ from daybreak.ingest.manifest import CleanDay
 from daybreak.models.kinds import kind_of
 from daybreak.record import Record, fingerprint
 from daybreak.registry.pointer import Pointer
+from daybreak.registry.store import DamagedVersionError
 from daybreak.registry.versions import RunRows, Version
 from daybreak.reports.pages import render
 from daybreak.rows.meaning import changes, is_same_task
@@ -38,6 +39,11 @@ from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, once, read_manifest, require_manifest
 
 SUSPECT_AUC_LOSS = 0.1
+_UNCOMPARED = GateFinding(
+    test="scores",
+    decision="held",
+    reason=f"The champion is damaged, so the two cannot be compared. {FORCE} takes this model in its place.",
+)
 
 
 class Scoring(Manifest):
@@ -103,7 +109,8 @@ class Validator:
             [*changes(champion.meaning, meaning), *self._new_demands(recipe, champion)] if champion else [],
             earlier_gains(self.resources.registry, pointer, against),
         )
-        verdict = Verdict(findings=[*verdict.findings, *self.window.doubts])
+        uncompared = [_UNCOMPARED] if champion and not found.champion else []
+        verdict = Verdict(findings=[*verdict.findings, *self.window.doubts, *uncompared])
         report = folder / f"report-{fingerprint(self.gate)}.html"
         judgement = Judgement(
             champion=against,
@@ -198,9 +205,9 @@ class Validator:
         holdout, models = candidate.run.holdout(champion), {"candidate": self._own_model}
         if not (rows := count_rows(resources.cluster, resources.work, holdout)):
             return Scoring(files=[], evaluation=None, curves={}, seconds=0), folder, []
-        scratch, problem = folder / f"scores/{unique_name()}", None
+        scratch, problem = folder / f"scores/{unique_name()}", self._damage_to(champion)
         with progress.timed(f"validate on {rows:,} rows"):
-            if champion:
+            if champion and not problem:
                 stored = resources.registry.verified(champion, "saved_model", "features")
                 own, problem = self._own_rows(champion, stored, holdout, folder) if is_reshaped else (None, None)
                 models["champion"] = StoredModel(stored, kind_of(champion.model), own)
@@ -215,6 +222,17 @@ class Validator:
         if problem:  # not kept, so that putting it right is enough
             return found, scratch, [problem]
         return once(folder / "scoring.json", Scoring, lambda: found), folder, notes
+
+    def _damage_to(self, champion: Version | None) -> str | None:
+        """Say what keeps a champion from being scored. That is an error, unless a person has asked to start afresh."""
+        try:
+            if champion:
+                self.resources.registry.verified(champion, "saved_model", "features")
+        except DamagedVersionError as error:
+            if self.candidate.run.settings.train.warm_start:
+                raise
+            return str(error)
+        return None
 
     def _own_rows(
         self, champion: Version, stored: Location, holdout: Sequence[RowRange], folder: Location
