@@ -94,8 +94,10 @@ def test_a_report_leads_with_what_has_become_of_its_model(project, monkeypatch):
     decisions.decline(registry, held, MARKUP)
     assert headlines(project, held) == ["Declined by ana", "Held for a person"]
     assert MARKUP in Page(stored_page(registry, project.work, day(3), None)).text
-    decisions.approve(registry, registry.version(held), project.first, "")
+    decisions.exclude(registry, day(3), "")
+    decisions.approve(registry, registry.version(held), project.second, "")
     assert headlines(project, held)[0] == "Not promoted: the approval came too late"
+    decisions.include(registry, day(3), False, "")
     decisions.approve(registry, registry.version(held), project.second, "")
     assert headlines(project, held) == ["Approved by ana", "Held for a person"]
     decisions.rollback(registry, project.first, False, "Clicks fell.")

@@ -14,6 +14,7 @@ from daybreak.cli.registry import models
 from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.run.attempts import Attempt, record_attempt
+from daybreak.run.pages import stored_page
 from daybreak.run.status import Expectations, Records, recent_days
 from tests.runs import QUICK, Project, day, logged
 from tests.support import daybreak
@@ -147,6 +148,18 @@ def test_an_approval_that_names_the_wrong_champion_leaves_the_model_waiting(proj
 
     assert decisions.approve(registry, registry.version(version), project.first, "")[1]
     assert (status(project, 3).health, status(project, 3).waiting) == ("attention", version)
+
+
+def test_a_held_model_that_can_no_longer_be_approved_waits_for_nobody(project):
+    old, new = (project.run(3, f"train.seed={seed}", mode="propose").version for seed in (1, 2))
+    page = stored_page(project.registry, project.work, None, old).decode()
+    assert ("<h1>Not promoted: it is out of date" in page, f"retrained, as {new}" in page) == (True, True)
+    assert status(project, 3).waiting == new
+
+    decisions.exclude(project.registry, day(2), "Bots.")
+
+    now = status(project, 3)
+    assert (now.waiting, now.last_run.status, f"excluded {day(2)}" in now.last_run.reason) == (None, "overtaken", True)
 
 
 def test_an_approval_that_is_repeated_after_a_rollback_changes_nothing(project):

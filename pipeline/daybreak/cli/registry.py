@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """List the versions, and how each one's settings differ from its parent's."""
-    from daybreak.registry.fates import fates
+    from daybreak.run.status import Records
 
-    registry = _registry(load(config_path, overrides))
-    pointer = registry.pointer()
+    records = Records.of(load(config_path, overrides))
+    registry, pointer = records.registry, records.pointer
     registry.champion(pointer)
     outcomes = registry.outcomes_of(sorted({*registry.names()} - pointer.removed))
     statuses = pointer.shown_statuses()
@@ -33,7 +33,7 @@ def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson
         versions = [_listed(registry, outcome, pointer, statuses) for outcome in outcomes]
         print_json(_state(pointer) | {"versions": versions, "history": history})
     elif outcomes:
-        held = fates((outcome for outcome in outcomes if outcome.status == "held"), pointer)
+        held = records.fates([outcome for outcome in outcomes if outcome.status == "held"])
         statuses = {name: fate.status for name, fate in held.items()} | statuses
         header = ["", "version", "status", "AUC", "gain", "logloss", "NE", "calibration"]
         print_table(header, (_row(outcome, pointer, statuses) for outcome in outcomes))

@@ -153,10 +153,10 @@ def approve(registry: Registry, version: Version, champion: str | None, reason: 
         if pointer.champion == version.version:
             return None
         outcome = registry.outcome(version.version)
-        if void := _why_void(registry, pointer, version, outcome, champion):
+        if void := why_void(registry, pointer, version, outcome, champion):
             if pointer.was_promoted(version.version):
                 return None
-            is_out_of_date = _why_void(registry, pointer, version, outcome, pointer.champion)
+            is_out_of_date = why_void(registry, pointer, version, outcome, pointer.champion)
             event = Event(action="void", candidate=version.version, reason=void)
             return _unless_repeated(pointer, event) if is_out_of_date else None
         registry.verified(version)
@@ -205,9 +205,10 @@ def _unless_repeated(pointer: Pointer, answer: Event) -> Event | None:
     return None if earlier[-1:] == [(answer.action, answer.by)] else answer
 
 
-def _why_void(
+def why_void(
     registry: Registry, pointer: Pointer, version: Version, outcome: Outcome, champion: str | None
 ) -> str | None:
+    """Say why a version cannot be approved in place of this champion, if it cannot."""
     if pointer.champion != champion:
         return f"It was approved to replace {champion or 'no champion'}, and the champion is {pointer.champion}."
     if pointer.was_promoted(version.version):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from daybreak.errors import PermanentError
 from daybreak.registry.decisions import rollback_choices
-from daybreak.registry.fates import fates
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import RunRows
 from daybreak.reports.pages import render
@@ -79,7 +78,7 @@ def history_page(
     pointer, outcomes = records.pointer, records.outcomes(known)
     runs = [
         dict(outcome) | {"status": fate.status, "reason": expected.spelt_out(fate.reason)}
-        for outcome, fate in zip(outcomes, fates(outcomes, pointer).values(), strict=True)
+        for outcome, fate in zip(outcomes, records.fates(outcomes).values(), strict=True)
     ]
     runs += [dict(each) for each in records.days(known, outcomes) if not each.version]
     return render(
@@ -95,7 +94,7 @@ def history_page(
 
 def _version_page(records: Records, version: str, tab: Tab | None) -> bytes:
     outcome = records.registry.outcome(version)
-    fate = fates([outcome], records.pointer)[version]
+    fate = records.fates([outcome])[version]
     found = DayStatus(day=outcome.day, status=fate.status, reason=fate.reason, version=version)
     return _framed(records, found, fate.headline, _report(records, version), tab)
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
@@ -10,10 +11,12 @@ from typing import Literal, NamedTuple, Self, get_args
 
 from daybreak.checks.findings import recorded_check
 from daybreak.config.root import Config
+from daybreak.errors import PermanentError
 from daybreak.evaluation.metrics import Metrics
 from daybreak.evaluation.second_look import Look
 from daybreak.record import Record
-from daybreak.registry.fates import FateName, describe, fates
+from daybreak.registry.decisions import why_void
+from daybreak.registry.fates import Fate, FateName, describe, fates
 from daybreak.registry.pointer import Event, Pointer
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import DAY_PATTERN, Outcome, Version, day_of_run
@@ -143,10 +146,21 @@ class Records:
             ],
         )
 
+    def fates(self, outcomes: Sequence[Outcome]) -> dict[str, Fate]:
+        """Say what is true now of each of these versions. One that can no longer be approved waits for nobody."""
+        registry, pointer = self.registry, self.pointer
+        found = fates(outcomes, pointer)
+        for outcome in outcomes:
+            if found[name := outcome.version].status in ("held", "expired"):
+                with suppress(PermanentError):  # one damaged record must not hide the other versions
+                    if void := why_void(registry, pointer, registry.version(name), outcome, pointer.champion):
+                        found[name] = Fate("overtaken", void, "Not promoted: it is out of date")
+        return found
+
     def days(self, days: Iterable[date], outcomes: Sequence[Outcome]) -> list[DayStatus]:
         """Say what is true now of each of these days, whose outcomes are given."""
         by_day = dict[date, list[DayStatus]]()
-        for name, fate in fates(outcomes, self.pointer).items():
+        for name, fate in self.fates(outcomes).items():
             found = DayStatus(day=day_of_run(name), status=fate.status, reason=fate.reason, version=name)
             by_day.setdefault(found.day, []).append(found)
         statuses = (self._day(day, by_day.get(day, [])) for day in days)
