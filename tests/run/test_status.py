@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -15,7 +16,7 @@ from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.run.attempts import Attempt, record_attempt
 from daybreak.run.pages import stored_page
-from daybreak.run.status import Expectations, Records, recent_days
+from daybreak.run.status import Expectations, Records, next_day_looks, recent_days
 from tests.runs import QUICK, Project, day, logged
 from tests.support import daybreak
 
@@ -214,6 +215,13 @@ def test_the_days_shown_are_the_last_runs_and_the_last_that_were_due():
     assert recent_days([day(1), day(3)], day(4)) == [day(1), day(2), day(3), day(4)]
     assert recent_days([day(1)], day(100)) == [day(1), *map(day, range(87, 101))]
     assert recent_days([day(1), day(9)], None) == [day(1), day(9)]
+
+
+def test_a_day_that_scored_two_champions_first_has_one_figure():
+    scored = [(2, 3), (1, 3), (2, 4), (3, 4)]
+    looks = [SimpleNamespace(version=f"{day(made)}-abc", day=day(on)) for made, on in scored]
+
+    assert list(next_day_looks([SimpleNamespace(looks=looks)]).values()) == [looks[0], looks[3]]
 
 
 def test_what_was_decided_since_a_moment_is_told_by_its_matter(project):

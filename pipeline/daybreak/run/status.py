@@ -329,9 +329,14 @@ def bad_data_remedy(config_uri: str, day: date) -> str:
 
 
 def next_day_looks(outcomes: Sequence[Outcome]) -> dict[str, Look]:
-    """Find for each version how it did on the first day after its own that a later run scored."""
+    """Find for each version how it did on the first day after its own that a later run scored.
+
+    Where that is the same day for several, as after a backfill, the newest speaks for it.
+    """
     looks = sorted((look for outcome in outcomes for look in outcome.looks), key=lambda look: look.day, reverse=True)
-    return {look.version: look for look in looks if look.day > day_of_run(look.version)}
+    firsts = {look.version: look for look in looks if look.day > day_of_run(look.version)}
+    by_day = {look.day: look for _, look in sorted(firsts.items())}
+    return {look.version: look for look in by_day.values()}
 
 
 def _last_run(days: Sequence[DayStatus]) -> DayStatus | None:
