@@ -64,4 +64,4 @@ def test_late_logs_and_a_store_that_refuses_end_differently(airflow, store, tmp_
     expected = {"late": "skipped", "refused": "failed", "comes": "success"}
     assert run["tasks"] == {f"{case}_{way}": [expected[case], 1] for case in expected for way in ("deferred", "here")}
     assert "are late. logs/2026-03-01/_SUCCESS is missing." in airflow.log
-    assert "S3 refused s3://refused-deferred/2026-03-01: AccessDenied" in airflow.log
+    assert "S3 refused s3://refused-deferred/2026-03-01. AccessDenied" in airflow.log
