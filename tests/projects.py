@@ -31,6 +31,12 @@ def with_many_visitors(folder, days, **keys):
     return project
 
 
+def copy_with_versions(project, folder):
+    copy = Project(shutil.copytree(project.folder, folder / "project"))
+    copy.versions = copy.registry.names()
+    return copy
+
+
 def copy_of(project, folder):
     copy = Project(shutil.copytree(project.folder, folder / "project"))
     copy.results = project.results

@@ -10,6 +10,7 @@ from daybreak.registry.store import Registry
 from daybreak.run import leases
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.storage.artifacts import copy_files
+from tests.projects import copy_with_versions
 from tests.registry.stores import Faulty, Killed
 from tests.runs import ROWS, Project, day, logged
 from tests.support import daybreak, daybreak_json
@@ -28,9 +29,7 @@ def four_days(third_day_judged, tmp_path_factory):
 
 @pytest.fixture
 def project(four_days, tmp_path):
-    copy = Project(shutil.copytree(four_days.folder, tmp_path / "project"))
-    copy.versions = copy.registry.names()
-    return copy
+    return copy_with_versions(four_days, tmp_path)
 
 
 def days_in(project, part):

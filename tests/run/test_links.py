@@ -16,7 +16,7 @@ from daybreak.run.candidate import train_run
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.serving.publishing import publish_all
 from daybreak.serving.server import Follower, make_app
-from tests.projects import copy_of, with_many_visitors
+from tests.projects import copy_of, copy_with_versions, with_many_visitors
 from tests.runs import QUICK, ROWS, Project, day, logged
 
 pytestmark = pytest.mark.usefixtures("own_tmpdir")
@@ -33,9 +33,7 @@ def four_days(tmp_path_factory):
 
 @pytest.fixture
 def project(four_days, tmp_path):
-    copy = Project(shutil.copytree(four_days.folder, tmp_path / "project"))
-    copy.versions = copy.registry.names()
-    return copy
+    return copy_with_versions(four_days, tmp_path)
 
 
 def files_of(project, version):

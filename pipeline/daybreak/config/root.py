@@ -115,7 +115,7 @@ class Config(Section):
             raise ValueError(f"{self.label!r} is both the label and a feature. Remove it from features.")
         if self.export.tables == "beside" and not self.model.may_have_tables_beside:
             raise ValueError(f"export.tables: beside is not for model.kind: {self.model.kind}. Remove it.")
-        if self.export.tables == "beside" and (targets := self.publish.model_dump(exclude_none=True)):
+        if self.export.tables == "beside" and (targets := self.publish.targets):
             raise ValueError(
                 f"publish.{min(targets)} hands over the SavedModel alone, which has no tables with export.tables: "
                 "beside. Remove one of them; `daybreak serve` and the consumer take either form."

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from daybreak.models.kinds import kind_of
 from daybreak.registry.versions import Version
 from daybreak.serving.model import Model, with_recipe
+from daybreak.serving.preprocessing import PREPROCESSING
 from daybreak.storage.artifacts import require_whole
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
 
-PARTS = ("saved_model", "features", "preprocessing")
+PARTS = ("saved_model", "features", PREPROCESSING)
 """Those of a version that MLflow is given."""
 
 

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import gc
 import json
-import os
 import socket
 import threading
 import time
@@ -21,6 +20,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from daybreak import progress
+from daybreak.distributed.hardware import cores
 from daybreak.errors import PermanentError
 from daybreak.export.signature import SERVING, input_names
 from daybreak.registry.store import Registry
@@ -99,7 +99,7 @@ class Meters:
 
 def make_app(name: str, follower: Follower) -> FastAPI:
     app, meters = FastAPI(openapi_url=None), Meters(follower)
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))  # more would only wait for Python's lock
+    pool = ThreadPoolExecutor(cores())  # more would only wait for Python's lock
 
     def served_for(request: Request) -> Served:
         wanted, number, served = request.path_params["name"], request.path_params.get("number"), follower.served
