@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt, model_validator
 from daybreak.config.section import OneOrMore, Section, Text
 
 Transform = Literal["log", "standardise", "buckets", "none"]
+Combiner = Literal["mean", "sum", "attention"]
 USUAL_MIN_COUNT = 2
 
 
@@ -60,19 +61,28 @@ class CategoricalFeature(Feature):
 class MultiHotFeature(CategoricalFeature):
     separator: Text | None = Field(default=None, description="Splits a text column. Lists and JSON arrays need none.")
     weights: Text | None = Field(default=None, description="A second list column, with a number for each item.")
-    combiner: Literal["mean", "sum"] | None = Field(
-        default=None, description="How the items' embeddings are pooled: mean, or sum where there are weights."
+    combiner: Combiner | None = Field(
+        default=None,
+        description="How the items' embeddings are pooled: by default mean, or sum where there are weights. "
+        "attention weighs each by its likeness to the row's own value of the feature that `table` names.",
     )
+
+
+class VectorFeature(Feature):
+    """A list of numbers of one length, which is found from the data."""
 
 
 class FeaturesConfig(Section):
     numeric: Annotated[tuple[NumericFeature, ...], OneOrMore] = Field(default=(), description="Numbers.")
     categorical: Annotated[tuple[CategoricalFeature, ...], OneOrMore] = Field(default=(), description="One id a row.")
     multi_hot: Annotated[tuple[MultiHotFeature, ...], OneOrMore] = Field(default=(), description="Lists of ids.")
+    vectors: Annotated[tuple[VectorFeature, ...], OneOrMore] = Field(
+        default=(), description="Lists of numbers of one length, such as a text model's output."
+    )
 
     @property
-    def entries(self) -> tuple[NumericFeature | CategoricalFeature, ...]:
-        return (*self.numeric, *self.categorical, *self.multi_hot)
+    def entries(self) -> tuple[Feature, ...]:
+        return (*self.numeric, *self.categorical, *self.multi_hot, *self.vectors)
 
     def replacing_min_count(self, old: int | None, new: int | None) -> "FeaturesConfig":
         def replaced(features: tuple[CategoricalFeature, ...]) -> tuple[CategoricalFeature, ...]:
@@ -88,7 +98,7 @@ class FeaturesConfig(Section):
     def _some_and_distinct(self) -> Self:
         names = [feature.name for feature in self.entries]
         if not names:
-            raise ValueError("there are none. List columns under numeric, categorical or multi_hot.")
+            raise ValueError("there are none. List columns under numeric, categorical, multi_hot or vectors.")
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{twice[0]!r} is listed twice. To use a column in two ways, copy it with source.derive.")
         with_ids = (*self.categorical, *self.multi_hot)
@@ -96,4 +106,11 @@ class FeaturesConfig(Section):
         for feature in with_ids:
             if feature.table and feature.table not in owners:
                 raise ValueError(f"{feature.name} has table: {feature.table}. Name a feature of ids that has its own.")
+        candidates = [feature.name for feature in self.categorical]
+        for bag in self.multi_hot:
+            if bag.combiner == "attention" and bag.table not in candidates:
+                raise ValueError(
+                    f"{bag.name} has combiner: attention, which compares its items with a candidate. "
+                    "Set its table to the feature under categorical that holds the candidate."
+                )
         return self

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.config.export import TablesPlace
-from daybreak.config.features import CategoricalFeature, FeaturesConfig, NumericFeature
+from daybreak.config.features import CategoricalFeature, Feature, FeaturesConfig
 from daybreak.features.mapped_vocabulary import CHAIN_SUFFIX
 from daybreak.features.schema import SCHEMA_FILE, Input, Schema, unfitted
 from daybreak.features.training_rows import TrainingRows
@@ -87,7 +87,7 @@ def _sharing(each: Input, owner: Input) -> Input:
 
 @dataclass(frozen=True)
 class _Fitter:
-    unfinished: list[tuple[NumericFeature | CategoricalFeature, Input]]
+    unfinished: list[tuple[Feature, Input]]
     users: list[list[Input]]
     """For each, the inputs whose values count towards it."""
     columns: dict[str, ColumnType]
@@ -110,7 +110,7 @@ class _Fitter:
     def finish(self, index: int, pieces: Iterable[pa.Table]) -> tuple[Input, str | None]:
         """Fit one input, and say what is wrong with it, if anything is."""
         feature, each = self.unfinished[index]
-        if isinstance(feature, NumericFeature):
+        if not isinstance(feature, CategoricalFeature):
             return fit_numeric(each, as_floats(pa.concat_tables(pieces)["value"])), None
         before = self.parent / each.vocabulary if self.parent and each.vocabulary else None
         inherited = read_vocabulary(before) if before else COUNTS.empty_table()

@@ -2,7 +2,16 @@
 
 from typing import Literal
 
-from daybreak.config.features import CategoricalFeature, FeaturesConfig, MultiHotFeature, NumericFeature, Transform
+from daybreak.config.features import (
+    CategoricalFeature,
+    Combiner,
+    Feature,
+    FeaturesConfig,
+    MultiHotFeature,
+    NumericFeature,
+    Transform,
+    VectorFeature,
+)
 from daybreak.record import Record
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types
@@ -15,26 +24,35 @@ MISSING_ROW, UNSEEN_ROW, FIRST_ROW = 0, 1, 2
 
 class Input(Record):
     name: str
-    kind: Literal["numeric", "categorical", "multi_hot"]
+    kind: Literal["numeric", "categorical", "multi_hot", "vector"]
     transform: Transform | None = None
     mean: float = 0.0
     scale: float = 1.0
     buckets: int | None = None
     edges: tuple[float, ...] = ()
+    means: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
+    """A vector has a mean and a scale for each of its numbers."""
     is_provisional: bool = False
     """It was fitted to no values, or all the same, so the next run fits it again."""
     hash_buckets: int | None = None
     vocabulary: str | None = None
     """A file beside the schema."""
     rows: int = 0
-    """Of its embedding table; 0 for a number that goes to the bottom MLP."""
+    """Of its embedding table; 0 for a vector, and for a number that goes to the bottom MLP."""
     table: str | None = None
     """The input whose vocabulary and table it shares."""
     separator: str | None = None
     weights: str | None = None
-    combiner: Literal["mean", "sum"] | None = None
+    combiner: Combiner | None = None
+    """With attention, the candidate is the input that `table` names."""
     is_inherited: bool = False
     """Its encoded values mean what they meant to the parent, whose weights therefore carry over."""
+
+    @property
+    def length(self) -> int:
+        """Of a vector; 0 until one has been seen."""
+        return len(self.means)
 
     @property
     def weights_column(self) -> str:
@@ -53,7 +71,11 @@ class Schema(Manifest):
 
     @property
     def dense(self) -> list[Input]:
-        return [each for each in self.inputs if not each.rows]
+        return [each for each in self.inputs if each.kind == "numeric" and not each.rows]
+
+    @property
+    def vectors(self) -> list[Input]:
+        return [each for each in self.inputs if each.kind == "vector"]
 
     @property
     def single(self) -> list[Input]:
@@ -82,6 +104,7 @@ class Schema(Manifest):
             multi_hot=tuple(
                 MultiHotFeature(name=each.name, separator=each.separator, weights=each.weights) for each in self.bags
             ),
+            vectors=tuple(VectorFeature(name=each.name) for each in self.vectors),
         )
 
     @property
@@ -90,10 +113,12 @@ class Schema(Manifest):
         return column_types(self.features)
 
 
-def unfitted(feature: NumericFeature | CategoricalFeature) -> Input:
+def unfitted(feature: Feature) -> Input:
     if isinstance(feature, NumericFeature):
         buckets = feature.buckets if feature.transform == "buckets" else None
         return Input(name=feature.name, kind="numeric", transform=feature.transform, buckets=buckets)
+    if not isinstance(feature, CategoricalFeature):
+        return Input(name=feature.name, kind="vector", transform="standardise")
     rows = FIRST_ROW + (feature.hash_buckets or 0)
     if not isinstance(feature, MultiHotFeature):
         return Input(
