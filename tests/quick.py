@@ -84,6 +84,9 @@ class QuickScorer:
         self._schema = require_manifest(self._features / SCHEMA_FILE, Schema)
         self.columns = self._schema.columns
 
+    def predict(self, rows):
+        return {"score": self.score(rows)}
+
     def score(self, rows):
         clean = pa.table({name: column_as(rows, name, kind) for name, kind in self.columns.items()})
         targets = dict.fromkeys((LABEL, WEIGHT), np.zeros(len(rows)))

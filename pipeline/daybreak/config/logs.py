@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.source import SourceConfig
+from daybreak.config.tasks import TaskConfig
 from daybreak.storage.location import Location
 
 SOURCE = "source"
@@ -18,7 +19,8 @@ class LogsConfig:
     """What ingest and the data checks know of a config."""
 
     source: SourceConfig
-    label: str
+    tasks: dict[str, TaskConfig]
+    """The main one first. A config's `label` is the one task `score`."""
     weight: str | None
     timezone: str
     features: FeaturesConfig
@@ -28,6 +30,11 @@ class LogsConfig:
     """Id columns that the model lists among the features by itself."""
     marker: str | None = None
     """The name of a file that ends each folder of logs."""
+
+    @property
+    def label(self) -> str:
+        """The main task's."""
+        return next(iter(self.tasks.values())).label
 
     def last_complete_day(self, now: datetime) -> date:
         """Find the newest day that has ended, and whose labels are mature."""

@@ -1,7 +1,7 @@
 """The `model` section: a class of settings for each kind of model. Defining one makes its kind known to configs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, SerializeAsAny, TypeAd
 
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.section import Section, Text, suggestion
+from daybreak.config.tasks import TaskConfig
 from daybreak.config.training import TrainConfig
 from daybreak.record import STORED
 
@@ -43,6 +44,9 @@ class ModelSettings(Section):
     def with_own_columns(self, features: FeaturesConfig) -> FeaturesConfig:
         """Add the inputs that these settings name."""
         return features
+
+    def check_tasks(self, tasks: Mapping[str, TaskConfig]) -> None:
+        """Refuse tasks that such a model cannot learn."""
 
     def search_space(self, train: TrainConfig) -> dict[str, Sequence[object]]:
         """Give the config's keys that `daybreak tune` searches for such a model, each with its values in order."""

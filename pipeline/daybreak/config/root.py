@@ -15,6 +15,7 @@ from daybreak.config.operations import GcConfig, SparkConfig
 from daybreak.config.publish import PublishConfig
 from daybreak.config.section import Section, Text, known_zone
 from daybreak.config.source import SourceConfig
+from daybreak.config.tasks import SCORE, TaskConfig, check_score, check_tasks
 from daybreak.config.training import TrainConfig
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
@@ -24,7 +25,13 @@ class Config(Section):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", description="Names the model and its DAG.")
     timezone: str = Field(default="UTC", description="Decides what a day is, and the zone of times that name none.")
     source: SourceConfig = Field(description="The logs.")
-    label: Text = Field(description="A column of 0 and 1 or true and false, or Spark SQL.")
+    label: Text | None = Field(default=None, description="A column of 0 and 1 or true and false, or Spark SQL.")
+    tasks: dict[str, TaskConfig] = Field(
+        default={}, description="In place of label: all that the model predicts, by name. The first is the main task."
+    )
+    score: Text | None = Field(
+        default=None, description="The output `score`, as arithmetic over the tasks. By default the main task."
+    )
     weight: Text | None = Field(default=None, description="Each row's weight: a column, or Spark SQL.")
     features: FeaturesConfig = Field(description="The model's inputs.")
     model: AnyModel = Field(default_factory=DlrmSettings, description="The model.")
@@ -87,7 +94,7 @@ class Config(Section):
     def logs(self) -> LogsConfig:
         return LogsConfig(
             source=self.source,
-            label=self.label,
+            tasks=self.tasks or {SCORE: TaskConfig(label=self.label)},
             weight=self.weight,
             timezone=self.timezone,
             features=self.features,
@@ -107,12 +114,34 @@ class Config(Section):
     def _known_zone(cls, name: str) -> str:
         return known_zone(name)
 
+    @field_validator("tasks")
+    @classmethod
+    def _sound_tasks(cls, tasks: dict[str, TaskConfig]) -> dict[str, TaskConfig]:
+        check_tasks(tasks)
+        return tasks
+
+    @model_validator(mode="after")
+    def _has_labels(self) -> Self:
+        if self.label and self.tasks:
+            raise ValueError("label and tasks are both set. Make the label the first of the tasks.")
+        if not self.label and not self.tasks:
+            raise ValueError("label is required. Add it, or tasks for several labels.")
+        if self.score and not self.tasks:
+            raise ValueError("score is arithmetic over tasks, and there are none. Remove it, or use tasks for label.")
+        if self.score:
+            check_score(self.score, self.tasks)
+        features = {feature.name for feature in self.features.entries}
+        for name, task in self.logs.tasks.items():
+            if task.label in features:
+                whose = f" of {name}" if self.tasks else ""
+                raise ValueError(f"{task.label!r} is both the label{whose} and a feature. Remove it from features.")
+        self.model.check_tasks(self.logs.tasks)
+        return self
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.source.is_fixed and self.holdout.days:
             raise ValueError("holdout.days needs days: put {day} in source.path, or set source.timestamp.")
-        if any(feature.name == self.label for feature in self.features.entries):
-            raise ValueError(f"{self.label!r} is both the label and a feature. Remove it from features.")
         if self.export.tables == "beside" and not self.model.may_have_tables_beside:
             raise ValueError(f"export.tables: beside is not for model.kind: {self.model.kind}. Remove it.")
         if self.export.tables == "beside" and (targets := self.publish.targets):

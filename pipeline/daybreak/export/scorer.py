@@ -35,6 +35,9 @@ class Scorer(Protocol):
     def score(self, rows: pa.Table) -> NDArray[np.float32]:
         """Predict the main task for clean rows."""
 
+    def predict(self, rows: pa.Table) -> dict[str, NDArray[np.float32]]:
+        """Give `score`, and then, for a model with `tasks`, each task's prediction under its name."""
+
     def coordinates(self, rows: pa.Table) -> dict[str, NDArray[np.float32]]:
         """Compute each named term of the logit, where the model has such."""
 
@@ -58,14 +61,22 @@ class SavedModelScorer:
             self._model = self._tf.saved_model.load(str(path))
 
     def score(self, rows: pa.Table) -> NDArray[np.float32]:
-        return np.concatenate([np.zeros(0, np.float32), *self._outputs(SERVING, SCORE, rows)])
+        return self.predict(rows)[next(iter(self._signature.tasks), SCORE)]
+
+    def predict(self, rows: pa.Table) -> dict[str, NDArray[np.float32]]:
+        batches = list(self._outputs(SERVING, rows))
+        return {
+            name: np.concatenate([np.zeros(0, np.float32), *(batch[name] for batch in batches)])
+            for name in (SCORE, *self._signature.tasks)
+        }
 
     def coordinates(self, rows: pa.Table) -> dict[str, NDArray[np.float32]]:
         names = self._signature.coordinates
-        logits = np.concatenate([np.zeros((0, len(names)), np.float32), *self._outputs(COORDINATES, "logits", rows)])
+        batches = (batch["logits"] for batch in self._outputs(COORDINATES, rows))
+        logits = np.concatenate([np.zeros((0, len(names)), np.float32), *batches])
         return dict(zip(names, np.ascontiguousarray(logits.T), strict=True))
 
-    def _outputs(self, signature: str, output: str, rows: pa.Table) -> Iterator[NDArray[np.float32]]:
+    def _outputs(self, signature: str, rows: pa.Table) -> Iterator[dict[str, NDArray[np.float32]]]:
         clean = pa.table({name: column_as(rows, name, kind) for name, kind in self.columns.items()})
         for name, former in self._former.items():
             clean = with_column(clean, name, respelled(clean[name], former)) if len(former) else clean
@@ -76,7 +87,8 @@ class SavedModelScorer:
                 request = self._lookup.request(batch) if self._lookup else request_for(self._signature.inputs, batch)
                 sent = {name: self._tf.constant(request[name], dtype) for name, dtype in dtypes.items()}
                 # A plain call binds its arguments in Python, which takes as long as scoring a few hundred rows.
-                yield np.asarray(self._model.signatures[signature]._call_with_flat_signature((), sent)[output])
+                outputs = self._model.signatures[signature]._call_with_flat_signature((), sent)
+                yield {name: np.asarray(values) for name, values in outputs.items()}
 
 
 def _small_enough(clean: pa.Table, most_items: int) -> list[pa.Table]:

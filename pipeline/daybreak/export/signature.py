@@ -57,9 +57,13 @@ class Vectors(Record):
 class Signature(Manifest):
     signature: str = SERVING
     output: str = SCORE
+    tasks: list[str] = []  # noqa: RUF012 - pydantic copies it
+    """The further outputs of a model with `tasks`: each one's prediction, the main one first."""
+    score: str | None = None
+    """The arithmetic that makes `score` of them. With none, it is the main task's prediction."""
     tables: TablesPlace = "inside"
     inputs: list[Tensor]
-    vectors: list[Vectors] = []  # noqa: RUF012 - pydantic copies it
+    vectors: list[Vectors] = []  # noqa: RUF012
     sample_request: dict[str, Any] = {}  # noqa: RUF012
     sample_scores: list[float] = []  # noqa: RUF012
     coordinates: list[str] = []  # noqa: RUF012

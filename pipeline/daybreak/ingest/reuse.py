@@ -40,8 +40,9 @@ def canonical_id(config: LogsConfig) -> str:
         "derive": {name: canonical_sql(sql) for name, sql in source.derive.items()},
         "filter": source.filter and canonical_sql(source.filter),
     }
-    label, weight = canonical_sql(config.label), config.weight and canonical_sql(config.weight)
-    return settings_id(replace(config, source=source.model_copy(update=respelled), label=label, weight=weight))
+    tasks = {name: task.model_copy(update={"label": canonical_sql(task.label)}) for name, task in config.tasks.items()}
+    weight = config.weight and canonical_sql(config.weight)
+    return settings_id(replace(config, source=source.model_copy(update=respelled), tasks=tasks, weight=weight))
 
 
 def has_same_settings(conversion: Conversion, config: LogsConfig) -> bool:

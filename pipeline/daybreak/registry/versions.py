@@ -22,6 +22,7 @@ from daybreak.split.ordering import Ordering, restated
 from daybreak.split.row_ranges import FIXED, RowRange
 from daybreak.storage.manifests import Manifest
 from daybreak.tasks.metrics import CoordinateFit
+from daybreak.tasks.task import ONE_TASK, AnyTask
 
 Status = Literal["promoted", "rejected", "held", "skipped", "bad_data"]
 DAY_PATTERN = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
@@ -61,6 +62,10 @@ class Version(Manifest):
     fits: tuple[CoordinateFit, ...] = ()
     hardware: Hardware | None = None
     """What it was trained on. Format 1 has none."""
+    tasks: tuple[AnyTask, ...] = ONE_TASK
+    """The main one first."""
+    score: str | None = None
+    """The output `score`, as arithmetic over the tasks."""
     meaning: Meaning
     side_tables: tuple[str, ...] | None = None
     """The SHA-256 of the files that were joined to its day. Format 1 has none."""

@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.hashing import Hashes, mix, positions_in_row
+from daybreak.rows.names import LABEL as LABEL
+from daybreak.rows.names import label_column as label_column
 
 Mask = NDArray[np.bool_]
 
 LINE = "__line"
 KEY = "__key"
 """A hash of the row as it stood in its file. The low bits tell identical rows apart."""
-LABEL = "__label"
 WEIGHT = "__weight"
 TIME = "__time"
 """Microseconds since 1970; 0 where the config has no timestamp."""
@@ -39,8 +40,12 @@ Unreadable = tuple[int, str, str]
 """Line, text and reason."""
 
 
+def is_reserved(name: str) -> bool:
+    return name in RESERVED or name.startswith(label_column(""))
+
+
 def data_columns(table: pa.Table) -> list[str]:
-    return [name for name in table.column_names if name not in RESERVED]
+    return [name for name in table.column_names if not is_reserved(name)]
 
 
 def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:

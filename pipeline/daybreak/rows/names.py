@@ -6,10 +6,22 @@ from functools import lru_cache
 
 from daybreak.config.section import suggestion
 
+LABEL = "__label"
+"""The main task's."""
 BAG_INDICES, BAG_VALUES = "_indices", "_values"
 """GDMix stores a sparse bag as two features, named with these endings."""
 MAP_WEIGHTS = ".weights"
 """After the name of a map from ids to numbers, this names its numbers as a list."""
+
+
+def label_column(task: str) -> str:
+    """Name the column for the label of a task other than the main one."""
+    return f"{LABEL}_{task}"
+
+
+def label_columns(tasks: Iterable[str]) -> dict[str, str]:
+    """Name the column of each task's label. The main task is the first."""
+    return {task: label_column(task) if at else LABEL for at, task in enumerate(tasks)}
 
 
 @lru_cache(maxsize=1 << 16)

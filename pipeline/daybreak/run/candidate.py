@@ -22,7 +22,7 @@ from daybreak.storage.artifacts import require_whole
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import once, read_manifest, require_manifest
 from daybreak.storage.probe import require_conditional_writes
-from daybreak.tasks.task import BinaryTask
+from daybreak.tasks.task import with_sampled_negatives
 from daybreak.training.fit import discard_checkpoints
 from daybreak.training.job import Job, Training, plan_reading
 
@@ -53,11 +53,6 @@ class Candidate:
     @property
     def trained_rows(self) -> int:
         return plan_reading(self.encoding, self.run.settings.model, self.run.settings.train)[0].rows
-
-
-def tasks_of(run: Run) -> tuple[BinaryTask, ...]:
-    """List what a run's model predicts, the main task first."""
-    return (BinaryTask(negative_rate=run.settings.train.negative_rate),)
 
 
 def encode_run(run: Run, resources: Resources) -> Encoding:
@@ -128,7 +123,8 @@ def train_run(
     job = Job(
         model=settings.model,
         train=settings.train.at_speed_of(speed),
-        tasks=tasks_of(run),
+        tasks=with_sampled_negatives(settings.tasks, settings.train.negative_rate),
+        score=settings.score,
         encoding=encoding,
         shards=shards,
         watched=watched,

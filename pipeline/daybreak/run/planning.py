@@ -28,6 +28,7 @@ from daybreak.split.ordering import Ordering
 from daybreak.split.reading import count_rows, newest_fraction, with_enough_positives
 from daybreak.split.row_ranges import FIXED, RowRange, row_ranges_of
 from daybreak.storage.manifests import Manifest, read_manifest
+from daybreak.tasks.task import ONE_TASK, AnyTask
 from daybreak.training.job import INDEX_FILE, StoredPenalty
 
 PLAN_FILE = "plan.json"
@@ -48,6 +49,10 @@ class RunSettings(Record):
     code: str | None
     """A fingerprint of the user's code that makes the model, if any does."""
     tables: TablesPlace = "inside"
+    tasks: tuple[AnyTask, ...] = ONE_TASK
+    """The main one first."""
+    score: str | None = None
+    """The output `score`, as arithmetic over the tasks."""
 
 
 class RunRequest(Record):
@@ -140,7 +145,8 @@ def run_name(features: FeaturesConfig, settings: RunSettings, days: Sequence[Day
     """
     code = [settings.code] if settings.code else []
     features = features.replacing_min_count(USUAL_MIN_COUNT, None)  # format 1 gave both one name
-    form = [settings.tables] if settings.tables != "inside" else []
+    form: list[str] = [settings.tables] if settings.tables != "inside" else []
+    form += [fingerprint(settings.tasks, settings.score)] if settings.tasks != ONE_TASK else []
     learning = (features, settings.model, settings.train.learning_settings(), settings.holdout, *code, *form)
     return f"{days[-1].day}-{fingerprint(learning, [(each.day, each.data_id) for each in days])[:8]}"
 

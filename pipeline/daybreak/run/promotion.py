@@ -83,6 +83,8 @@ def _version(validator: Validator, judgement: Judgement) -> Version:
         code=settings.code,
         fits=candidate.training.fits,
         hardware=candidate.training.hardware,
+        tasks=settings.tasks,
+        score=settings.score,
         meaning=settings.meaning,
         side_tables=validator.days[-1].conversion.side_tables,
         ordering=settings.ordering,

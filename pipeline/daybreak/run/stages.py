@@ -52,6 +52,7 @@ from daybreak.spark import Cluster
 from daybreak.split.holdout import earlier_days
 from daybreak.split.ordering import LARGEST_SHIFT, Ordering
 from daybreak.storage.manifests import once, read_manifest, require_manifest
+from daybreak.tasks.task import tasks_of
 from daybreak.training.job import plan_reading
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -86,7 +87,8 @@ def run_day(
     resources = Resources(cluster, config.work_location, Registry(config.registry_location))
     learning = (config.features, config.model, config.train.learning_settings(), config.holdout, config.check)
     form = [config.export.tables] if config.export.tables != "inside" else []
-    settings_id = fingerprint(config.source, config.label, config.weight, config.timezone, learning, *form)
+    label = config.label or (list(config.tasks.items()), config.score)
+    settings_id = fingerprint(config.source, label, config.weight, config.timezone, learning, *form)
     location = bookmark_location(resources.work, day, fingerprint(dag_run) if dag_run else settings_id)
 
     stage = STAGES[0]
@@ -381,6 +383,8 @@ def _request(config: Config, window: Window, today: CleanDay) -> RunRequest:
         origins=dict.fromkeys(today.conversion.joined, "joined") | dict.fromkeys(config.source.derive, "derived"),
         code=kind.code_id(config.model, config.local_folder),
         tables=config.export.tables,
+        tasks=tasks_of(config.logs.tasks),
+        score=config.score,
     )
     return RunRequest(name=run_name(config.features, settings, window.days), days=window.days, settings=settings)
 

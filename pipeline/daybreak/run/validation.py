@@ -26,7 +26,7 @@ from daybreak.registry.store import DamagedVersionError
 from daybreak.registry.versions import RunRows, Version
 from daybreak.reports.pages import render
 from daybreak.rows.meaning import changes, is_same_task
-from daybreak.run.candidate import Candidate, tasks_of
+from daybreak.run.candidate import Candidate
 from daybreak.run.resources import Resources
 from daybreak.run.state import earlier_gains
 from daybreak.run.window import Window
@@ -152,7 +152,7 @@ class Validator:
             reasons=reasons,
             data=today.manifest,
             version=candidate.version,
-            metrics=tasks_of(candidate.run)[0].metrics,
+            metrics=candidate.run.settings.tasks[0].metrics,
             group_by=self.gate.group_by,
             plan=candidate.run,
             training=candidate.training,

@@ -20,7 +20,7 @@ from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.storage.uris import locate
 from daybreak.tasks.metrics import CoordinateFit
-from daybreak.tasks.task import BinaryTask
+from daybreak.tasks.task import ONE_TASK, AnyTask
 from daybreak.training.epochs import Search
 
 LATEST_FILE = "checkpoints/latest.json"
@@ -33,8 +33,10 @@ class Job(Record):
     model: AnyModel
     train: TrainConfig
     """Its paths are absolute."""
-    tasks: tuple[BinaryTask, ...]
+    tasks: tuple[AnyTask, ...] = ONE_TASK
     """The main one first."""
+    score: str | None = None
+    """The output `score`, as arithmetic over the tasks."""
     encoding: Encoding
     shards: ShardPlan
     watched: ShardPlan | None = None
