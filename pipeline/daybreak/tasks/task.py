@@ -13,7 +13,7 @@ from daybreak.config.tasks import SCORE as SCORE
 from daybreak.config.tasks import TaskConfig, evaluate_score
 from daybreak.record import Record
 from daybreak.rows.names import LABEL, label_columns
-from daybreak.tasks.metrics import Metric
+from daybreak.tasks.metrics import BINARY, NUMBER, Scorecard
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Task(Protocol):
     """One label: what it means, how it is learnt, how it is judged."""
 
-    metrics: ClassVar[Sequence[Metric]]
+    metrics: ClassVar[Scorecard]
 
     @property
     def name(self) -> str: ...
@@ -59,14 +59,7 @@ class BinaryTask(_Named):
     negative_rate: float = 1.0
     """The share of negative rows that training sees."""
 
-    metrics: ClassVar[Sequence[Metric]] = (
-        Metric("auc", "AUC", 1),
-        Metric("group_auc", "AUC within each", 1),
-        Metric("pr_auc", "PR-AUC", 1),
-        Metric("logloss", "Logloss", -1),
-        Metric("ne", "Normalized entropy", -1),
-        Metric("calibration", "Predicted over observed", 0),
-    )
+    metrics: ClassVar[Scorecard] = BINARY
 
     def loss(self, labels: "tf.Tensor", logits: "tf.Tensor", weights: "tf.Tensor") -> "tf.Tensor":
         """Sum the logloss. Sampling negatives at a rate r raises the logit by -ln r; adding that keeps scores true."""
@@ -86,7 +79,7 @@ class NumberTask(_Named):
 
     kind: Literal["number"] = "number"
 
-    metrics: ClassVar[Sequence[Metric]] = (Metric("calibration", "Predicted over observed", 0),)
+    metrics: ClassVar[Scorecard] = NUMBER
 
     def loss(self, labels: "tf.Tensor", logits: "tf.Tensor", weights: "tf.Tensor") -> "tf.Tensor":
         import tensorflow as tf
