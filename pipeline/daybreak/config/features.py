@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from daybreak.config.history import HistoryFeature
 from daybreak.config.section import OneOrMore, Section, Text
 
 Transform = Literal["log", "standardise", "buckets", "none"]
@@ -72,6 +73,13 @@ class VectorFeature(Feature):
     """A list of numbers of one length, which is found from the data."""
 
 
+def as_input(history: HistoryFeature) -> Feature:
+    """Describe a history feature as the model takes it, once its values are a column."""
+    if history.of:
+        return MultiHotFeature(name=history.name, table=history.of, combiner="attention")
+    return NumericFeature(name=history.name, transform="standardise" if history.mean else "log")
+
+
 class FeaturesConfig(Section):
     numeric: Annotated[tuple[NumericFeature, ...], OneOrMore] = Field(default=(), description="Numbers.")
     categorical: Annotated[tuple[CategoricalFeature, ...], OneOrMore] = Field(default=(), description="One id a row.")
@@ -79,10 +87,11 @@ class FeaturesConfig(Section):
     vectors: Annotated[tuple[VectorFeature, ...], OneOrMore] = Field(
         default=(), description="Lists of numbers of one length, such as a text model's output."
     )
+    history: tuple[HistoryFeature, ...] = Field(default=(), description="Features made from the logs' earlier rows.")
 
     @property
     def entries(self) -> tuple[Feature, ...]:
-        return (*self.numeric, *self.categorical, *self.multi_hot, *self.vectors)
+        return (*self.numeric, *self.categorical, *self.multi_hot, *self.vectors, *map(as_input, self.history))
 
     def replacing_min_count(self, old: int | None, new: int | None) -> "FeaturesConfig":
         def replaced(features: tuple[CategoricalFeature, ...]) -> tuple[CategoricalFeature, ...]:

@@ -142,6 +142,13 @@ class Config(Section):
     def _consistent(self) -> Self:
         if self.source.is_fixed and self.holdout.days:
             raise ValueError("holdout.days needs days: put {day} in source.path, or set source.timestamp.")
+        for each in self.features.history:
+            if self.source.is_fixed:
+                raise ValueError(
+                    f"the history {each.name} needs days: put {{day}} in source.path, or set source.timestamp."
+                )
+            if (each.of or each.lag) and not self.source.timestamp:
+                raise ValueError(f"the history {each.name} needs the order of a day's rows. Set source.timestamp.")
         if self.export.tables == "beside" and not self.model.may_have_tables_beside:
             raise ValueError(f"export.tables: beside is not for model.kind: {self.model.kind}. Remove it.")
         if self.export.tables == "beside" and (targets := self.publish.targets):

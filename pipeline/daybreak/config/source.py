@@ -91,6 +91,9 @@ def _duration(value: object) -> object:
     return sum(parts, timedelta(0))
 
 
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+
+
 class KeyedConfig(ReaderConfig):
     key: Annotated[tuple[Text, ...] | dict[Text, Text], OneOrMore] = Field(
         min_length=1, description="A column, several, or a mapping from the log's column to the table's."
@@ -108,7 +111,7 @@ class JoinConfig(KeyedConfig):
 
 class EventConfig(KeyedConfig):
     name: Text = Field(description="The new column: whether a matching event followed the row within the window.")
-    within: Annotated[timedelta, BeforeValidator(_duration)] = Field(description="The window, such as 30m, 1h or 7d.")
+    within: Duration = Field(description="The window, such as 30m, 1h or 7d.")
     timestamp: Text | None = Field(default=None, description="The event's time. By default named as the source's is.")
     timestamp_format: Text | None = Field(default=None, description="As for the source.")
     timezone: Text | None = Field(default=None, description="Of its folders' names, and of times that name no zone.")

@@ -26,7 +26,6 @@ from daybreak.features.vocabulary import (
 )
 from daybreak.hashing import to_unit
 from daybreak.rows.column_types import ColumnType
-from daybreak.rows.inputs import column_types
 from daybreak.rows.metadata import KEY
 from daybreak.spark import Cluster
 from daybreak.storage.artifacts import unique_name
@@ -52,16 +51,16 @@ def fit_schema(
     The `redefined` inputs are derived in a new way, so the parent's statistics do not describe them.
     """
     before = {each.name: each for each in require_manifest(parent / SCHEMA_FILE, Schema).inputs} if parent else {}
-    inputs, unfinished = {}, []
+    inputs, unfinished, histories = {}, [], {each.name: each for each in features.history}
     for feature in features.entries:
-        each = inputs[feature.name] = _inheriting(
-            unfitted(feature), before.get(feature.name), feature.name in redefined
-        )
+        each = unfitted(feature).model_copy(update={"history": histories.get(feature.name)})
+        each = inputs[feature.name] = _inheriting(each, before.get(feature.name), feature.name in redefined)
         has_vocabulary = each.kind != "numeric" and not each.hash_buckets and not each.table
         if has_vocabulary or (each.transform in ("standardise", "buckets") and not each.is_inherited):
             unfinished.append((feature, each))
-    users = [[user for user in inputs.values() if each.name in (user.name, user.table)] for _, each in unfinished]
-    types = column_types(features)
+    counted = [each for each in inputs.values() if not (each.history and each.table)]  # a sequence only repeats ids
+    users = [[user for user in counted if each.name in (user.name, user.table)] for _, each in unfinished]
+    types = Schema(inputs=tuple(inputs.values())).columns
     columns = {user.name: types[user.name] for group in users for user in group}
     today = max(row_range.day for row_range in rows.row_ranges)
     fitter = _Fitter(unfinished, users, columns, parent, folder, today, tables)
@@ -75,7 +74,9 @@ def fit_schema(
 
 
 def _inheriting(each: Input, before: Input | None, is_redefined: bool) -> Input:
-    if before is None or each.identity != before.identity or before.is_provisional or (is_redefined and each.transform):
+    if before is None or each.identity != before.identity or before.is_provisional:
+        return each
+    if each.transform and (is_redefined or each.history != before.history):
         return each
     fitted = {key: getattr(before, key) for key in ("mean", "scale", "edges", "rows", "vocabulary")}
     return each.model_copy(update=fitted | {"is_inherited": True})

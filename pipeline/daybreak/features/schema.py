@@ -1,5 +1,6 @@
 """A model's inputs, with all that was fitted to encode them. It belongs to a version, and is inherited."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from daybreak.config.features import (
@@ -12,6 +13,7 @@ from daybreak.config.features import (
     Transform,
     VectorFeature,
 )
+from daybreak.config.history import HistoryFeature
 from daybreak.record import Record
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types
@@ -46,6 +48,8 @@ class Input(Record):
     weights: str | None = None
     combiner: Combiner | None = None
     """With attention, the candidate is the input that `table` names."""
+    history: HistoryFeature | None = None
+    """How its values are made, where they are not a column of the logs."""
     is_inherited: bool = False
     """Its encoded values mean what they meant to the parent, whose weights therefore carry over."""
 
@@ -96,21 +100,37 @@ class Schema(Manifest):
         return [each for each in self.embedded if not each.table]
 
     @property
+    def carried(self) -> list[HistoryFeature]:
+        """The histories that a version looks up for its callers. Those with a lag are the callers' to supply."""
+        return [each.history for each in self.inputs if each.history and not each.history.lag]
+
+    @property
     def features(self) -> FeaturesConfig:
         """The features' config, as far as it decides how logs are parsed."""
-        return FeaturesConfig(
-            numeric=tuple(NumericFeature(name=each.name) for each in self.inputs if each.kind == "numeric"),
-            categorical=tuple(CategoricalFeature(name=each.name) for each in self.inputs if each.kind == "categorical"),
-            multi_hot=tuple(
-                MultiHotFeature(name=each.name, separator=each.separator, weights=each.weights) for each in self.bags
-            ),
-            vectors=tuple(VectorFeature(name=each.name) for each in self.vectors),
-        )
+        return self.features_given(())
 
     @property
     def columns(self) -> dict[str, ColumnType]:
-        """The clean columns that the model takes."""
-        return column_types(self.features)
+        """The columns that the model takes: clean ones, and its histories."""
+        return column_types(self.features_given([each.name for each in self.carried]))
+
+    def features_given(self, supplied: Collection[str]) -> FeaturesConfig:
+        """Give `features` for rows that have the values of these histories as columns."""
+        history = {each.name: each for each in self.carried if each.name not in supplied}
+
+        def of_kind(kind: str) -> list[Input]:
+            return [each for each in self.inputs if each.kind == kind and each.name not in history]
+
+        return FeaturesConfig(
+            numeric=tuple(NumericFeature(name=each.name) for each in of_kind("numeric")),
+            categorical=tuple(CategoricalFeature(name=each.name) for each in of_kind("categorical")),
+            multi_hot=tuple(
+                MultiHotFeature(name=each.name, separator=each.separator, weights=each.weights)
+                for each in of_kind("multi_hot")
+            ),
+            vectors=tuple(VectorFeature(name=each.name) for each in self.vectors),
+            history=tuple(history.values()),
+        )
 
 
 def unfitted(feature: Feature) -> Input:

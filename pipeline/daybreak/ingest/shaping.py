@@ -75,6 +75,7 @@ def names_in(config: LogsConfig) -> list[str]:
     names = [*column_types(features), config.label, config.weight, source.timestamp, *source.types, *source.derive]
     names += [key for table in (*source.joins, *source.events) for key in table.keys]
     names += [*source.dedupe, *source.explode, *(listed.column for listed in source.explode.values())]
+    names += [name for each in features.history for name in each.columns]
     return [name for name in names if name]
 
 

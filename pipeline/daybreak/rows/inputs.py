@@ -10,6 +10,7 @@ from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.expressions import Expression
+from daybreak.rows.history_columns import resolve_history
 from daybreak.rows.names import BAG_INDICES, BAG_VALUES, MAP_WEIGHTS, describe_columns, fold, resolve
 
 F = TypeVar("F", bound=Feature)
@@ -36,13 +37,15 @@ def resolve_features(config: LogsConfig, columns: Sequence[str], lenient: bool =
         return feature.model_copy(update={"table": owner.name}) if owner else feature
 
     resolved = {"numeric": numeric, "categorical": categorical, "multi_hot": bags.values()}
-    return features.model_copy(update={kind: tuple(map(with_owner, found)) for kind, found in resolved.items()})
+    features = features.model_copy(update={kind: tuple(map(with_owner, found)) for kind, found in resolved.items()})
+    return resolve_history(features, columns, lenient)
 
 
 def column_types(features: FeaturesConfig) -> dict[str, ColumnType]:
-    """The type in which the features need each of their columns."""
+    """The type in which the features need each of their columns. Those of a history are the ones under `by`."""
     types = {feature.name: ColumnType(storage="number") for feature in features.numeric}
     types |= {feature.name: ColumnType(storage="text") for feature in features.categorical}
+    types |= {name: ColumnType(storage="text") for each in features.history for name in each.by}
     for bag in features.multi_hot:
         types[bag.name] = ColumnType(storage="list", separator=bag.separator)
         if bag.weights:
