@@ -1,6 +1,7 @@
 import pytest
 
-from daybreak.rows.meaning import Meaning, changes
+from daybreak.errors import PermanentError
+from daybreak.rows.meaning import Meaning, changes, is_same_task, require_hidden_labels
 from tests.support import write_config
 
 
@@ -24,3 +25,44 @@ def test_spacing_and_case_change_a_label_only_within_quotes(step, is_changed):
         return Meaning(label="good", weight=None, filter=None, derive={"good": sql}, inputs={})
 
     assert bool(changes(meaning("kind = 'a b' OR n > 1"), meaning(step))) == is_changed
+
+
+def of_tasks(**labels):
+    tasks = {name: each if isinstance(each, dict) else {"label": each} for name, each in labels.items()}
+    first = next(iter(tasks.values()))["label"]
+    return Meaning(label=first, tasks=tasks, weight=None, filter=None, derive={}, inputs={"length": "number"})
+
+
+ONE_LABEL = of_tasks(click="c").model_copy(update={"tasks": {}})
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "alike", "has_same_main"),
+    [
+        (ONE_LABEL, of_tasks(click="C", like="l"), {"click": "score"}, True),
+        (of_tasks(click="c", like="l"), ONE_LABEL, {"score": "click"}, True),
+        (of_tasks(click="c", like="l"), of_tasks(love="l", click="c"), {"love": "like", "click": "click"}, False),
+        (of_tasks(click="c"), of_tasks(click={"label": "c", "loss_weight": 2}), {"click": "click"}, True),
+    ],
+)
+def test_adding_removing_or_reordering_tasks_changes_no_label(before, now, alike, has_same_main):
+    assert changes(before, now) == []
+    assert now.counterparts(before) == alike
+    assert is_same_task(before, now, ["length"]) == has_same_main
+
+
+@pytest.mark.parametrize("like", ["other", {"label": "l", "kind": "number"}, {"label": "l", "given": "click"}])
+def test_a_task_that_is_defined_anew_is_named(like):
+    (change,) = changes(of_tasks(click="c", like="l"), of_tasks(click="c", like=like))
+
+    assert change.startswith("The label of like is now")
+
+
+def test_tasks_without_the_champions_label_have_changed_it():
+    assert changes(ONE_LABEL, of_tasks(like="l"))
+
+
+def test_a_label_may_read_a_feature_among_other_columns():
+    require_hidden_labels(of_tasks(long="played > length"))
+    with pytest.raises(PermanentError, match="length under features"):
+        require_hidden_labels(of_tasks(long="length > 60"))

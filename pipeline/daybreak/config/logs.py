@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.source import SourceConfig
-from daybreak.config.tasks import TaskConfig
+from daybreak.config.tasks import SCORE, TaskConfig
 from daybreak.storage.location import Location
 
 SOURCE = "source"
@@ -32,9 +32,14 @@ class LogsConfig:
     """The name of a file that ends each folder of logs."""
 
     @property
-    def label(self) -> str:
-        """The main task's."""
-        return next(iter(self.tasks.values())).label
+    def labels(self) -> list[str]:
+        """Each task's column or SQL."""
+        return [task.label for task in self.tasks.values()]
+
+    @property
+    def has_tasks(self) -> bool:
+        """Whether the config has `tasks`, and not `label`."""
+        return SCORE not in self.tasks
 
     def last_complete_day(self, now: datetime) -> date:
         """Find the newest day that has ended, and whose labels are mature."""

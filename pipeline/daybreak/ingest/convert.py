@@ -31,7 +31,8 @@ from daybreak.ingest.shaping import shaping_of
 from daybreak.ingest.summary import summarise, with_samples, with_streams
 from daybreak.ingest.tables.find import find_data
 from daybreak.record import fingerprint
-from daybreak.rows.meaning import Meaning
+from daybreak.rows.inputs import column_types
+from daybreak.rows.meaning import Meaning, require_hidden_labels
 from daybreak.rows.metadata import SQL_FAILURE
 from daybreak.spark import Cluster
 from daybreak.storage.artifacts import sha256
@@ -67,6 +68,7 @@ class Converter:
 
         With `strict`, a column that the config names must exist; without, it reads as missing.
         """
+        require_hidden_labels(Meaning.of(self._config, column_types(self._config.features)))
         require_closed_windows(self._config, day, self._now)
         clean = self._clean_day(day, strict)
         require_reach(self._config, day, clean.manifest.streams, self._now)

@@ -18,7 +18,7 @@ from daybreak.ingest.shaping import maps_in, names_in, sql_names_in
 from daybreak.ingest.tables.find import view_of
 from daybreak.rows.column_types import Storage
 from daybreak.rows.literals import parse_maps
-from daybreak.rows.metadata import RESERVED
+from daybreak.rows.metadata import is_reserved
 from daybreak.rows.names import MAP_WEIGHTS, fold, resolve, respell
 from daybreak.rows.numerals import NUMBER
 from daybreak.spark import Cluster
@@ -117,7 +117,7 @@ def _columns(layouts: list[Layout], config: ReaderConfig, names: Sequence[str]) 
         for name, storage in zip(
             respell(list(layout.columns), [*names, *columns]), layout.columns.values(), strict=True
         ):
-            if name in RESERVED:
+            if is_reserved(name):
                 raise PermanentError(f"{layout.location} has a column {name}, a name that Daybreak uses. Rename it.")
             columns[name] = _common(columns.get(name, storage), storage)
     for name in config.types:

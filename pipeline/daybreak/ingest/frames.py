@@ -17,7 +17,7 @@ from daybreak.errors import PermanentError
 from daybreak.ingest.parsing import Parser, ParseTask
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.expressions import Expression, quoted
-from daybreak.rows.metadata import DROPPED, REASON, RESERVED, SQL_FAILURE, TEXT, TIME
+from daybreak.rows.metadata import DROPPED, REASON, SQL_FAILURE, TEXT, TIME, is_reserved
 from daybreak.rows.names import resolve
 from daybreak.rows.values import convert_column
 from daybreak.spark import Cluster, carried
@@ -81,7 +81,7 @@ def dropping(rows: DataFrame, condition: Column, why: int) -> DataFrame:
 def rejecting(rows: DataFrame, condition: Column, reason: str | Column, shown: Column | None = None) -> DataFrame:
     """Reject the live rows for which the condition holds. Their text is `shown`, or else all their columns."""
     bad = is_live(rows) & condition
-    text = _as_json([name for name in rows.columns if name not in RESERVED]) if shown is None else shown
+    text = _as_json([name for name in rows.columns if not is_reserved(name)]) if shown is None else shown
     return rows.withColumns(
         {TEXT: sql.when(bad, text).otherwise(column(TEXT)), REASON: sql.when(bad, reason).otherwise(column(REASON))}
     )

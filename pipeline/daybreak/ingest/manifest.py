@@ -30,6 +30,18 @@ class ShapingCounts(Record):
     empty_lists: int = 0
 
 
+class LabelCounts(Record):
+    """One task's labels among the kept rows."""
+
+    known: int = 0
+    positives: int = 0
+    """Those above 0."""
+    total: float = 0.0
+
+    def __add__(self, other: "LabelCounts") -> "LabelCounts":
+        return LabelCounts(**{key: value + getattr(other, key) for key, value in self})
+
+
 class EventCounts(Record):
     events: int
     """Those whose time is in the day."""
@@ -77,6 +89,9 @@ class DayManifest(Record):
     """Changes when the clean rows do, and not when a file is merely touched, moved or compressed."""
     rows: RowCounts
     positives: int
+    """Of the main task."""
+    labels: dict[str, LabelCounts] = Field(default={})
+    """By task, where the config has `tasks`."""
     missing: dict[str, int]
     """Kept rows without a value, by column."""
     sources: list[Source]

@@ -1,7 +1,7 @@
 """A span of a file becomes blocks of typed rows, with the config's names. Runs in Spark's tasks."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -43,6 +43,8 @@ class Parser:
     """Features in which 7.0 is 7, unless they also have values such as 7.1."""
     keys: frozenset[str] = frozenset()
     """Columns in which it always is, as they must match those of other files."""
+    tasks: dict[str, str] = field(default_factory=dict)
+    """By column, a task whose label reads it."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -53,7 +55,7 @@ class Parser:
         for raw in read_raw(task.layout, task.span):
             named = self.named(raw)
             parser = parser.with_decimal_of(named, task.layout)
-            typed = with_types(self._without_objects(named, task.layout), parser.types, parser.spelling)
+            typed = with_types(self._without_objects(named, task.layout), parser.types, parser.spelling, self.tasks)
             typed = self._with_ids_respelled(typed)
             yield with_column(typed, SOURCE, pa.array(np.full(len(typed), task.source))).select(self.schema.names)
 
@@ -91,18 +93,21 @@ class Parser:
 
     def _without_objects(self, block: pa.Table, layout: Layout) -> pa.Table:
         """Reject the rows that have an object in place of a value. Flattened, it would read as missing."""
-        for field in data_columns(block) if layout.format == "jsonl" else ():
-            if (name := field.partition(".")[0]) != field and name in self.used:
-                is_object = to_mask(block[field].is_valid()) & to_mask(block[name].is_null())
+        for path in data_columns(block) if layout.format == "jsonl" else ():
+            if (name := path.partition(".")[0]) != path and name in self.used:
+                is_object = to_mask(block[path].is_valid()) & to_mask(block[name].is_null())
                 block = reject(block, is_object, partial(_an_object, name))
         return block
 
 
-def with_types(table: pa.Table, types: dict[str, ColumnType], spelling: Spelling) -> pa.Table:
-    """Convert these columns, and reject the rows in which a value does not fit."""
+def with_types(
+    table: pa.Table, types: dict[str, ColumnType], spelling: Spelling, tasks: Mapping[str, str] = {}
+) -> pa.Table:
+    """Convert these columns, and reject the rows in which a value does not fit. `tasks` says whose label reads one."""
     converted = {name: convert_column(table[name], kind, spelling) for name, kind in types.items()}
     for name, (_, bad) in converted.items():
-        table = reject(table, bad, partial(misfit, name, EXPECTED[types[name].storage]))
+        expected = EXPECTED[types[name].storage] + (f" (for the label of {tasks[name]})" if name in tasks else "")
+        table = reject(table, bad, partial(misfit, name, expected))
     columns = dict(zip(table.column_names, table.columns, strict=True))
     return pa.table(columns | {name: values for name, (values, _) in converted.items()})
 

@@ -142,8 +142,7 @@ class ConversionPlan:
 
     @property
     def needs_sql(self) -> bool:
-        targets = filter(None, (self.shaping.label, self.shaping.weight))
-        computed = any(not target.column(self.columns) for target in targets)
+        computed = any(not target.column(self.columns) for target in self.shaping.targets.values())
         return bool(self.joins or self.shaping.made or self.shaping.dedupe or self.shaping.filter or computed)
 
     def sample_text(self, name: str) -> pa.Array:
@@ -267,12 +266,13 @@ def _parser(
 ) -> Parser:
     """Build the parser of one table's files. `names` gives each column's name in the clean rows."""
     reader, types = file_sample.config, {}
-    targets = {config.label, config.weight}
+    targets = {*config.labels, config.weight}
+    amounts = {config.weight, *(task.label for task in config.tasks.values() if task.kind == "number")}
     for column, name in names.items():
         storage = reader.types.get(column) or file_sample.columns.get(column, "text")
         if name in roles:
             types[column] = roles[name]
-        elif name == config.weight and column not in reader.types:
+        elif name in amounts and column not in reader.types:
             types[column] = ColumnType(storage="number")
         elif "list" in in_sql.get(name, ()) and file_sample.columns.get(column, "text") == "text":
             separator = next((listed.separator for listed in config.source.explode.values()), None)
@@ -294,4 +294,10 @@ def _parser(
         for column in used | searched
         if not resolve(column, as_written) and not resolve(names[column], as_written)
     )
-    return Parser(types, spelling, finds_decimal=reader.decimal is None, used=used, ids=ids)
+    tasks = {
+        column: task
+        for task, label in shaping_of(config).labels.items()
+        for column, name in names.items()
+        if config.has_tasks and name in in_sql and resolve(name, [each.name for each in references_in(label.text)])
+    }
+    return Parser(types, spelling, finds_decimal=reader.decimal is None, used=used, ids=ids, tasks=tasks)

@@ -15,7 +15,7 @@ from daybreak.ingest.writer import Finisher
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types, missing_column
 from daybreak.rows.literals import HIVE_ITEMS, IS_LITERAL
-from daybreak.rows.metadata import LINE, REASON
+from daybreak.rows.metadata import LABEL, LINE, REASON
 from daybreak.rows.names import fold, resolve
 from daybreak.rows.times import digit_time_format
 
@@ -37,13 +37,14 @@ def require_columns(plan: ConversionPlan, in_every_file: bool) -> None:
 
 
 def require_label(plan: ConversionPlan) -> None:
-    """Require the columns behind the label, time, events and exploded lists.
+    """Require the columns behind the main label, time, events and exploded lists.
 
     On an earlier day other columns may be absent, and read as missing.
     """
-    users = _users(plan)
+    users, main = _users(plan), plan.shaping.targets[LABEL]
+    users |= {fold(reference.name): main.key for reference in main.references(plan.columns)}
     for name in plan.absent:
-        if users.get(fold(name)) in ("label", "source.timestamp", "source.events", "source.explode"):
+        if users.get(fold(name)) in (main.key, "source.timestamp", "source.events", "source.explode"):
             raise missing_column(plan.logs.with_content[0].location, name, users[fold(name)], plan.logs.columns)
 
 
@@ -99,7 +100,7 @@ def first_failure(file_sample: FileSample, parser: Parser, finisher: Finisher | 
     failures = []
     for layout, raw in file_sample.samples:
         named = parser.named(raw)
-        rows = with_types(named, parser.types, parser.with_decimal_of(named, layout).spelling)
+        rows = with_types(named, parser.types, parser.with_decimal_of(named, layout).spelling, parser.tasks)
         rows = finisher.finish(rows) if finisher else rows
         if rows[REASON].null_count:
             return None

@@ -25,7 +25,9 @@ def inputs_id(files: list[Entry], base: Location) -> str:
 def settings_id(config: LogsConfig) -> str:
     """Fingerprint the settings that shape clean rows. Features are left out, because clean rows serve any model."""
     source = config.source.model_dump(mode="json", exclude={"path"}, exclude_defaults=True)
-    return fingerprint(source, list(config.source.derive), config.label, config.weight, config.timezone)
+    tasks = [(name, task.label, task.kind, task.given) for name, task in config.tasks.items()]
+    labels = tasks if config.has_tasks else config.labels[0]
+    return fingerprint(source, list(config.source.derive), labels, config.weight, config.timezone)
 
 
 def reading_id(config: LogsConfig) -> str:
@@ -50,7 +52,7 @@ def has_same_settings(conversion: Conversion, config: LogsConfig) -> bool:
 
 
 def require_same_meaning(conversion: Conversion, config: LogsConfig) -> None:
-    """Refuse clean rows that cannot be made again, if their label or a feature is now defined in another way."""
+    """Refuse clean rows that cannot be made again, if a label or a feature is now defined in another way."""
     if has_same_settings(conversion, config):
         return
     changed = ["source or label"]
@@ -58,9 +60,12 @@ def require_same_meaning(conversion: Conversion, config: LogsConfig) -> None:
         now, features = Meaning.of(config, {}), resolve_features(config, conversion.columns, lenient=True)
         stored = [name for name in column_types(features) if resolve(name, conversion.columns)]
         entries = {fingerprint(each) for each in (*config.source.joins, *config.source.explode.values())}
-        read = [name for sql in (now.label, now.weight, now.filter, *stored) if sql for name in now.columns_behind(sql)]
+        used = filter(None, (*config.labels, now.weight, now.filter, *stored))
+        read = [name for sql in used for name in now.columns_behind(sql)]
         rejoined = [name for name, entry in conversion.made_by.items() if entry not in entries and resolve(name, read)]
-        changed = [*before.changed_targets(now), *before.redefined(now, stored), *rejoined]
+        ours, theirs = ({column: each.task_id(task) for task, column in each.columns.items()} for each in (now, before))
+        relabelled = ["label"] * any(theirs.get(column, each) != each for column, each in ours.items())
+        changed = [*dict.fromkeys(relabelled + before.changed_targets(now)), *before.redefined(now, stored), *rejoined]
     if changed:
         raise PermanentError(
             f"its logs have expired, and its clean rows were made under another definition of {', '.join(changed)}. "

@@ -2,30 +2,44 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from daybreak.config.logs import LogsConfig
 from daybreak.config.source import EventConfig, ExplodeConfig
+from daybreak.config.tasks import TaskConfig
 from daybreak.rows.expressions import Expression, Reference, Use, references_in
-from daybreak.rows.inputs import column_types
-from daybreak.rows.names import resolve
+from daybreak.rows.inputs import column_types, label_expression
+from daybreak.rows.metadata import WEIGHT
+from daybreak.rows.names import label_columns, resolve
 
 
 @dataclass(frozen=True)
 class Shaping:
-    """Without a label, the rows are being scored."""
+    """Without tasks, the rows are being scored."""
 
     dedupe: tuple[str, ...] = ()
     events: tuple[EventConfig, ...] = ()
     explode: dict[str, ExplodeConfig] = field(default_factory=dict)
     derive: dict[str, Expression] = field(default_factory=dict)
     filter: Expression | None = None
-    label: Expression | None = None
+    tasks: dict[str, TaskConfig] = field(default_factory=dict)
     weight: Expression | None = None
     timestamp: str | None = None
 
     @property
+    def labels(self) -> dict[str, Expression]:
+        """By task."""
+        return {name: label_expression(name, task) for name, task in self.tasks.items()}
+
+    @property
+    def targets(self) -> dict[str, Expression]:
+        """The labels and the weight, by the column that each fills."""
+        labels = dict(zip(label_columns(self.tasks).values(), self.labels.values(), strict=True))
+        return labels | ({WEIGHT: self.weight} if self.weight else {})
+
+    @property
     def expressions(self) -> list[Expression]:
-        return [*self.derive.values(), *filter(None, (self.filter, self.label, self.weight))]
+        return [*self.derive.values(), *filter(None, [self.filter]), *self.targets.values()]
 
     @property
     def made(self) -> list[str]:
@@ -36,7 +50,7 @@ class Shaping:
         """The columns that expressions read, other than derived ones, and how."""
         visible, read = [*columns, *(stream.name for stream in self.events), *self.explode], dict[str, set[Use]]()
         derived: list[str] = []
-        for target, expression in zip([*self.derive, None, None, None], self.expressions, strict=False):
+        for target, expression in zip_longest(self.derive, self.expressions):
             for reference in expression.references(visible):
                 name = resolve(reference.name, visible) or reference.name
                 if name not in derived and not (len(reference.parts) > 1 and reference.parts[0] in derived):
@@ -63,7 +77,7 @@ def shaping_of(config: LogsConfig) -> Shaping:
         explode=source.explode,
         derive={name: Expression(f"source.derive.{name}", text) for name, text in source.derive.items()},
         filter=Expression("source.filter", source.filter) if source.filter else None,
-        label=Expression("label", config.label),
+        tasks=config.tasks,
         weight=Expression("weight", config.weight) if config.weight else None,
         timestamp=source.timestamp,
     )
@@ -72,7 +86,7 @@ def shaping_of(config: LogsConfig) -> Shaping:
 def names_in(config: LogsConfig) -> list[str]:
     """List the names that clean columns take, where a file spells them otherwise."""
     source, features = config.source, config.features
-    names = [*column_types(features), config.label, config.weight, source.timestamp, *source.types, *source.derive]
+    names = [*column_types(features), *config.labels, config.weight, source.timestamp, *source.types, *source.derive]
     names += [key for table in (*source.joins, *source.events) for key in table.keys]
     names += [*source.dedupe, *source.explode, *(listed.column for listed in source.explode.values())]
     names += [name for each in features.history for name in each.columns]

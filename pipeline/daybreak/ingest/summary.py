@@ -12,7 +12,7 @@ import pyarrow as pa
 from daybreak.config.logs import LogsConfig, day_span
 from daybreak.hashing import Hashes, mix, to_unit
 from daybreak.ingest.events.counts import StreamCounts
-from daybreak.ingest.manifest import DayManifest, RowCounts, ShapingCounts, Source
+from daybreak.ingest.manifest import DayManifest, LabelCounts, RowCounts, ShapingCounts, Source
 from daybreak.ingest.readers.layout import Layout
 from daybreak.ingest.writer import EXAMPLES_KEPT, Tally
 from daybreak.record import fingerprint
@@ -76,6 +76,7 @@ def _day(tallies: list[Tally], layouts: Sequence[Layout], context: str) -> DayMa
         rows=RowCounts(**counts),
         shaping=ShapingCounts(**shaping),
         positives=sum(tally.positives for tally in tallies),
+        labels={task: sum((tally.labels[task] for tally in tallies), LabelCounts()) for task in tallies[0].labels},
         missing=dict(missing),
         sources=sources,
         rejected_files=[tally.rejected_file for tally in tallies if tally.rejected_file],

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from daybreak.config.tasks import SCORE
 from daybreak.hashing import mix
-from daybreak.ingest.manifest import Part, RowCounts, ShapingCounts
+from daybreak.ingest.manifest import LabelCounts, Part, RowCounts, ShapingCounts
 from daybreak.ingest.parsing import with_types
 from daybreak.ingest.plan import ConversionPlan
 from daybreak.ingest.shaping import Shaping
@@ -39,14 +40,16 @@ from daybreak.rows.metadata import (
     with_column,
     with_item_keys,
 )
-from daybreak.rows.names import resolve
+from daybreak.rows.names import label_columns, resolve
 from daybreak.rows.times import days_of
-from daybreak.rows.values import Spelling, convert_column
+from daybreak.rows.values import ConvertedColumn, Spelling, convert_column
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.tables import text_columns, write_table
 
-MAX_WEIGHT = 1e12
+MAX_AMOUNT = 1e12
+"""Of a weight, and of a label that is a number."""
+_AMOUNT = f"a number from 0 to {MAX_AMOUNT:g}"
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,19 @@ class Finisher:
     late_types: dict[str, ColumnType]
     spelling: Spelling
     weighted_bags: dict[str, str]
+    unlogged: frozenset[str] = frozenset()
+    """Tasks whose label reads a column that these logs do not have yet."""
 
     @classmethod
     def of(cls, plan: ConversionPlan) -> "Finisher":
         bags = {bag.name: bag.weights for bag in plan.features.multi_hot if bag.weights}
-        return cls(plan.shaping, plan.late_types, plan.parser.spelling, bags)
+        absent = plan.shaping.depending_on(plan.absent, plan.columns) if plan.absent else []
+        unlogged = frozenset(
+            task
+            for task, label in list(plan.shaping.labels.items())[1:]
+            if any(resolve(each.name, absent) for each in label.references(plan.columns))
+        )
+        return cls(plan.shaping, plan.late_types, plan.parser.spelling, bags, unlogged)
 
     def finish(self, block: pa.Table) -> pa.Table:
         """Give rows their label, weight and time. Rows that the filter leaves out need no label, weight or time."""
@@ -72,22 +83,45 @@ class Finisher:
             ids_and_weights = [list_lengths(block[resolve(name, block.column_names)]) for name in (ids, weights)]
             reason = f"{ids} and {weights} differ in length"
             block = _reject_kept(block, np.not_equal(*ids_and_weights), reason)
-        return self._with_time(self._with_weight(self._with_label(block))) if self.shaping.label else block
+        return self._with_time(self._with_weight(self._with_labels(block))) if self.shaping.tasks else block
 
-    def _with_label(self, block: pa.Table) -> pa.Table:
-        assert self.shaping.label
-        column = self.shaping.label.column(block.column_names) or LABEL
-        labels = convert_column(block[column], ColumnType(storage="boolean"), self.spelling).values.cast(pa.int8())
-        block = _reject_kept(block, to_mask(labels.is_null()), "the label is {}, not 0, 1, true or false", column)
-        return with_column(with_column(block, column, labels), LABEL, labels)
+    def _with_labels(self, block: pa.Table) -> pa.Table:
+        """Fill each task's column. A row is rejected for a label that does not fit its kind, or for having none."""
+        tasks, columns = self.shaping.tasks, label_columns(self.shaping.tasks)
+        read = {task: label.column(block.column_names) or columns[task] for task, label in self.shaping.labels.items()}
+        labels = {}
+        for task, column in read.items():
+            if tasks[task].kind == "number":
+                (labels[task], bad), expected = self._amounts(block[column]), _AMOUNT
+            else:
+                flags, bad = convert_column(block[column], ColumnType(storage="boolean"), self.spelling)
+                labels[task], expected = flags.cast(pa.int8()), "0, 1, true or false"
+            whose, bad = ("", to_mask(labels[task].is_null())) if task == SCORE else (f" of {task}", bad)
+            block = _reject_kept(block, bad, f"the label{whose} is {{}}, not {expected}", column)
+        for task, column in read.items():
+            block = with_column(with_column(block, column, labels[task]), columns[task], self._given(task, labels))
+        has_none = np.logical_and.reduce([to_mask(block[column].is_null()) for column in columns.values()])
+        return _reject_kept(block, has_none, f"the label of {' and of '.join(tasks)} is missing")
+
+    def _given(self, task: str, labels: dict[str, pa.Array]) -> pa.Array:
+        """Give a task's labels, with 0 where the task that it follows has 0."""
+        own = labels[task]
+        if task in self.unlogged:
+            return pa.nulls(len(own), own.type)
+        if given := self.shaping.tasks[task].given:
+            return pc.if_else(pc.equal(self._given(given, labels), 0).fill_null(False), pa.scalar(0, own.type), own)
+        return own
+
+    def _amounts(self, column: pa.ChunkedArray) -> ConvertedColumn:
+        values, bad = convert_column(column, ColumnType(storage="number"), self.spelling)
+        return ConvertedColumn(values, bad | to_mask(pc.or_(pc.less(values, 0), pc.greater(values, MAX_AMOUNT))))
 
     def _with_weight(self, block: pa.Table) -> pa.Table:
         if not self.shaping.weight:
             return block
         column = self.shaping.weight.column(block.column_names) or WEIGHT
-        weights = convert_column(block[column], ColumnType(storage="number"), self.spelling).values
-        usable = to_mask(pc.and_(pc.greater_equal(weights, 0), pc.less_equal(weights, MAX_WEIGHT)))
-        block = _reject_kept(block, ~usable, f"the weight is {{}}, not a number from 0 to {MAX_WEIGHT:g}", column)
+        weights, bad = self._amounts(block[column])
+        block = _reject_kept(block, bad | to_mask(weights.is_null()), f"the weight is {{}}, not {_AMOUNT}", column)
         return with_column(block, WEIGHT, weights)
 
     def _with_time(self, block: pa.Table) -> pa.Table:
@@ -124,6 +158,7 @@ class Tally(Record):
     rows: RowCounts
     shaping: ShapingCounts
     positives: int
+    labels: dict[str, LabelCounts] = {}  # noqa: RUF012 - pydantic copies it
     matched: dict[str, int]
     missing: dict[str, int]
     checksum: int
@@ -177,13 +212,15 @@ class Writer:
         is_first = _numbers(rows, ITEM) == 0
         events = {stream.name: _numbers(kept, stream.name) for stream in self.finisher.shaping.events}
         outcomes = reduce(lambda hashes, flags: mix(hashes + flags), events.values(), mix(keys_of(kept)))
+        columns = label_columns(self.finisher.shaping.tasks)
         return Tally(
             day=day,
             source=source,
             rows=RowCounts(read=len(rows), kept=len(kept), rejected=len(rejected), filtered=filtered),
             shaping=_shaping_counts(rows, is_first, is_readable),
             matched={name: int(flags.sum()) for name, flags in events.items()},
-            positives=(pc.sum(kept[LABEL]).as_py() or 0) if LABEL in kept.column_names else 0,
+            positives=_label_counts(kept[LABEL]).positives if columns else 0,
+            labels={task: _label_counts(kept[column]) for task, column in columns.items() if task != SCORE},
             missing={name: kept[name].null_count for name in data_columns(kept) if kept[name].null_count},
             checksum=int(mix(origins_of(rows)[is_first]).sum(dtype=np.uint64)),
             outcome=int(outcomes.sum(dtype=np.uint64)),
@@ -202,6 +239,11 @@ class Writer:
         path = f"{folder}/{unique_name('.parquet')}"
         write_table(self.folder / path, table, **options)
         return path
+
+
+def _label_counts(labels: pa.ChunkedArray) -> LabelCounts:
+    values = np.asarray(labels.drop_null(), np.float64)
+    return LabelCounts(known=len(values), positives=np.count_nonzero(values), total=values.sum())
 
 
 def _shaping_counts(rows: pa.Table, is_first: Mask, is_readable: Mask) -> ShapingCounts:

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from daybreak.rows.column_types import ColumnType
-from daybreak.rows.metadata import RESERVED
+from daybreak.rows.metadata import is_reserved
 from daybreak.rows.names import resolve
 from daybreak.rows.values import ARROW_TYPES, Spelling, convert_column
 from daybreak.storage.location import Location
@@ -16,8 +16,8 @@ def read_clean(location: Location, names: list[str], text_as_dictionaries: bool 
     """Read the named columns that the file has, and the row metadata."""
     with open_table(location, text_as_dictionaries) as file:
         stored = file.schema_arrow.names
-        wanted = {resolve(name, stored) for name in (*names, *RESERVED)}
-        return read_columns(file, [name for name in stored if name in wanted])
+        wanted = {resolve(name, stored) for name in names}
+        return read_columns(file, [name for name in stored if name in wanted or is_reserved(name)])
 
 
 def column_as(rows: pa.Table, name: str, wanted: ColumnType) -> pa.Array:

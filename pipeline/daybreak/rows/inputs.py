@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from daybreak.config.features import Feature, FeaturesConfig, MultiHotFeature
 from daybreak.config.logs import LogsConfig
+from daybreak.config.tasks import SCORE, TaskConfig
 from daybreak.errors import PermanentError
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.expressions import Expression
@@ -22,7 +23,8 @@ def resolve_features(config: LogsConfig, columns: Sequence[str], lenient: bool =
     Unless `lenient`, a pattern that matches nothing is an error.
     """
     features = config.features
-    targets = [Expression("label", config.label), *([Expression("weight", config.weight)] if config.weight else [])]
+    targets = [label_expression(name, task) for name, task in config.tasks.items()]
+    targets += [Expression("weight", config.weight)] if config.weight else []
     special = [reference.name for target in targets for reference in target.references(columns)]
     named = [feature.name for feature in features.entries] + [bag.weights or "" for bag in features.multi_hot]
     named += [bag.name + MAP_WEIGHTS for bag in features.multi_hot]
@@ -39,6 +41,10 @@ def resolve_features(config: LogsConfig, columns: Sequence[str], lenient: bool =
     resolved = {"numeric": numeric, "categorical": categorical, "multi_hot": bags.values()}
     features = features.model_copy(update={kind: tuple(map(with_owner, found)) for kind, found in resolved.items()})
     return resolve_history(features, columns, lenient)
+
+
+def label_expression(name: str, task: TaskConfig) -> Expression:
+    return Expression("label" if name == SCORE else f"tasks.{name}.label", task.label)
 
 
 def column_types(features: FeaturesConfig) -> dict[str, ColumnType]:

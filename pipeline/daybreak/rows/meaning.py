@@ -1,15 +1,16 @@
-"""What a label and a model's inputs mean under one config, and how that differs under another."""
+"""What the labels and a model's inputs mean under one config, and how that differs under another."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from daybreak.config.logs import LogsConfig
 from daybreak.config.source import SourceConfig
+from daybreak.config.tasks import SCORE, TaskConfig
 from daybreak.errors import PermanentError
 from daybreak.record import Record, fingerprint
 from daybreak.rows.column_types import ColumnType, Storage
 from daybreak.rows.expressions import Expression, canonical_sql
-from daybreak.rows.names import fold, resolve
+from daybreak.rows.names import fold, label_columns, resolve
 
 
 class Definition(NamedTuple):
@@ -31,24 +32,58 @@ class OwnShaping(NamedTuple):
 
 class Meaning(Record):
     label: str
+    """The main task's."""
     weight: str | None
     filter: str | None
     derive: dict[str, str]
     inputs: dict[str, Storage]
     events: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
     """What counts as an event of each stream."""
+    tasks: dict[str, TaskConfig] = {}  # noqa: RUF012
+    """Empty where the config has `label`."""
 
     @classmethod
     def of(cls, config: LogsConfig, columns: dict[str, ColumnType]) -> "Meaning":
         source = config.source
         return cls(
-            label=config.label,
+            label=config.labels[0],
             weight=config.weight,
             filter=source.filter,
             derive=source.derive,
             inputs={name: kind.storage for name, kind in columns.items()},
             events={each.name: fingerprint(each.within, each.filter, each.keys) for each in source.events},
+            tasks=config.tasks if config.has_tasks else {},
         )
+
+    @property
+    def all_tasks(self) -> dict[str, TaskConfig]:
+        """The main one first. A config's `label` is the one task `score`."""
+        return self.tasks or {SCORE: TaskConfig(label=self.label)}
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The column of each task's label."""
+        return label_columns(self.all_tasks)
+
+    def task_id(self, name: str) -> str:
+        """Fingerprint what a task predicts, whatever its name, its place and its weight in the loss."""
+        task = self.all_tasks[name]
+        return fingerprint(task.kind, self.definition(task.label), task.given and self.task_id(task.given))
+
+    def counterparts(self, other: "Meaning") -> dict[str, str]:
+        """Map each task to the other's that is defined alike, if it has one. A namesake comes first."""
+        theirs = {name: other.task_id(name) for name in other.all_tasks}
+        alike = {name: [each for each in theirs if theirs[each] == self.task_id(name)] for name in self.all_tasks}
+        return {name: name if name in found else found[0] for name, found in alike.items() if found}
+
+    def redefined_tasks(self, other: "Meaning") -> dict[str, str]:
+        """Map each task to the other's that takes its place with another meaning.
+
+        That is its namesake; or, where the two have no task in common, the main one.
+        """
+        alike = self.counterparts(other)
+        namesakes = {name: name for name in self.all_tasks if name in other.all_tasks and alike.get(name) != name}
+        return namesakes if alike or namesakes else {next(iter(self.all_tasks)): next(iter(other.all_tasks))}
 
     def derivations(self, names: Collection[str]) -> dict[str, str]:
         """Find the steps of `derive` that these columns depend on, in order."""
@@ -78,9 +113,13 @@ class Meaning(Record):
         )
 
     def changed_targets(self, other: "Meaning") -> list[str]:
-        """Name the keys among label, weight and filter that the other defines in another way."""
-        keys = ("label", "weight", "filter")
-        return [key for key in keys if self.definition(getattr(self, key)) != other.definition(getattr(other, key))]
+        """Name the keys among label, weight and filter that the other defines in another way.
+
+        Tasks may be added, removed, renamed and reordered: that changes no label.
+        """
+        keys = ("weight", "filter")
+        changed = [key for key in keys if self.definition(getattr(self, key)) != other.definition(getattr(other, key))]
+        return ["label", *changed] if self.redefined_tasks(other) else changed
 
     def redefined(self, other: "Meaning", names: Collection[str]) -> list[str]:
         """Pick the columns that the other derives in another way."""
@@ -94,8 +133,9 @@ class Meaning(Record):
 def changes(before: Meaning, now: Meaning) -> list[str]:
     """Describe what a model's callers must know of, before they take the new one."""
     found = []
-    if "label" in before.changed_targets(now):
-        found.append(f"The label is now {now.label!r}; the champion's is {before.label!r}, as it was defined then.")
+    for old, new in before.redefined_tasks(now).items():
+        whose, was, label = f" of {new}" * (new != SCORE), before.all_tasks[old].label, now.all_tasks[new].label
+        found.append(f"The label{whose} is now {label!r}; the champion's is {was!r}, as it was defined then.")
     if added := [name for name, storage in now.inputs.items() if before.inputs.get(name) != storage]:
         found.append(f"Callers must now supply {', '.join(added)}, which the champion does not take in that form.")
     if redefined := before.redefined(now, [name for name in now.inputs if name in before.inputs]):
@@ -104,12 +144,40 @@ def changes(before: Meaning, now: Meaning) -> list[str]:
 
 
 def is_same_task(before: Meaning, now: Meaning, columns: Collection[str]) -> bool:
-    """Tell whether today's rows put to the champion the question that it was made for."""
+    """Tell whether today's rows put to the champion the main question that it was made for."""
     return (
-        not before.changed_targets(now)
+        before.task_id(next(iter(before.all_tasks))) == now.task_id(next(iter(now.all_tasks)))
+        and not {"weight", "filter"} & set(before.changed_targets(now))
         and not before.redefined(now, before.inputs)
         and all(resolve(name, columns) for name in before.inputs)
     )
+
+
+def require_hidden_labels(meaning: Meaning) -> None:
+    """Refuse a task whose label is a feature, follows from features alone, or goes into one.
+
+    A label may still read a feature among other columns, as `played > duration` does.
+    """
+
+    def is_shown(sql: str, steps: dict[str, str]) -> bool:
+        hidden = (name for name in _names_in(sql, [*steps, *meaning.inputs]) if not resolve(name, meaning.inputs))
+        return all(
+            (step := resolve(name, steps)) and is_shown(steps[step], {k: v for k, v in steps.items() if k != step})
+            for name in hidden
+        )
+
+    for task, config in meaning.tasks.items():
+        if is_shown(config.label, meaning.derive):
+            features = [name for name in meaning.inputs if resolve(name, meaning.columns_behind(config.label))]
+        else:
+            steps = {name: " ".join(meaning.derivations([name]).values()) for name in meaning.inputs}
+            own_row = [name for name, sql in steps.items() if sql and not Expression("", sql).reads_other_rows]
+            features = [name for name in own_row if resolve(config.label, meaning.columns_behind(name))]
+        if features:
+            raise PermanentError(
+                f"The label of {task} is {config.label!r}, and {', '.join(features)} under features would give it "
+                "away. Remove that from features: it is not known when a model is asked."
+            )
 
 
 def _names_in(text: str, known: Sequence[str]) -> list[str]:

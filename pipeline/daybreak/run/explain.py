@@ -6,7 +6,6 @@ from datetime import timedelta
 
 from daybreak import progress
 from daybreak.config.logs import LogsConfig
-from daybreak.config.tasks import SCORE, TaskConfig
 from daybreak.errors import PermanentError
 from daybreak.evaluation.grouping import user_column
 from daybreak.evaluation.importance import THOROUGH, Importances, permutation_importance
@@ -43,7 +42,7 @@ def explain(version: Version, logs: LogsConfig, group_by: str | None, resources:
     own = replace(
         own,
         source=own.source.model_copy(update={"filter": version.meaning.filter}),
-        tasks={SCORE: TaskConfig(label=version.meaning.label)},
+        tasks=version.meaning.all_tasks,
         weight=version.meaning.weight,
     )
     with running(work, version.day):

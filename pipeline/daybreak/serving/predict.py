@@ -203,7 +203,7 @@ def _require_kept_columns(plan: ConversionPlan, keep: Sequence[str]) -> None:
 def _sample(config: LogsConfig, entries: list[Entry]) -> FileSample:
     """Sample the files. Those without a header may lack the label's column too."""
     source = config.source
-    labels = [found.name for found in Expression("label", config.label).references(source.columns or ())]
+    labels = [each.name for sql in config.labels for each in Expression("label", sql).references(source.columns or ())]
     unlabelled = tuple(name for name in source.columns or () if not resolve(name, labels))
     if source.columns and unlabelled != source.columns:
         try:

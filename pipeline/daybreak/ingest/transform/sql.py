@@ -19,7 +19,7 @@ from daybreak.ingest.shaping import Shaping
 from daybreak.ingest.transform.redelivery import without_redelivered
 from daybreak.ingest.transform.reshaping import deduplicated, exploded, in_file_order
 from daybreak.ingest.writer import Tally, Writer
-from daybreak.rows.metadata import KEEP, LABEL, WEIGHT
+from daybreak.rows.metadata import KEEP
 from daybreak.rows.names import resolve
 from daybreak.spark import Cluster, carried, reported
 
@@ -79,12 +79,12 @@ def _shaped(rows: DataFrame, shaping: Shaping) -> DataFrame:
         read = shaping.read_by_sql(rows.columns)
         searched = [name for name in rows.columns if "list" in read.get(name, ())]
         # Each row that is scored gets an answer, if only a reason.
-        rows = exploded(rows, shaping.explode, searched, must_have_items=shaping.label is None)
+        rows = exploded(rows, shaping.explode, searched, must_have_items=not shaping.tasks)
     for name, expression in shaping.derive.items():
         rows = with_sql(rows, name, expression, is_live(rows))
     rows = with_filter(rows, KEEP, shaping.filter)
-    for name, target in ((LABEL, shaping.label), (WEIGHT, shaping.weight)):
-        if target and not target.column(rows.columns):
+    for name, target in shaping.targets.items():
+        if not target.column(rows.columns):
             rows = with_sql(rows, name, target, column(KEEP))
     return rows
 
