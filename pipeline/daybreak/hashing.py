@@ -5,6 +5,7 @@ Holdouts, lineage and hashed features are stored in terms of these values: they 
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
@@ -12,15 +13,16 @@ Hashes = NDArray[np.uint64]
 GOLDEN = 0x9E3779B97F4A7C15
 MIX_STEPS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 MIX_LAST_SHIFT = 31
-_WORD_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
-_ROWS_AT_ONCE = 4096
+_PADDINGS = pa.array([bytes(size) for size in range(8)], pa.large_binary())
+_BYTES_AT_ONCE = 1 << 18
 """Keeps the intermediate arrays in the processor's cache."""
 
 
 def mix(values: Hashes) -> Hashes:
     """Scramble the bits with SplitMix64's finaliser, a bijection in which every input bit moves every output bit."""
     for shift, factor in MIX_STEPS:
-        values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
+        values = values ^ (values >> np.uint64(shift))
+        values *= np.uint64(factor)
     return values ^ (values >> np.uint64(MIX_LAST_SHIFT))
 
 
@@ -44,10 +46,8 @@ def hash_text(values: pa.Array | pa.ChunkedArray) -> Hashes:
         array = array.combine_chunks()
     if not len(array):
         return np.zeros(0, np.uint64)
-    _, offset_buffer, data = array.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64)[array.offset : array.offset + len(array) + 1]
-    starts = range(0, len(array), _ROWS_AT_ONCE)
-    return np.concatenate([_hash_ranges(data, offsets[at : at + _ROWS_AT_ONCE + 1]) for at in starts])
+    step = max(1, len(array) * _BYTES_AT_ONCE // array.nbytes)
+    return np.concatenate([_hash_words(array[at : at + step]) for at in range(0, len(array), step)])
 
 
 def sum_by_row(values: Hashes, counts: NDArray[np.int64]) -> Hashes:
@@ -62,13 +62,11 @@ def positions_in_row(counts: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
-def _hash_ranges(data: pa.Buffer, offsets: NDArray[np.int64]) -> Hashes:
-    padded = data[int(offsets[0]) : int(offsets[-1])].to_pybytes() + bytes(8)
-    word_at = np.ndarray((len(padded) - 7,), "<u8", padded, strides=(1,))
-    lengths = np.diff(offsets)
+def _hash_words(array: pa.Array) -> Hashes:
+    lengths = np.asarray(pc.binary_length(array))
+    padded = pc.binary_join_element_wise(array, _PADDINGS.take(-lengths % 8), _PADDINGS[0])
     counts = (lengths + 7) // 8
-    index = positions_in_row(counts)
-    left = np.repeat(lengths, counts) - 8 * index
-    words = word_at[np.repeat(offsets[:-1] - offsets[0], counts) + 8 * index] & _WORD_MASKS[np.minimum(left, 8)]
-    terms = mix(words + (index + 1).astype(np.uint64) * np.uint64(GOLDEN))
-    return mix(sum_by_row(terms, counts) + lengths.astype(np.uint64))
+    terms = (positions_in_row(counts) + 1).view(np.uint64)
+    terms *= np.uint64(GOLDEN)
+    terms += np.frombuffer(padded.buffers()[2], "<u8", len(terms))
+    return mix(sum_by_row(mix(terms), counts) + lengths.astype(np.uint64))

@@ -7,6 +7,7 @@ chain that is mapped into memory.
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from daybreak.features.mapped_vocabulary import CHAIN_SUFFIX, MappedVocabulary, 
 from daybreak.features.schema import FIRST_ROW, UNSEEN_ROW, Schema
 from daybreak.rows.ids import former_spellings, respelled
 from daybreak.storage.location import Location
-from daybreak.storage.tables import open_table, read_table, write_table
+from daybreak.storage.tables import open_table, read_columns, read_table, write_table
 
 MAX_WAITING = 20_000_000
 SMALL_TABLE = 100_000
@@ -26,6 +27,7 @@ SMALL_TABLE = 100_000
 COUNTS = pa.schema({"value": pa.large_string(), "count": pa.int64(), "last_day": pa.int32(), "row": pa.int32()})
 """Days are ordinals. A stored vocabulary also has `is_new`: the row was given out in this run, and starts afresh."""
 _BY_MERIT = [("count", "descending"), ("last_day", "descending"), ("value", "ascending")]
+_BATCH_ROWS = 16_384
 FEWEST_SIGHTINGS, LONE_SHARE = 1000, 0.95
 
 Lookup = Callable[[pa.ChunkedArray], NDArray[np.int32]]
@@ -118,7 +120,14 @@ def read_vocabulary(location: Location, columns: list[str] | None = None) -> pa.
 
 def read_admitted(location: Location) -> pa.Table:
     """Read the values that have a row."""
-    return read_vocabulary(location, ["value", "row", "is_new"]).filter(pc.field("row").is_valid())
+    columns = ["value", "row", "is_new"]
+    if is_chain(location):
+        return read_vocabulary(location, columns).filter(pc.field("row").is_valid())
+    with open_table(location) as file:  # those that are waiting come last, and are often the most
+        end = np.flatnonzero(read_columns(file, ["row"])["row"].is_valid()).max(initial=-1) + 1
+        batches = islice(file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False), -(-end // _BATCH_ROWS))
+        head = pa.Table.from_batches(batches, pa.schema(map(file.schema_arrow.field, columns)))[:end]
+    return head.filter(head["row"].is_valid()) if head["row"].null_count else head
 
 
 def some_admitted(location: Location) -> list[str]:
@@ -144,6 +153,8 @@ def open_lookups(schema: Schema, folder: Location) -> dict[str, Lookup]:
 
 def _look_up(location: Location, values: pa.ChunkedArray) -> NDArray[np.int32]:
     admitted = read_lookup(location)
+    if len(admitted) > 2 * len(values):  # building a hash table costs far more than probing one
+        admitted = admitted.filter(pc.is_in(admitted["value"], values))
     return np.asarray(admitted["row"].take(pc.index_in(values, admitted["value"])).fill_null(UNSEEN_ROW))
 
 

@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,17 @@ from daybreak.rows.lists import from_lengths, is_list, list_lengths
 
 _WHOLE = r"^(-?(0|[1-9]\d*)(\.0+)?|0E-\d+)$"
 _HEX_PAIRS = np.array([f"{byte:02x}" for byte in range(256)], "S2")
+
+
+def characters_in(text: pa.Array | pa.ChunkedArray, characters: Iterable[str]) -> set[str]:
+    """Find which of the characters text may have. A scan of its bytes costs a hundredth of a test of each value."""
+    found, wanted = set[str](), set(characters)
+    for chunk in filter(len, text.chunks if isinstance(text, pa.ChunkedArray) else [text]):
+        _, offsets, data = chunk.buffers()
+        ends = np.frombuffer(offsets, "i8" if chunk.type == pa.large_string() else "i4", chunk.offset + len(chunk) + 1)
+        written = bytes((data or b"")[ends[chunk.offset] : ends[-1]])
+        found |= {character for character in wanted if character.encode() in written}
+    return found
 
 
 def without_zero_fractions(ids: pa.Array) -> pa.Array:
@@ -24,7 +36,7 @@ def without_float_spellings(ids: pa.Array) -> pa.Array:
     """Undo what pandas does to integer ids beside a missing one. Among versions such as 1.1, 1.0 stays as it is."""
     if is_list(ids.type):
         return from_lengths(list_lengths(ids), without_float_spellings(ids.flatten()), ids.is_null())
-    if b"." not in bytes(ids.buffers()[2] or b"") or not pc.ends_with(ids, "0").true_count:
+    if not characters_in(ids, ".") or not pc.ends_with(ids, "0").true_count:
         return ids
     others = ids.filter(pc.invert(pc.match_substring_regex(ids, _WHOLE)))
     return ids if pc.match_substring_regex(others, r"\d\.\d").true_count else without_zero_fractions(ids)
@@ -52,7 +64,8 @@ def former_spellings(held: pa.Array | pa.ChunkedArray) -> pa.Table:
     Each has its `value` in clean rows and the spelling that is `held`, under which it keeps its row.
     """
     held = pa.chunked_array([held] if isinstance(held, pa.Array) else held)
-    odd = held.filter(pc.match_substring_regex(held, r"^-?\d+\.0+$|^0E-\d+$|\\x[89a-f]")).combine_chunks()
+    odd = held if characters_in(held, ".E\\") else held[:0]
+    odd = odd.filter(pc.match_substring_regex(odd, r"^-?\d+\.0+$|^0E-\d+$|\\x[89a-f]")).combine_chunks()
     values = plain_spellings(odd)
     pairs = pa.table({"value": values, "held": odd})
     if not len(pairs):

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.errors import PermanentError
+from daybreak.rows.ids import characters_in
 
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 INTEGER = r"^[+-]?\d+$"
@@ -45,7 +46,7 @@ def find_decimal_mark(columns: Iterable[tuple[str, pa.Array]], origin: str, doub
     `1.234` alone is read as it stands, unless `doubt_points`: files with semicolons come from comma countries.
     """
     columns = list(columns)
-    if not doubt_points and not any(_count(text, ",", pc.match_substring) for _, text in columns):
+    if not doubt_points and not any(characters_in(text, ",") and _count(text, ",") for _, text in columns):
         return None
     votes = {
         mark: sum(_count(text, _proof(mark)) - _count(text, _either(mark)) for _, text in columns) for mark in ".,"
@@ -74,8 +75,8 @@ def _either(marks: str) -> str:
     return rf"^[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}$"
 
 
-def _count(text: pa.Array, pattern: str, match: pc.Function = pc.match_substring_regex) -> int:
-    return int(pc.sum(match(text, pattern)).as_py() or 0)
+def _count(text: pa.Array, pattern: str) -> int:
+    return int(pc.sum(pc.match_substring_regex(text, pattern)).as_py() or 0)
 
 
 def _with_plain_point(text: pa.Array, decimal: str) -> pa.Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.rows.column_types import ColumnType, Storage
-from daybreak.rows.ids import uuid_text, without_zero_fractions
+from daybreak.rows.ids import characters_in, uuid_text, without_zero_fractions
 from daybreak.rows.limits import MAX_LIST_ITEMS
 from daybreak.rows.lists import count_by_row, from_lengths, is_list, list_lengths
 from daybreak.rows.literals import parse_lists, parse_maps
@@ -96,7 +96,9 @@ def _without_null_spellings(values: pa.Array, storage: Storage, spelling: Spelli
     text = _decoded(values)
     usual = TEXT_NULLS if storage == "text" else OTHER_NULLS
     spellings = ("", *(usual if spelling.null_values is None else spelling.null_values))
-    if (pc.min(pc.binary_length(text)).as_py() or 0) > max(len(each.encode()) for each in spellings):
+    shortest = pc.min(pc.binary_length(text)).as_py() or 0
+    starts = {each[:1] for each in spellings if len(each.encode()) >= shortest}
+    if not starts or not characters_in(text, starts):
         return text
     is_null = pc.is_in(text, pa.array(spellings, pa.string()))
     return pc.if_else(is_null, None, text) if is_null.true_count else text

@@ -135,7 +135,7 @@ def _line_numbers(
     fits = np.ones(len(table) + len(misfits), np.bool_)
     fits[[row.number - 1 for row in misfits]] = False
     heights = np.ones(len(fits), np.int64)
-    if len(fits) != block.data.count(b"\n"):
+    if len(fits) != block.lines:
         heights[fits] += sum(np.asarray(pc.count_substring(column, "\n")) for column in table.columns)
         heights[~fits] += np.array([row.text.count("\n") for row in misfits], np.int64)
         _require_no_swallowed_rows(block, heights)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import BinaryIO
 
 from daybreak.errors import PermanentError
@@ -32,6 +33,10 @@ class Block:
     unreadable: list[Unreadable]
     layout: Layout
     """With what the rows so far have told of quoting."""
+
+    @cached_property
+    def lines(self) -> int:
+        return self.data.count(b"\n")
 
 
 def encoding_of(lines: list[bytes]) -> str | None:
@@ -68,10 +73,10 @@ def read_blocks(layout: Layout, span: Span, block_bytes: int) -> Iterator[Block]
     encoding = "utf-8" if layout.recode else layout.encoding
     with _open(layout, span) as (stream, _, line):
         for block in _blocks(stream, layout, line, block_bytes):
-            data = re.sub(rb"\r+\n", b"\n", block.data) if b"\r" in block.data else block.data
-            if not data.isascii() and encoding != "utf-8":
-                encoding = _only_encoding(data, encoding, layout)
-            yield _decoded(replace(block, data=data), encoding or "utf-8")
+            plain = replace(block, data=re.sub(rb"\r+\n", b"\n", block.data)) if b"\r" in block.data else block
+            if encoding != "utf-8" and not plain.data.isascii():
+                encoding = _only_encoding(plain.data, encoding, layout)
+            yield _decoded(plain, encoding or "utf-8")
 
 
 def _only_encoding(data: bytes, so_far: str | None, layout: Layout) -> str | None:
@@ -162,7 +167,7 @@ def _blocks(stream: BinaryIO, layout: Layout, line: int, block_bytes: int) -> It
         block = _whole_records(data, layout, line, is_last=not more)
         if block.size:
             yield block
-        line += block.data.count(b"\n")
+        line += block.lines
         data = data[block.size :] + more
 
 
