@@ -19,6 +19,7 @@ from daybreak.models.gdmix.coordinate import RowBlock, Spool
 from daybreak.models.gdmix.descent import BLOCK_ROWS
 from daybreak.models.gdmix.design import Design
 from daybreak.models.gdmix.random_effect import RandomCoordinate
+from daybreak.models.gdmix.solver import Targets
 
 FEATURES, MEAN_ROWS = 5, 10
 
@@ -54,7 +55,7 @@ def together(rows: Rows, l2: float) -> tuple[np.ndarray, float]:
     beliefs, collectives = Beliefs(NONE, design.width, l2, l2, 1), ArrayCollectives(Peers(), lambda: None)
     with tempfile.TemporaryDirectory() as scratch:
         shared, started = (design, schema, beliefs, collectives, Spool(Path(scratch), 1 << 30)), time.thread_time()
-        coordinate = RandomCoordinate(RandomEffect(entity="id"), *shared, len(order))
+        coordinate = RandomCoordinate(RandomEffect(entity="id"), *shared, Targets, len(order))
         for block in np.array_split(np.arange(len(order)), 1 + len(order) // BLOCK_ROWS):
             ids, weights = FIRST_ROW + rows.entities[block, None], rows.weights[block]
             coordinate.add(

@@ -18,6 +18,7 @@ from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.tables import write_table
+from daybreak.tasks.task import ONE_TASK
 
 DAY = date(2026, 3, 1)
 
@@ -38,6 +39,7 @@ def row_ranges(work, columns, day=DAY, files=1, source="a"):
 class Encoded:
     run: Location
     encoding: Encoding
+    tasks: tuple = ONE_TASK
 
     @property
     def features(self):
@@ -55,10 +57,21 @@ class Encoded:
 
 
 def encoded(
-    work, columns, features, parent=None, day=DAY, files=1, form="parquet", cluster=None, seed=0, rate=1.0, **options
+    work,
+    columns,
+    features,
+    parent=None,
+    day=DAY,
+    files=1,
+    form="parquet",
+    cluster=None,
+    seed=0,
+    rate=1.0,
+    tasks=ONE_TASK,
+    **options,
 ):
     found = row_ranges(work, columns, day, files)
-    rows = TrainingRows(work, found, sum(each.file_rows for each in found), seed, rate)
+    rows = TrainingRows(work, found, sum(each.file_rows for each in found), seed, rate, tasks)
     config, run = FeaturesConfig.model_validate(features), work / unique_name()
     inherited = parent and parent.features
-    return Encoded(run, encode(cluster or InlineCluster(), config, rows, inherited, run, form, **options))
+    return Encoded(run, encode(cluster or InlineCluster(), config, rows, inherited, run, form, **options), tasks)

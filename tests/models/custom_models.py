@@ -28,6 +28,13 @@ class Subclassed(keras.Model):
         return self.head(ops.concatenate([*vectors, features["price"], features["price__missing"]], 1))
 
 
+def named(schema):
+    """A logit for each task, and one to spare."""
+    inputs = keras_inputs(schema)
+    hidden = layers.Flatten()(DistributedEmbeddings(schema, 4)(inputs))
+    return keras.Model(inputs, {name: layers.Dense(1)(hidden) for name in ("watch", "click", "spare")})
+
+
 def penalised(schema):
     return Subclassed(schema, l2=10.0)
 

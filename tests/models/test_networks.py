@@ -4,6 +4,7 @@ import pytest
 from daybreak.config.models import Dcnv2Settings
 from daybreak.config.training import TrainConfig
 from daybreak.features.schema import Input, Schema
+from daybreak.tasks.task import ONE_TASK
 
 pytestmark = pytest.mark.slow
 SCHEMA = Schema(inputs=tuple(Input(name=name, kind="categorical", rows=9) for name in "abc"))
@@ -37,7 +38,7 @@ def test_dcnv2_equals_keras_rs_cross_layers_under_an_mlp(rank, structure):
     config = Dcnv2Settings(
         kind="dcnv2", embedding_dim=2, bottom_mlp=(4,), top_mlp=(5, 1), cross_rank=rank, structure=structure
     )
-    network = DCNv2(NetworkSpec(config, SCHEMA, ["score"], TrainConfig()))
+    network = DCNv2(NetworkSpec(config, SCHEMA, ONE_TASK, TrainConfig()))
     for weight in network.weights.values():
         weight.assign(RANDOM.normal(0, 0.5, weight.shape))
     w = {name: weight.numpy() for name, weight in network.weights.items()}

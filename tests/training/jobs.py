@@ -9,7 +9,7 @@ from daybreak.loading.batch import batch_of
 from daybreak.loading.shards import plan_shards
 from daybreak.models.base import RANK_PROGRAM
 from daybreak.models.kinds import NETWORKS, kind_of
-from daybreak.tasks.task import BinaryTask
+from daybreak.tasks.task import with_sampled_negatives
 from daybreak.training.job import Job
 from tests.encoded import encoded
 
@@ -47,7 +47,7 @@ def job_for(data, parent=None, model=None, watched=0, tables="inside", **setting
     return Job(
         model=SMALL | (model or {}),
         train=config,
-        tasks=(BinaryTask(negative_rate=config.negative_rate),),
+        tasks=with_sampled_negatives(data.tasks, config.negative_rate),
         encoding=data.encoding,
         shards=plan_shards(groups, config.lanes, config.batch_size, range(rows - watched)),
         watched=plan_shards(groups, config.lanes, config.batch_size, range(rows - watched, rows)) if watched else None,

@@ -10,9 +10,7 @@ from daybreak.config.training import TrainConfig
 from daybreak.errors import PermanentError
 from daybreak.loading.batch import batch_of
 from daybreak.models.kinds import NETWORKS
-from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
-from daybreak.tasks.task import BinaryTask
 from daybreak.training.epochs import default_epochs
 from daybreak.training.schedule import rate_share
 from tests.encoded import DAY, encoded
@@ -97,22 +95,6 @@ class TestOnOneRank:
         warm, anew = slots(job_for(second, parent)), slots(job_for(fresh))
         np.testing.assert_array_equal(warm[:, 1:], anew[:, 1:])
         assert (warm[:, 0] != anew[:, 0]).all()
-
-    def test_each_task_learns_its_own_label_and_is_exported_under_its_name(self, work):
-        import tensorflow as tf
-
-        data = examples(work)
-        (file,) = (data.run / data.encoding.folder / "examples").walk()
-        table = data.table()
-        write_table(file.location, table.append_column("other", [1 - np.asarray(table["__label"])]))
-        tasks = (BinaryTask(), BinaryTask(name="ignored", label_column="other"))
-        trained_here(job := job_for(data, epochs=5, learning_rate=0.03).model_copy(update={"tasks": tasks}))
-
-        serve = (model := tf.saved_model.load((job.output / "saved_model").uri)).signatures["serving_default"]
-        batch = batch_of(table, data.schema)
-        found = restored(job).model(batch.dense, batch.ids, batch.bags)
-        assert set(serve.structured_outputs) == {"score", "ignored"}, model
-        assert np.corrcoef(found["score"], found["ignored"])[0, 1] < -0.9
 
     def test_a_loss_that_is_not_finite_publishes_nothing(self, work):
         job = job_for(examples(work), optimizer="sgd", learning_rate=1e20)

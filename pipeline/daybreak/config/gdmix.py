@@ -1,6 +1,6 @@
 """GDMix's settings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -17,6 +17,7 @@ from pydantic import (
 from daybreak.config.features import CategoricalFeature, FeaturesConfig, NumericFeature
 from daybreak.config.models import ModelSettings, NetworkSettings, settings_classes
 from daybreak.config.section import OneOrMore, Section, Text
+from daybreak.config.tasks import TaskConfig
 from daybreak.config.training import TrainConfig
 
 ENTITY_DEFAULTS = {"min_count": 1, "max_age_days": 365}
@@ -26,7 +27,7 @@ Names = Annotated[tuple[Text, ...], OneOrMore]
 
 class FixedEffect(Section):
     kind: Literal["linear", "dlrm", "dcnv2", "custom"] = Field(
-        default="linear", description="Logistic regression, or a network with the other settings under model and train."
+        default="linear", description="A regression, or a network with the other settings under model and train."
     )
     features: Names | None = Field(default=None, description="Names or patterns. By default all but the entities.")
     l2: float = Field(default=1.0, gt=0, description="The penalty is l2 / 2 times each squared coefficient.")
@@ -86,6 +87,13 @@ class GdmixSettings(ModelSettings):
     @property
     def id_column(self) -> str | None:
         return self.row_id
+
+    def check_tasks(self, tasks: Mapping[str, TaskConfig]) -> None:
+        if len(tasks) > 1:
+            raise ValueError(
+                f"model.kind: gdmix learns one task, and there are {len(tasks)}: {', '.join(tasks)}. "
+                "Keep one, or change the kind."
+            )
 
     def effect_of(self, entity: str) -> RandomEffect:
         return next(effect for effect in self.random if effect.entity == entity)

@@ -75,6 +75,9 @@ class NetworkSettings(ModelSettings):
     )
     top_mlp: tuple[PositiveInt, ...] = Field(default=(256, 128, 1), min_length=1, description="Widths, ending in 1.")
     linear: bool = Field(default=True, description="Add a bias for each id, a curve for each number, and pairs.")
+    experts: int | None = Field(
+        default=None, ge=2, description="MMoE: so many shared copies of top_mlp's first layer, which each task mixes."
+    )
 
     @property
     def network(self) -> "NetworkSettings":
@@ -103,6 +106,8 @@ class NetworkSettings(ModelSettings):
     def _ends_in_a_score(self) -> Self:
         if self.top_mlp[-1] != 1:
             raise ValueError(f"top_mlp ends in {self.top_mlp[-1]}; end it in 1, the score.")
+        if self.experts and len(self.top_mlp) == 1:
+            raise ValueError("experts are as wide as top_mlp's first hidden layer, and it has none. Add one.")
         return self
 
 
@@ -137,6 +142,8 @@ class CustomSettings(NetworkSettings):
     def _names_a_function(self) -> Self:
         if not re.fullmatch(r"\w+(\.\w+)*:\w+", self.build or ""):
             raise ValueError("kind: custom needs the function that makes the model, as build: my_package.models:build.")
+        if self.experts:
+            raise ValueError("experts is a setting of the built-in networks. Remove it, or change the kind.")
         return self
 
 

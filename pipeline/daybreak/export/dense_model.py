@@ -9,12 +9,20 @@ from daybreak.errors import PermanentError
 from daybreak.export.encoder import Encoder, Term, is_item
 from daybreak.export.lookup import TableLookup
 from daybreak.export.saved_model import sample_rows, write_saved_model
-from daybreak.export.signature import SERVING, Signature, Tensor, Vectors, describe_inputs, describe_vectors
+from daybreak.export.signature import (
+    SERVING,
+    Signature,
+    Tensor,
+    Vectors,
+    describe_inputs,
+    describe_vectors,
+    task_outputs,
+)
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.loading.batch import Bag
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
-from daybreak.tasks.task import SCORE, Task
+from daybreak.tasks.task import SCORE, Task, outputs_of
 
 _OWN_IDS = (
     "export.tables: beside looks vectors up by the features' own ids, and this model gives a DistributedEmbeddings "
@@ -55,6 +63,7 @@ def export_dense_model(
     layers: Sequence[DistributedEmbeddings],
     given: GivenVectors,
     tasks: Sequence[Task],
+    score: str | None,
     origins: Mapping[str, str],
 ) -> None:
     """Write the folder's `saved_model`, for a network whose `layers` were built to ask `given`."""
@@ -69,11 +78,10 @@ def export_dense_model(
     def serve(*values: tf.Tensor) -> dict[str, tf.Tensor]:
         given.columns = {each.column: value for each, value in zip(tensors, values, strict=False)}
         given.vectors = {_key(each, layers): value for each, value in zip(vectors, values[len(tensors) :], strict=True)}
-        logits = network.logits(*encoder(dict(given.columns)))
-        return {task.name: task.predict(logits[task.name]) for task in tasks}
+        return outputs_of(tasks, network.logits(*encoder(dict(given.columns))), score)
 
     traced = tf.function(serve, autograph=False).get_concrete_function(*specs)
-    signature = Signature(tables="beside", inputs=tensors, vectors=vectors)
+    signature = Signature(tasks=task_outputs(tasks), score=score, tables="beside", inputs=tensors, vectors=vectors)
     request = TableLookup(model, schema, signature).request(sample_rows(schema, model / "features"))
     try:
         scores = traced(*(tf.constant(request[spec.name], spec.dtype) for spec in specs))[SCORE]

@@ -8,7 +8,15 @@ import pyarrow as pa
 import tensorflow as tf
 
 from daybreak.export.encoder import Encoder, Term
-from daybreak.export.signature import COORDINATES, SERVING, SIGNATURE_FILE, Signature, describe_inputs, request_for
+from daybreak.export.signature import (
+    COORDINATES,
+    SERVING,
+    SIGNATURE_FILE,
+    Signature,
+    describe_inputs,
+    request_for,
+    task_outputs,
+)
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.vocabulary import some_admitted
 from daybreak.rows.values import ARROW_TYPES
@@ -16,11 +24,16 @@ from daybreak.storage.artifacts import copy_folder
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
-from daybreak.tasks.task import SCORE, Task
+from daybreak.tasks.task import SCORE, Task, outputs_of
 
 
 def export_model(
-    model: Location, terms: Mapping[str, Term], tasks: Sequence[Task], origins: Mapping[str, str], has_coordinates: bool
+    model: Location,
+    terms: Mapping[str, Term],
+    tasks: Sequence[Task],
+    score: str | None,
+    origins: Mapping[str, str],
+    has_coordinates: bool,
 ) -> None:
     """Write the folder's `saved_model`, whose logits are the sums of the terms. No 2 GB limit holds for variables.
 
@@ -39,8 +52,7 @@ def export_model(
         return {"logits": logits(*values)[tasks[0].name]}
 
     def serve(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        found = logits(*values)
-        return {task.name: task.predict(tf.reduce_sum(found[task.name], 1)) for task in tasks}
+        return outputs_of(tasks, {name: tf.reduce_sum(each, 1) for name, each in logits(*values).items()}, score)
 
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, name=tensor.input) for tensor in tensors]
     functions = {SERVING: serve} | ({COORDINATES: parts} if has_coordinates else {})
@@ -51,7 +63,14 @@ def export_model(
     scores = traced[SERVING](*(tf.constant(request[spec.name], spec.dtype) for spec in specs))[SCORE].numpy().tolist()
     sample = {name: values.tolist() for name, values in request.items()}
     coordinates = list(terms) if COORDINATES in traced else []
-    signature = Signature(inputs=tensors, sample_request=sample, sample_scores=scores, coordinates=coordinates)
+    signature = Signature(
+        tasks=task_outputs(tasks),
+        score=score,
+        inputs=tensors,
+        sample_request=sample,
+        sample_scores=scores,
+        coordinates=coordinates,
+    )
     variables = [variable for term in terms.values() for variable in term.variables]
     write_saved_model(model, traced, variables, list(encoder.lookups.values()), signature)
 

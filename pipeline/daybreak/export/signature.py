@@ -16,7 +16,7 @@ from daybreak.hashing import positions_in_row
 from daybreak.record import Record
 from daybreak.rows.lists import list_lengths
 from daybreak.storage.manifests import Manifest
-from daybreak.tasks.task import SCORE
+from daybreak.tasks.task import SCORE, Task
 
 SIGNATURE_FILE = "signature.json"
 SERVING, COORDINATES = "serving_default", "coordinates"
@@ -68,6 +68,11 @@ class Signature(Manifest):
     sample_scores: list[float] = []  # noqa: RUF012
     coordinates: list[str] = []  # noqa: RUF012
     """The terms of the logit. They are the columns of `logits`, which the signature `coordinates` returns."""
+
+
+def task_outputs(tasks: Sequence[Task]) -> list[str]:
+    """Name the outputs that follow `score`. A config's `label` adds none."""
+    return [task.name for task in tasks if task.name != SCORE]
 
 
 def describe_inputs(schema: Schema, origins: Mapping[str, str], takes_rows: bool = False) -> list[Tensor]:

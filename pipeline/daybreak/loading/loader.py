@@ -40,12 +40,12 @@ class BatchLayout(Protocol[B]):
     def joined(self, batches: Sequence[B]) -> B: ...
 
 
-def reader_for(name: str, records: Schema | None = None) -> Reader:
-    """Choose the reader of examples. `records` is for examples in TFRecord, which does not describe itself."""
+def reader_for(name: str, records: Schema | None = None, float_labels: Sequence[str] = ()) -> Reader:
+    """Choose the reader of examples. The last two are for examples in TFRecord, which does not describe itself."""
     if records:
         from daybreak.loading.tfrecord_reader import read_tfrecords
 
-        return partial(read_tfrecords, schema=records)
+        return partial(read_tfrecords, schema=records, float_labels=float_labels)
     if name == "petastorm":
         from daybreak.loading.petastorm_reader import read_with_petastorm
 

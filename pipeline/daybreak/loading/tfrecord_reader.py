@@ -15,17 +15,19 @@ from daybreak.rows.metadata import LABEL, WEIGHT
 from daybreak.storage.tfrecords import FramingError, unframe
 
 
-def feature_description(schema: Schema) -> dict[str, tf.io.FixedLenFeature | tf.io.RaggedFeature]:
+def feature_description(
+    schema: Schema, float_labels: Sequence[str] = ()
+) -> dict[str, tf.io.FixedLenFeature | tf.io.RaggedFeature]:
     """Describe the examples as `tf.io.parse_example` needs."""
     number, whole = tf.io.FixedLenFeature([], tf.float32), tf.io.FixedLenFeature([], tf.int64)
-    described = {LABEL: whole, WEIGHT: number}
+    described = {LABEL: whole, WEIGHT: number} | dict.fromkeys(float_labels, number)
     described |= {each.name: number for each in schema.dense} | {each.name: whole for each in schema.single}
     described |= {each.name: tf.io.RaggedFeature(tf.int64) for each in schema.bags}
     return described | {each.weights_column: tf.io.RaggedFeature(tf.float32) for each in schema.bags if each.weights}
 
 
-def read_tfrecords(groups: Sequence[RowGroup], schema: Schema) -> Iterator[pa.Table]:
-    described = feature_description(schema)
+def read_tfrecords(groups: Sequence[RowGroup], schema: Schema, float_labels: Sequence[str] = ()) -> Iterator[pa.Table]:
+    described = feature_description(schema, float_labels)
     for records in fetched_ahead(_records, groups):
         parsed = tf.io.parse_example(records, described)
         yield pa.table({name: _column(values) for name, values in parsed.items()})

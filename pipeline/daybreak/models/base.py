@@ -67,7 +67,7 @@ class DistributedKind(ModelKind):
     def export(self, job: Job) -> None:
         from daybreak.export.saved_model import export_model
 
-        export_model(job.output, self.terms(job), job.tasks, job.origins, self.has_coordinates)
+        export_model(job.output, self.terms(job), job.tasks, job.score, job.origins, self.has_coordinates)
 
     def load(self, folder: Location) -> Scorer:
         return SavedModelScorer(folder)
@@ -102,7 +102,12 @@ class NetworkKind(DistributedKind):
     def prepare(self, job: Job) -> Job:
         if latest := read_manifest(job.run / LATEST_FILE, LatestCheckpoint):
             progress.say(f"Resuming from {latest.checkpoint}.")
-        job = job.model_copy(update={"resume_from": latest and latest.checkpoint})
+        parent = (
+            read_manifest(locate(job.parent_uri) / "checkpoint" / INDEX_FILE, StoredPenalty) if job.parent_uri else None
+        )
+        job = job.with_heads(parent.tasks if parent else ()).model_copy(
+            update={"resume_from": latest and latest.checkpoint}
+        )
         train, search = job.train.model_copy(update={"penalty": _first_penalty(job)}), None
         if not train.epochs and not train.early_stopping:
             table_rows, is_fresh = sum(each.rows for each in job.network_schema().tables), job.parent_uri is None
@@ -135,7 +140,7 @@ class NetworkKind(DistributedKind):
         seal(job.output)
         network = restore(self.build, job.output / "checkpoint", job.tasks, given := GivenVectors()).model
         term = Term(network, network.variables)
-        return export_dense_model(job.output, term, network.layers, given, job.tasks, job.origins)
+        return export_dense_model(job.output, term, network.layers, given, job.tasks, job.score, job.origins)
 
     def terms(self, job: Job) -> dict[str, "Term"]:
         from daybreak.export.encoder import Term

@@ -58,14 +58,20 @@ class EmbeddingNetwork(Network):
         ]
         if self._ramps:
             self.frozen["ramps/knots"], self._axes["ramps"] = self._ramps.knots, (self._ramps.labels, 4)
-        # The main task's weights have no suffix, so they keep their names when other tasks come and go.
-        suffixes = {task: f"_{task}" if at else "" for at, task in enumerate(spec.tasks)}
+        suffixes = {task.name: f"_{task.head}" if task.head else "" for task in spec.tasks}
         self._bottom = self.mlp("bottom", numbers, settings.bottom_widths)
         self._linear = {
             task: self._linear_term(numbers, end) if settings.linear else [] for task, end in suffixes.items()
         }
         hidden, widths = self.build(settings)
-        self._towers = {task: self.mlp(f"top{end}", hidden, widths) for task, end in suffixes.items()}
+        self._experts, self._mixers = None, dict[str, keras.layers.Dense]()
+        if experts := settings.experts:
+            self._experts = self.dense("experts", hidden, experts * settings.top_mlp[0], "relu")
+            self._mixers = {
+                task: self.dense(f"mixer{end}", hidden, experts, "softmax") for task, end in suffixes.items()
+            }
+        inputs, widths = (settings.top_mlp[0], widths[1:] or (1,)) if experts else (hidden, widths)
+        self._towers = {task: self.mlp(f"top{end}", inputs, widths) for task, end in suffixes.items()}
         self._summed: dict[int, int] = {}
         """For each list that is summed, its place among the embeddings, by its place among the lists."""
         self._gates, self._paces = dict[str, tf.Variable](), dict[str, Values]()
@@ -97,11 +103,13 @@ class EmbeddingNetwork(Network):
         if self._summed:
             embeddings /= tf.maximum(self.frozen["lists/sizes"], 1.0)
         hidden = self.interact(summary, tf.cast(embeddings, summary.dtype), training)
+        experts = self._experts(hidden) if self._experts else None
 
         def logit(task: str) -> tf.Tensor:
             terms = [layer(x) for layer, x in zip(self._linear[task], (numbers, flat(embeddings)), strict=False)]
             terms += [self._pairs(self._gates[task], summary, embeddings)] if self._gates else []
-            return tf.add_n([tf.cast(term, "float32") for term in (through(self._towers[task], hidden), *terms)])[:, 0]
+            tower = through(self._towers[task], _mixed(experts, self._mixers[task](hidden)) if self._mixers else hidden)
+            return tf.add_n([tf.cast(term, "float32") for term in (tower, *terms)])[:, 0]
 
         return {task: logit(task) for task in self._towers}
 
@@ -152,8 +160,8 @@ class EmbeddingNetwork(Network):
             if size == 0 and (lists := np.count_nonzero(np.diff(bag.offsets))):
                 size.assign(np.float32(np.abs(bag.weights).sum() / lists))
 
-    def shift(self, logit: float) -> None:
-        next(iter(self._towers.values()))[-1].bias.assign_add([logit])
+    def shift(self, task: str, logit: float) -> None:
+        self._towers[task][-1].bias.assign_add([logit])
 
     def _linear_term(self, numbers: Labels, suffix: str) -> Layers:
         layers = [self.dense(f"linear_numbers{suffix}", numbers, 1, use_bias=False, kernel_initializer="zeros")]
@@ -178,7 +186,10 @@ class EmbeddingNetwork(Network):
         schema = spec.schema
         self._summed = {at: len(schema.single) + at for at, each in enumerate(schema.bags) if each.combiner == "sum"}
         sizes = np.full((len(schema.embedded), 1), not spec.train.fixed_penalty, np.float32)
-        self.frozen["lists/sizes"], self._axes["lists"] = tf.Variable(sizes), self._axes["pairs"]
+        self.frozen["lists/sizes"], self._axes["lists"] = (
+            tf.Variable(sizes),
+            ([(name,) for name in self.vector_names], 1),
+        )
 
     def _pairs(self, gates: tf.Variable, summary: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
         """Sum the gated dot products, as (|sum v|^2 - sum |v|^2) / 2. Matrix products are the fastest way to."""
@@ -198,15 +209,22 @@ class EmbeddingNetwork(Network):
         kernel = self._bottom[0].kernel
         kernel.assign(np.where(is_raw, 0, kernel.numpy()))
         self._paces["bottom_0/kernel"] = np.where(is_raw, RAW_PACE, 1).astype(np.float32)
-        for at, (task, (curves, *biases)) in enumerate(self._linear.items()):
-            self._towers[task][-1].kernel.assign(tf.zeros_like(self._towers[task][-1].kernel))
+        for task in spec.tasks:
+            (curves, *biases), last = self._linear[task.name], self._towers[task.name][-1]
+            last.kernel.assign(tf.zeros_like(last.kernel))
             self._paces[f"{curves.name}/kernel"] = np.where(is_raw, RAW_PACE, CURVE_PACE).astype(np.float32)
             self._paces[f"{curves.name}/kernel"][0] = 1  # the constant, whose noise would move every score
             for layer in biases:
-                column = np.eye(width, dtype=np.float32)[at % width]
+                column = np.eye(width, dtype=np.float32)[task.head % width]
                 start = np.outer(BIAS_START * _relative_sizes(spec.schema) ** 0.125, column).reshape(-1, 1)
                 layer.kernel.assign(start)
                 self._paces[f"{layer.name}/kernel"] = np.float32(BIAS_PACE) * (start > 0)
+
+
+def _mixed(experts: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
+    """Weigh n experts' outputs [batch, n width] by shares [batch, n], as in MMoE (Ma et al., 2018)."""
+    count = shares.shape[1]
+    return tf.reduce_sum(tf.reshape(experts, [-1, count, experts.shape[1] // count]) * shares[:, :, None], 1)
 
 
 def _relative_sizes(schema: Schema) -> Values:

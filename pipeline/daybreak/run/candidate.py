@@ -60,7 +60,9 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
     folder, settings, train = resources.folder_of(run.name), run.settings, run.settings.train
 
     def work() -> Encoding:
-        rows = TrainingRows(resources.work, run.split.training, run.training_rows, train.seed, train.negative_rate)
+        rows = TrainingRows(
+            resources.work, run.split.training, run.training_rows, train.seed, train.negative_rate, settings.tasks
+        )
         holdout = replace(rows, row_ranges=run.holdout(None), count=run.holdout_rows, negative_rate=1)
         parent = _parent_folder(run, resources.registry, "features")
         version = resources.registry.version(run.parent) if run.parent else None

@@ -71,7 +71,15 @@ class CoordinateFit(Record):
     auc: float | None
     """On the holdout."""
     seconds: float
+    rmse: float | None = None
+    """Likewise, of an amount, which has no AUC."""
 
     def __str__(self) -> str:
-        training, holdout = ("none" if auc is None else f"{auc:.4f}" for auc in (self.training_auc, self.auc))
-        return f"Sweep {self.sweep}, {self.coordinate}: AUC {holdout} on the holdout, {training} in training."
+        if self.rmse is not None:
+            title, training, holdout = "RMSE", f"{(2 * self.loss) ** 0.5:.5g}", f"{self.rmse:.5g}"
+        else:
+            title, training, holdout = (
+                "AUC",
+                *("none" if a is None else f"{a:.4f}" for a in (self.training_auc, self.auc)),
+            )
+        return f"Sweep {self.sweep}, {self.coordinate}: {title} {holdout} on the holdout, {training} in training."

@@ -128,6 +128,7 @@ def save(state: State, folder: Location, position: Position, basis: Basis | None
             model=state.spec.settings,
             optimizer=state.spec.train.optimizer,
             penalty=state.penalty,
+            tasks=tuple(state.spec.tasks),
             inputs=state.schema,
             steps=int(state.steps),
             loss_scale=tuple(state.loss_scale.numpy().tolist()),

@@ -1,6 +1,7 @@
 """A training job: what its ranks are told, and the record of what they made."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 from pydantic import Field
@@ -19,6 +20,7 @@ from daybreak.storage.artifacts import copy_folder, unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, require_manifest
 from daybreak.storage.uris import locate
+from daybreak.tasks.heads import with_heads
 from daybreak.tasks.metrics import CoordinateFit
 from daybreak.tasks.task import ONE_TASK, AnyTask
 from daybreak.training.epochs import Search
@@ -37,6 +39,8 @@ class Job(Record):
     """The main one first."""
     score: str | None = None
     """The output `score`, as arithmetic over the tasks."""
+    alike_tasks: dict[str, str] = Field(default={})
+    """For each task that the parent has and defines alike, its name there."""
     encoding: Encoding
     shards: ShardPlan
     watched: ShardPlan | None = None
@@ -86,6 +90,11 @@ class Job(Record):
             copy_folder(self.run / position.best_checkpoint, self.output / "checkpoint")
         copy_folder(self.encoded / "features", self.output / "features")
 
+    def with_heads(self, parents: Sequence[AnyTask]) -> Self:
+        """Fit the tasks to their labels, and to the parent's tasks."""
+        tasks = with_heads(self.tasks, self.encoding.label_sums(self.tasks), parents, self.alike_tasks)
+        return self.model_copy(update={"tasks": tasks})
+
     def inputs(self) -> Schema:
         return require_manifest(self.encoded / "features" / SCHEMA_FILE, Schema)
 
@@ -125,6 +134,7 @@ class StoredPenalty(Manifest):
     format_version: int = 2
     penalty: float | None = None
     """Where it is set, the tables' optimizer state is their evidence."""
+    tasks: tuple[AnyTask, ...] = ONE_TASK
 
 
 class RankResult(Record):

@@ -25,7 +25,8 @@ from daybreak.loading.readers import Reader, row_groups
 from daybreak.loading.shards import ShardPlan
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
-from daybreak.tasks.task import Task
+from daybreak.tasks.heads import first_logits
+from daybreak.tasks.task import AnyTask, overall_logits
 from daybreak.training import checkpoint, schedule
 from daybreak.training.epochs import FIRST, Epoch, fixed_epoch
 from daybreak.training.job import Job, Position
@@ -126,26 +127,33 @@ class NetworkLearner:
             state.posterior.penalty.assign(penalty)
 
     def _calibrate(self) -> None:
-        """Shift the logits until the mean score of the watched rows is the mean label of all rows.
+        """Shift each task's logits until its mean prediction for the watched rows is the mean label of all rows.
 
         Rows that the model has learnt would flatter it, and the watched rows' own labels are too few.
         """
         assert self._watched
-        job, peers, task = self._job, self._work.peers, self._job.tasks[0]
+        tasks, peers = self._job.tasks, self._work.peers
         batches = list(self._loader(self._watched).batches(peers.rank, peers.size, 0))
-        logits = tf.concat([self.stepper.logits(batch)[task.name] for batch in batches], 0)
-        weights, shift = np.concatenate([batch.weights for batch in batches]), tf.zeros([])
-        mean = job.encoding.positive_weight / (job.encoding.positive_weight + job.encoding.negative_weight or 1)
+        found = [self.stepper.logits(batch) for batch in batches]
+        logits = tf.concat([tf.stack([each[task.name] for task in tasks]) for each in found], 1)
+        weights = np.concatenate([batch.weights * ~np.isnan(batch.labels.T) for batch in batches], 1)
+        sums, shifts = self._job.encoding.label_sums(tasks), tf.zeros([len(tasks), 1])
         for _ in range(NEWTON_STEPS):
             with tf.GradientTape() as outer:
-                outer.watch(shift)
+                outer.watch(shifts)
+                own = zip(tasks, tf.unstack(logits + shifts), strict=True)
+                overall = overall_logits(tasks, {task.name: each for task, each in own})
                 with tf.GradientTape() as inner:
-                    inner.watch(shift)
-                    loss = task.loss(mean, logits + shift, weights)
-                slope = inner.gradient(loss, shift)
-            slope, curvature = tf.unstack(peers.total(tf.stack([slope, outer.gradient(slope, shift)]), "calibration"))
-            shift -= tf.clip_by_value(tf.math.divide_no_nan(slope, curvature), -1, 1)
-        self.state.model.shift(float(shift))
+                    inner.watch(overall)
+                    losses = [
+                        task.loss(tf.constant(sums[task.name].mean), overall[task.name], weights[at])
+                        for at, task in enumerate(tasks)
+                    ]
+                slopes = tf.reduce_sum(inner.gradient(losses, list(overall.values())), 1, keepdims=True)
+            both = peers.total(tf.stack([slopes, outer.gradient(slopes, shifts)]), "calibration")
+            shifts -= tf.clip_by_value(tf.math.divide_no_nan(*tf.unstack(both)), -1, 1)
+        for task, shift in zip(tasks, shifts.numpy()[:, 0], strict=True):
+            self.state.model.shift(task.name, float(shift))
 
     def _loader(self, plan: ShardPlan) -> Loader[Batch]:
         return loader_for(self._job, self._work, plan, self._job.encoding.files, self.state.schema)
@@ -162,21 +170,21 @@ def start(build: BuildNetwork, job: Job, peers: Peers) -> tuple[State, Position]
     assert job.model.network
     config, schema, penalty = job.train, job.network_schema(), job.train.fixed_penalty
     rule = Posterior(tf.Variable(penalty)) if penalty else rule_for(config.optimizer, config.accumulator_decay)
-    spec = NetworkSpec(job.model.network, schema, [task.name for task in job.tasks], config)
+    spec = NetworkSpec(job.model.network, schema, job.tasks, config)
     seed = None if job.resume_from else config.seed
     state = State(build, spec, JobContext(peers, rule, seed, partial(plan_for, config, peers.size)))
     if job.resume_from:
         return state, checkpoint.load(state, job.run / job.resume_from).position
-    positive, negative = job.encoding.positive_weight, job.encoding.negative_weight / config.negative_rate
+    parents: Sequence[AnyTask] = ()
     if job.parent_uri:
         inherited = [each.name for each in schema.tables if each.is_inherited]
-        checkpoint.load(state, locate(job.parent_uri) / "checkpoint", inherited)
+        parents = checkpoint.load(state, locate(job.parent_uri) / "checkpoint", inherited).tasks
         if state.posterior:
             state.posterior.penalty.assign(penalty)
             for layer in state.model.layers:
                 layer.rewrite(lambda values, evidence: (values, EVIDENCE_KEPT * evidence))
-    elif positive and negative:
-        state.model.shift(math.log(positive / negative))
+    for task, logit in first_logits(job.tasks, job.encoding.label_sums(job.tasks), parents).items():
+        state.model.shift(task, logit)
     for layer in state.model.layers:
         _start_new_values(layer, job.encoded / "features", config.seed)
     if schema.dense or schema.bags:
@@ -184,12 +192,12 @@ def start(build: BuildNetwork, job: Job, peers: Peers) -> tuple[State, Position]
     return state, Position()
 
 
-def restore(build: BuildNetwork, folder: Location, tasks: Sequence[Task], stand_in: StandIn | None = None) -> State:
+def restore(build: BuildNetwork, folder: Location, tasks: Sequence[AnyTask], stand_in: StandIn | None = None) -> State:
     """Load a checkpoint's network, for scoring: whole, or with a stand-in for its tables."""
     index = checkpoint.read_index(folder)
     config = TrainConfig(optimizer=index.optimizer)
     assert index.model.network
-    spec = NetworkSpec(index.model.network, index.inputs, [task.name for task in tasks], config)
+    spec = NetworkSpec(index.model.network, index.inputs, tasks, config)
     state = State(build, spec, JobContext(Peers(), None, None, partial(plan_for, config, 1), stand_in=stand_in))
     checkpoint.load(state, folder)
     return state
@@ -203,7 +211,9 @@ def _basis(state: State, job: Job) -> checkpoint.Basis:
 
 
 def _reader(job: Job, schema: Schema) -> Reader:
-    return reader_for(job.train.reader, schema if job.encoding.file_format == "tfrecord" else None)
+    return reader_for(
+        job.train.reader, schema if job.encoding.file_format == "tfrecord" else None, list(job.encoding.labels)
+    )
 
 
 def _first_rows(job: Job, schema: Schema) -> Batch:

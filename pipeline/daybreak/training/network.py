@@ -13,6 +13,7 @@ from daybreak.config.training import TrainConfig
 from daybreak.embeddings.layer import DistributedEmbeddings
 from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag, Batch
+from daybreak.tasks.task import AnyTask
 
 Values = NDArray[np.float32]
 
@@ -28,7 +29,7 @@ class NetworkSpec(NamedTuple):
 
     settings: NetworkSettings
     schema: Schema
-    tasks: Sequence[str]
+    tasks: Sequence[AnyTask]
     train: TrainConfig
 
 
@@ -75,8 +76,8 @@ class Network(ABC):
     def adapt(self, sample: Batch) -> None:  # noqa: B027
         """Fit what no gradient moves to a sample of the run's rows, before the first step."""
 
-    def shift(self, logit: float) -> None:  # noqa: B027
-        """Add this to the main task's logits, if the network knows how."""
+    def shift(self, task: str, logit: float) -> None:  # noqa: B027
+        """Add this to a task's logits, if the network knows how."""
 
     def require_outline(self, names: list[str], widths: list[int] | None) -> None:  # noqa: B027
         """Refuse a checkpoint with these weights and embeddings, if it cannot be this model's."""

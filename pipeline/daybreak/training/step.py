@@ -12,7 +12,7 @@ from daybreak.distributed.devices import device_type
 from daybreak.embeddings.layer import JOB_CONTEXT, JobContext
 from daybreak.embeddings.optimizers import Posterior, apply_whole, rule_for
 from daybreak.loading.batch import Batch, empty_batch
-from daybreak.tasks.task import Task
+from daybreak.tasks.task import Task, summed_loss
 from daybreak.training.network import BuildNetwork, Logits, NetworkSpec
 
 FIRST_LOSS_SCALE = 2.0**12
@@ -81,7 +81,7 @@ class Stepper:
         config, state, weights = self._config, self._state, batch.weights * self._unit
         layers, weight = state.model.layers, tf.reduce_sum(weights)
         with tf.GradientTape() as tape:
-            loss = self._loss(self._logits(batch, training=True), batch.labels, weights)
+            loss = summed_loss(self._tasks, self._logits(batch, training=True), batch.labels, weights)
             penalised = loss + state.model.penalty() * weight
         scale = state.loss_scale[0] if config.mixed_precision else tf.ones([])
         sources = [variables[0] for variables in state.dense.values()]
@@ -104,14 +104,14 @@ class Stepper:
         return tf.math.divide_no_nan(loss, weight)
 
     def _measure(self, batch: Batch) -> tf.Tensor:
-        sums = [self._loss(self._logits(batch), batch.labels, batch.weights), tf.reduce_sum(batch.weights)]
+        sums = [
+            summed_loss(self._tasks, self._logits(batch), batch.labels, batch.weights),
+            tf.reduce_sum(batch.weights),
+        ]
         return self._state.peers.total(tf.stack(sums), "measured")
 
     def _logits(self, batch: Batch, training: bool = False) -> Logits:
         return self._state.model(batch.dense, batch.ids, batch.bags, training)
-
-    def _loss(self, logits: Logits, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        return tf.add_n([task.loss(labels[:, at], logits[task.name], weights) for at, task in enumerate(self._tasks)])
 
     def _apply(
         self,

@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
+from daybreak.config.tasks import TaskConfig
 from daybreak.errors import TransientError
 from daybreak.export.scorer import SavedModelScorer
 from daybreak.storage.uris import locate
+from daybreak.tasks.task import tasks_of
 from tests.encoded import DAY
 from tests.models.gdmix.fitting import FEATURES, RANDOM, columns, examples, flat, gdmix_job, matrix_of, one_hot, stored
 from tests.training.jobs import train, trained_here
@@ -50,6 +52,45 @@ def test_the_fixed_effect_has_the_coefficients_of_scikit_learn(work, workers, in
     assert len(names) == 1 + 40 + 9 + 3 + 3
     np.testing.assert_allclose([found[name] for name in names], reference.coef_[0], atol=1e-4)
     assert found.get(INTERCEPT, 0) == pytest.approx(reference.intercept_[0], abs=1e-4)
+
+
+def amounts(unit):
+    rows = columns()
+    noise = np.random.default_rng(1).exponential(size=1500)
+    return rows | {"__label": np.float32(unit * (9 + rows["price"] + rows["user"].astype(int) % 3 + noise))}
+
+
+WATCH = tasks_of({"watch": TaskConfig(label="watch", kind="number")})
+
+
+@pytest.mark.parametrize("unit", [0.001, 1000])
+def test_an_amount_is_learnt_by_the_ridge_regression_of_scikit_learn(work, unit):
+    """An entity's intercepts are one-hot columns under their own penalty, so one regression has all coordinates."""
+    rows, effect = amounts(unit), {"entity": "user", "intercept_l2": 30}
+    job = gdmix_job(
+        examples(work, rows, tasks=WATCH), fixed={"features": ["price"], "l2": 30}, random=[effect], sweeps=20
+    )
+    fits = trained_here(job).fits
+
+    matrix = np.column_stack([rows["price"], rows["user"][:, None] == np.unique(rows["user"])])
+    reference = Ridge(alpha=30).fit(matrix, rows["__label"].astype(float), rows["__weight"])
+    found = SavedModelScorer(job.output).predict(pa.table(rows))
+    assert list(found) == ["score", "watch"]
+    np.testing.assert_allclose(found["watch"], reference.predict(matrix), rtol=2e-4)
+    assert stored(job, "fixed")["global model"]["price", ""] == pytest.approx(reference.coef_[0], rel=1e-3)
+    assert "RMSE" in str(fits[-1])
+
+
+def test_a_network_that_learns_an_amount_gives_its_term_in_the_labels_unit(work):
+    rows = amounts(1000)
+    job = gdmix_job(examples(work, rows, tasks=WATCH), fixed={"kind": "dlrm"}, random=[{"entity": "user"}])
+    trained_here(job)
+
+    scorer = SavedModelScorer(job.output)
+    terms, scores = scorer.coordinates(pa.table(rows)), scorer.score(pa.table(rows))
+    assert terms["fixed"].mean() == pytest.approx(rows["__label"].mean(), rel=0.1)
+    np.testing.assert_allclose(scores, sum(terms.values()), rtol=1e-5)
+    assert np.sqrt(np.mean((scores - rows["__label"]) ** 2)) < 0.9 * rows["__label"].std()
 
 
 def test_the_saved_model_adds_up_the_stored_coefficients_and_the_last_fit_is_optimal(first):

@@ -2,7 +2,7 @@
 
 import pkgutil
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -15,6 +15,7 @@ from daybreak.embeddings.inputs import by_name
 from daybreak.embeddings.layer import JOB_CONTEXT
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.loading.batch import Bag, empty_batch
+from daybreak.tasks.task import SCORE
 from daybreak.training.network import Labels, Logits, Network, NetworkSpec, Values
 
 _ONLY_RESHAPING = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "StridedSlice")
@@ -27,7 +28,8 @@ class CustomNetwork(Network):
     """
 
     def __init__(self, spec: NetworkSpec) -> None:
-        settings, schema, (self._task,), train = spec
+        settings, schema, tasks, train = spec
+        self._tasks = [task.name for task in tasks]
         context = JOB_CONTEXT.get()
         assert isinstance(settings, CustomSettings)
         assert context
@@ -47,10 +49,12 @@ class CustomNetwork(Network):
 
     def __call__(self, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag], training: bool = False) -> Logits:
         output = self._model(self._wanted(by_name(self._schema, dense, ids, bags)), training=training)
-        if not tf.is_tensor(output) or output.shape[1:].as_list() not in ([], [1]):
+        named = output if isinstance(output, Mapping) else {self._tasks[0]: output}
+        if not all(_has_one_column(named.get(task)) for task in self._tasks):
             found = tf.nest.map_structure(lambda tensor: str(tensor.shape), output)
-            self._refuse(f"gives a model whose output is {found}; it must be one logit for each row")
-        return {self._task: tf.cast(tf.reshape(_before_sigmoid(output), [-1]), tf.float32)}
+            keys = "" if self._tasks == [SCORE] else f", in a dict with the keys {', '.join(self._tasks)}"
+            self._refuse(f"gives a model whose output is {found}; it must be one logit for each row{keys}")
+        return {task: tf.cast(tf.reshape(_before_sigmoid(named[task]), [-1]), tf.float32) for task in self._tasks}
 
     def constrain(self) -> None:
         for weight in self._model.trainable_weights:
@@ -86,9 +90,9 @@ class CustomNetwork(Network):
         example = empty_batch(self._schema)[2:]
         spec = tf.nest.map_structure(lambda array: tf.TensorSpec([None, *array.shape[1:]], array.dtype), example)
 
-        def trial(dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> tf.Tensor:
+        def trial(dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> Logits:
             with tf.GradientTape(persistent=True) as tape:
-                logits = self(dense, ids, bags, training=True)[self._task]
+                logits = self(dense, ids, bags, training=True)
             for layer in self.layers:
                 matrices = [weight.value for weight in layer.trainable_weights]
                 if not layer.trainable:
@@ -118,6 +122,10 @@ class CustomNetwork(Network):
 
     def _refuse_checkpoint(self, why: str) -> NoReturn:
         self._refuse(f"gives another model than the stored one: {why}. Run once with train.warm_start: false")
+
+
+def _has_one_column(output: tf.Tensor) -> bool:
+    return bool(tf.is_tensor(output)) and output.shape[1:].as_list() in ([], [1])
 
 
 def _before_sigmoid(output: tf.Tensor) -> tf.Tensor:

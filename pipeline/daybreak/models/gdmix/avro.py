@@ -16,7 +16,11 @@ from daybreak.models.gdmix.design import Design, Effect
 from daybreak.storage.location import Location
 
 INTERCEPT, MISSING, UNSEEN, GLOBAL_MODEL = "(INTERCEPT)", "(MISSING)", "(UNSEEN)", "global model"
-MODEL_CLASS = "com.linkedin.photon.ml.supervised.classification.LogisticRegressionModel"
+MODEL_CLASSES = {
+    "binary": "com.linkedin.photon.ml.supervised.classification.LogisticRegressionModel",
+    "number": "com.linkedin.photon.ml.supervised.regression.LinearRegressionModel",
+}
+"""By the kind of task."""
 _VALUE = {
     "type": "record",
     "name": "NameTermValueAvro",
@@ -39,12 +43,13 @@ Texts = NDArray[np.object_]
 
 
 def write_avro(
-    folder: Location, effect: Effect, coefficients: Coefficients, schema: Schema, features: Location
+    folder: Location, effect: Effect, coefficients: Coefficients, schema: Schema, features: Location, model_class: str
 ) -> None:
     entity = next((each for each in schema.inputs if each.name == effect.entity), None)
     ids = _values(entity, features) if entity else np.array([GLOBAL_MODEL], object)
     with (folder / f"{quote(effect.name, safe='')}.avro").create() as file:
-        fastavro.writer(file, SCHEMA, _records(effect.design, coefficients, ids, features), codec="deflate")
+        records = _records(effect.design, coefficients, ids, features)
+        fastavro.writer(file, SCHEMA, (each | {"modelClass": model_class} for each in records), codec="deflate")
 
 
 def _records(design: Design, coefficients: Coefficients, ids: Texts, features: Location) -> Iterator[dict[str, Any]]:
@@ -62,7 +67,7 @@ def _records(design: Design, coefficients: Coefficients, ids: Texts, features: L
             ]
             for key, values in (("means", means), ("variances", variances))
         }
-        yield {"modelId": ids[entities[start]], "modelClass": MODEL_CLASS, **lists}
+        yield {"modelId": ids[entities[start]], **lists}
 
 
 def _columns(design: Design, features: Location) -> tuple[Texts, Texts]:

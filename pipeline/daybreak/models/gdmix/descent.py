@@ -1,5 +1,6 @@
 """Coordinate descent: fit each coordinate in turn, with the others' logits as offsets. Each fit is a checkpoint."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -18,11 +19,12 @@ from daybreak.models.gdmix.design import EFFECTS_FILE, FIXED, Effect, Effects, F
 from daybreak.models.gdmix.fixed_effect import FixedCoordinate
 from daybreak.models.gdmix.offsets import Offsets
 from daybreak.models.gdmix.random_effect import RandomCoordinate
-from daybreak.models.gdmix.solver import Targets
+from daybreak.models.gdmix.solver import LinearTargets, Targets
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
 from daybreak.tasks.metrics import CoordinateFit
+from daybreak.tasks.task import is_lone_binary
 from daybreak.training.job import Job, RankResult
 from daybreak.training.learner import loader_for
 
@@ -38,6 +40,7 @@ class CoordinateDescent:
         )
         found = Effects.model_validate(job.resume_state or {"effects": unfitted_effects(model, self._schema)})
         self._effects, self._fits = list(found.effects), list(found.fits)
+        self._targets = Targets if is_lone_binary(job.tasks) else LinearTargets
 
     def train(self, offsets: Offsets, report: Report | None) -> Report:
         """Fit the coordinates on top of the offsets. `report` is that of the network that gave them, if one did."""
@@ -83,11 +86,14 @@ class CoordinateDescent:
             targets[is_held].append(Targets(*np.array([block.batch.labels[:, 0], block.batch.weights], np.float64)))
             for coordinate in coordinates:
                 coordinate.add(block)
-        self._offsets, self._learnt, self._held = np.concatenate(logits), *map(joined, targets.values())
+        self._offsets, self._learnt, self._held = np.concatenate(logits), *map(self._joined, targets.values())
         for coordinate, effect, known in zip(coordinates, self._effects, beliefs, strict=True):
             resumed = own_share(self._job.run / "checkpoints", effect, self._collectives) if effect.files else None
             coordinate.begin(known.inherited if resumed is None else resumed)
         return coordinates
+
+    def _joined(self, parts: list[Targets]) -> Targets:
+        return self._targets(*map(np.concatenate, zip(Targets(np.zeros(0), np.zeros(0)), *parts, strict=True)))
 
     def _beliefs(self, effect: Effect) -> Beliefs:
         job, found = self._job, NONE
@@ -100,7 +106,7 @@ class CoordinateDescent:
         return Beliefs(found, effect.design.width, settings.l2, settings.intercept_l2, self._model.memory)
 
     def _coordinate(self, effect: Effect, beliefs: Beliefs) -> Coordinate:
-        job, shared = self._job, (effect.design, self._schema, beliefs, self._collectives, self._spool)
+        job, shared = self._job, (effect.design, self._schema, beliefs, self._collectives, self._spool, self._targets)
         if effect.entity is None:
             return FixedCoordinate(*shared, self._model.fixed.max_iterations)
         return RandomCoordinate(self._model.effect_of(effect.entity), *shared, job.shards.rows)
@@ -109,8 +115,11 @@ class CoordinateDescent:
         collectives, (learnt, held) = self._collectives, np.split(logits, [len(self._learnt.labels)])
         if not np.isfinite(loss := mean_loss(collectives, self._learnt, learnt)):
             raise PermanentError(f"The loss after {name} is {loss}. Give large numbers a transform.")
-        aucs = {"training_auc": auc(collectives, self._learnt, learnt), "auc": auc(collectives, self._held, held)}
-        return CoordinateFit(sweep=sweep, coordinate=name, loss=loss, seconds=time.monotonic() - begun, **aucs)
+        if self._targets is LinearTargets:
+            found = {"training_auc": None, "auc": None, "rmse": math.sqrt(2 * mean_loss(collectives, self._held, held))}
+        else:
+            found = {"training_auc": auc(collectives, self._learnt, learnt), "auc": auc(collectives, self._held, held)}
+        return CoordinateFit(sweep=sweep, coordinate=name, loss=loss, seconds=time.monotonic() - begun, **found)
 
     def _write(self, folder: Location, at: int, coordinate: Coordinate, stem: str) -> None:
         self._say(state="saving")
@@ -152,10 +161,6 @@ def read_blocks(job: Job, work: Assignment, schema: Schema) -> Iterator[tuple[Ro
 def _places(plan: ShardPlan, lanes: range, step: int) -> Numbers:
     rows = (np.arange(plan.taken(lane, step), plan.taken(lane, step + 1)) * plan.lanes + lane for lane in lanes)
     return np.concatenate(list(rows))
-
-
-def joined(parts: list[Targets]) -> Targets:
-    return Targets(*map(np.concatenate, zip(Targets(np.zeros(0), np.zeros(0)), *parts, strict=True)))
 
 
 def mean_loss(collectives: ArrayCollectives, targets: Targets, logits: Floats) -> float:

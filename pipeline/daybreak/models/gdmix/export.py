@@ -10,12 +10,12 @@ from daybreak.export.encoder import Term
 from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag
 from daybreak.models.base import NetworkKind
-from daybreak.models.gdmix.avro import write_avro
+from daybreak.models.gdmix.avro import MODEL_CLASSES, write_avro
 from daybreak.models.gdmix.coefficients import Coefficients, merged, read_coefficients
 from daybreak.models.gdmix.design import EFFECTS_FILE, FIXED, INTERCEPT_COLUMN, Effect, Effects
 from daybreak.models.gdmix.offsets import places_of
 from daybreak.storage.manifests import require_manifest
-from daybreak.tasks.task import SCORE
+from daybreak.training.checkpoint import read_index
 from daybreak.training.job import Job
 from daybreak.training.learner import restore
 from daybreak.training.network import Logits
@@ -23,29 +23,30 @@ from daybreak.training.network import Logits
 
 def export_effects(job: Job, settings: GdmixSettings, network: NetworkKind | None) -> dict[str, Term]:
     """Write the Avro files, and return each coordinate's term of the logit."""
-    model, schema = job.output, job.inputs()
-    terms = {"offset": _offset(schema, settings.fixed.offset)} if settings.fixed.offset else {}
+    model, schema, task = job.output, job.inputs(), job.tasks[0].name
+    terms = {"offset": _offset(task, schema, settings.fixed.offset)} if settings.fixed.offset else {}
     terms |= {FIXED: _network(network, job, schema)} if network else {}
     for effect in require_manifest(model / "checkpoint" / EFFECTS_FILE, Effects).effects:
         coefficients = merged(read_coefficients(model / "checkpoint", effect))
-        write_avro(model / "avro", effect, coefficients, schema, model / "features")
-        served = ServedEffect(effect, coefficients, schema)
+        write_avro(model / "avro", effect, coefficients, schema, model / "features", MODEL_CLASSES[job.tasks[0].kind])
+        served = ServedEffect(task, effect, coefficients, schema)
         terms[effect.name] = Term(served, served.variables)
     return terms
 
 
-def _offset(schema: Schema, name: str) -> Term:
+def _offset(task: str, schema: Schema, name: str) -> Term:
     at = [each.name for each in schema.dense].index(name)
-    return Term(lambda dense, *_: {SCORE: tf.where(tf.math.is_nan(dense[:, at]), 0.0, dense[:, at])}, [])
+    return Term(lambda dense, *_: {task: tf.where(tf.math.is_nan(dense[:, at]), 0.0, dense[:, at])}, [])
 
 
 def _network(kind: NetworkKind, job: Job, schema: Schema) -> Term:
-    state = restore(kind.build, job.output / "checkpoint", job.tasks)
+    (task,) = read_index(folder := job.output / "checkpoint").tasks
+    state = restore(kind.build, folder, [task])
     numbers, single, lists = (places_of(state.schema, among) for among in (schema.dense, schema.single, schema.bags))
 
     def logits(dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> Logits:
         own = (tf.gather(matrix, tf.constant(at, tf.int32), axis=1) for matrix, at in ((dense, numbers), (ids, single)))
-        return state.model(next(own), next(own), tuple(bags[at] for at in lists))
+        return {task.name: task.scale * state.model(next(own), next(own), tuple(bags[at] for at in lists))[task.name]}
 
     return Term(logits, state.model.variables)
 
@@ -57,8 +58,8 @@ Entries = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 class ServedEffect:
     """Coefficients are found by binary search in their keys. One that is absent adds nothing."""
 
-    def __init__(self, effect: Effect, coefficients: Coefficients, schema: Schema) -> None:
-        self._entity, self._design, self._schema = effect.entity, effect.design, schema
+    def __init__(self, task: str, effect: Effect, coefficients: Coefficients, schema: Schema) -> None:
+        self._task, self._entity, self._design, self._schema = task, effect.entity, effect.design, schema
         keys, means = np.append(coefficients.keys, np.iinfo(np.int64).max), np.append(coefficients.means, 0)
         self.variables = [tf.Variable(keys, trainable=False), tf.Variable(means, trainable=False)]
 
@@ -70,7 +71,7 @@ class ServedEffect:
             keys += tf.gather(ids[:, [each.name for each in schema.single].index(self._entity)], rows) * design.width
         places = tf.searchsorted(known, keys, out_type=tf.int64)
         terms = tf.where(tf.equal(tf.gather(known, places), keys), tf.gather(means, places) * values, np.float64(0))
-        return {SCORE: tf.cast(tf.math.unsorted_segment_sum(terms, rows, tf.shape(ids)[0]), tf.float32)}
+        return {self._task: tf.cast(tf.math.unsorted_segment_sum(terms, rows, tf.shape(ids)[0]), tf.float32)}
 
     def _plain(self, dense: tf.Tensor, ids: tf.Tensor) -> Entries:
         design, count = self._design, tf.shape(ids, tf.int64)[0]

@@ -1,4 +1,4 @@
-"""The fixed effect: logistic regression by L-BFGS, with loss and gradient summed over the ranks."""
+"""The fixed effect: a regression by L-BFGS, with loss and gradient summed over the ranks."""
 
 from collections.abc import Callable, Iterator
 
@@ -27,6 +27,7 @@ class FixedCoordinate:
         beliefs: Beliefs,
         collectives: ArrayCollectives,
         spool: Spool,
+        targets: type[Targets],
         max_iterations: int,
     ) -> None:
         self._design, self._schema, self._beliefs, self._collectives, self._spool = (
@@ -38,7 +39,7 @@ class FixedCoordinate:
         )
         self._max_iterations, self._is_touched = max_iterations, np.zeros(design.width, np.bool_)
         self._blocks: list[tuple[Kept, bool]] = []
-        self.has_converged = True
+        self._targets, self.has_converged = targets, True
 
     def add(self, block: RowBlock) -> None:
         matrix = self._design.matrix(block.batch, self._schema)
@@ -130,4 +131,4 @@ class FixedCoordinate:
             start, stop = stop, stop + kept.shape[0]
             if is_learnt:
                 matrix, targets = kept.load()
-                yield matrix, Targets(*targets), offsets[start:stop] + matrix @ self._means
+                yield matrix, self._targets(*targets), offsets[start:stop] + matrix @ self._means

@@ -13,6 +13,7 @@ from daybreak.errors import PermanentError
 from daybreak.models.base import DistributedKind, NetworkKind
 from daybreak.models.gdmix.design import EFFECTS_FILE, Effects, selected
 from daybreak.storage.manifests import read_manifest
+from daybreak.tasks.task import NumberTask
 from daybreak.training.job import Job
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class GdmixKind(DistributedKind):
         return network is None or self._networks[network.kind].adapts_to_features(network)
 
     def prepare(self, job: Job) -> Job:
+        if isinstance(task := job.tasks[0], NumberTask):
+            job = job.model_copy(update={"tasks": (task.model_copy(update={"is_linear": True}),)})
         if network := self._network(job):
             job = network.prepare(job.model_copy(update={"network_inputs": _network_inputs(job)}))
         if effects := read_manifest(job.run / "checkpoints" / EFFECTS_FILE, Effects):
@@ -52,6 +55,10 @@ class GdmixKind(DistributedKind):
 
         offsets, report = offset_logits(job, _own(job.model), work, self._network(job))
         return CoordinateDescent(job, _own(job.model), work).train(offsets, report)
+
+    def export(self, job: Job) -> None:
+        """Export terms that are in the label's own unit. Only a network learns in another, and its term converts."""
+        super().export(job.model_copy(update={"tasks": (job.tasks[0].model_copy(update={"scale": 1.0}),)}))
 
     def terms(self, job: Job) -> dict[str, "Term"]:
         from daybreak.models.gdmix.export import export_effects

@@ -13,7 +13,7 @@ from daybreak.features.schema import Input, Schema
 from daybreak.loading.batch import Batch
 from daybreak.models.base import NetworkKind
 from daybreak.models.gdmix.design import Floats
-from daybreak.tasks.task import SCORE
+from daybreak.tasks.task import is_lone_binary
 from daybreak.training import checkpoint
 from daybreak.training.job import Job, RankResult
 from daybreak.training.learner import NetworkLearner
@@ -30,7 +30,8 @@ def offset_logits(
     """Make the function that gives a batch's offsets. A network is trained first, and its report returned too."""
     schema = job.inputs()
     logits, report = _network(network, job, work, schema) if network else (_column(model.fixed.offset, schema), None)
-    return lambda batch: logits(batch) - math.log(job.train.negative_rate), report
+    sampling = math.log(job.train.negative_rate) if is_lone_binary(job.tasks) else 0.0
+    return lambda batch: logits(batch) - sampling, report
 
 
 def _column(name: str | None, schema: Schema) -> Offsets:
@@ -39,7 +40,7 @@ def _column(name: str | None, schema: Schema) -> Offsets:
 
 
 def _network(kind: NetworkKind, job: Job, work: Assignment, schema: Schema) -> tuple[Offsets, Report]:
-    learner = NetworkLearner(kind.build, job, work)
+    learner, (task,) = NetworkLearner(kind.build, job, work), job.tasks
     report = learner.train()
     if best := RankResult.of(report).position.best_checkpoint:
         checkpoint.load(learner.state, job.run / best)
@@ -51,7 +52,8 @@ def _network(kind: NetworkKind, job: Job, work: Assignment, schema: Schema) -> t
         own = batch._replace(dense=batch.dense[:, dense], ids=batch.ids[:, single])
         own = own._replace(bags=tuple(batch.bags[at] for at in bags))
         ends = pairwise(np.linspace(0, batch.size, NETWORK_PIECES + 1).astype(int))
-        return np.concatenate([learner.stepper.logits(own.rows(*piece))[SCORE] for piece in ends], dtype=np.float64)
+        pieces = [learner.stepper.logits(own.rows(*piece))[task.name] for piece in ends]
+        return task.scale * np.concatenate(pieces, dtype=np.float64)
 
     return logits, report
 

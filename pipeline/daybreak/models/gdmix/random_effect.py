@@ -42,12 +42,14 @@ class RandomCoordinate:
         beliefs: Beliefs,
         collectives: ArrayCollectives,
         spool: Spool,
+        targets: type[Targets],
         rows: int,
     ) -> None:
         """`rows` is the job's number of them."""
         self._effect, self._design, self._schema, self._beliefs = effect, design, schema, beliefs
         self._collectives, self._spool, self._routes = collectives, spool, Routes(collectives)
         self._pieces: list[list[Kept]] = [[] for _ in range(1 + rows // (collectives.size * PARTITION_ROWS))]
+        self._targets = targets
         self._partitions: list[list[_Group]] = []
 
     def add(self, block: RowBlock) -> None:
@@ -108,7 +110,7 @@ class RandomCoordinate:
         known, owners = np.unique(entities, return_inverse=True)
         rows, prior = np.flatnonzero(weights > 0), self._beliefs.prior(group.keys)
         column_owners = np.searchsorted(known, group.keys // self._design.width)
-        targets, matrix = Targets(labels[rows], weights[rows]), matrix[rows]
+        targets, matrix = self._targets(labels[rows], weights[rows]), matrix[rows]
         problem = Entities(matrix, targets, offsets[numbers[rows]], prior, owners[rows], column_owners, len(known))
         group.means = problem.solve(group.means)
         touched = np.bincount(matrix.indices, minlength=len(group.keys)) > 0

@@ -1,4 +1,4 @@
-"""Fit many entities' logistic models at once.
+"""Fit many entities' regressions at once.
 
 Together they are one block-diagonal problem, so a product with its matrix serves them all. Each takes Newton steps,
 found by conjugate gradients under a diagonal preconditioner, with a step length and a stopping point of its own. So
@@ -28,6 +28,8 @@ SUFFICIENT_DECREASE = 1e-4
 
 
 class Targets(NamedTuple):
+    """The rows of a logistic regression."""
+
     labels: Floats
     weights: Floats
 
@@ -42,6 +44,19 @@ class Targets(NamedTuple):
     def curvatures(self, logits: Floats) -> Floats:
         smaller = expit(-np.abs(logits))
         return np.asarray(self.weights * smaller * (1 - smaller))
+
+
+class LinearTargets(Targets):
+    """The rows of a linear regression."""
+
+    def losses(self, logits: Floats) -> Floats:
+        return self.weights * (logits - self.labels) ** 2 / 2
+
+    def slopes(self, logits: Floats) -> Floats:
+        return self.weights * (logits - self.labels)
+
+    def curvatures(self, logits: Floats) -> Floats:
+        return self.weights
 
 
 def squared(matrix: sparse.csr_array) -> sparse.csr_array:
@@ -134,7 +149,7 @@ class Entities:
         rows, columns, numbers = kept[self.row_owners], kept[self.column_owners], np.cumsum(kept) - 1
         return Entities(
             self.matrix[rows][:, columns],
-            Targets(self.targets.labels[rows], self.targets.weights[rows]),
+            type(self.targets)(self.targets.labels[rows], self.targets.weights[rows]),
             self.offsets[rows],
             self.prior.where(columns),
             numbers[self.row_owners[rows]],
