@@ -28,4 +28,4 @@ def test_rows_add_up_by_place(places, sums):
 
     rows = np.arange(2 * len(places), dtype=np.float32).reshape(-1, 2)
 
-    np.testing.assert_array_equal(sums_by_place(rows, tf.constant(places, tf.int32), len(sums)), sums)
+    np.testing.assert_array_equal(sums_by_place(rows, tf.constant(places, tf.int64), len(sums)), sums)

@@ -11,17 +11,19 @@ SCHEMA = Schema(inputs=tuple(Input(name=name, kind="categorical", rows=9) for na
 RANDOM = np.random.default_rng(0)
 
 
-def test_the_dot_interaction_and_its_gradient_equal_keras_rs():
+@pytest.mark.parametrize("is_native", [True, False])
+def test_the_dot_interaction_and_its_gradient_equal_keras_rs(is_native, monkeypatch):
     import keras_rs
     import tensorflow as tf
 
-    from daybreak.models.dlrm import DotInteraction
+    from daybreak.models.dlrm import dot_interaction
 
-    vectors, slopes = (tf.constant(RANDOM.normal(size=shape), tf.float32) for shape in ((5, 4, 3), (5, 6)))
+    monkeypatch.setattr("daybreak.native.operations.are_usable", lambda: is_native)
+    vectors, slopes = (tf.constant(RANDOM.normal(size=shape), tf.float32) for shape in ((5, 4, 3), (5, 9)))
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(vectors)
-        ours = DotInteraction()(vectors, training=True)
-        theirs = keras_rs.layers.DotInteraction()(tf.unstack(vectors, axis=1))
+        ours = dot_interaction(vectors[:, 0], vectors[:, 1:], training=True)
+        theirs = tf.concat([vectors[:, 0], keras_rs.layers.DotInteraction()(tf.unstack(vectors, axis=1))], 1)
 
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
     np.testing.assert_allclose(tape.gradient(ours, vectors, slopes), tape.gradient(theirs, vectors, slopes), atol=1e-5)

@@ -14,13 +14,17 @@ def setup(
     gpu: Annotated[bool, typer.Option("--gpu", help="With NCCL. It needs the CUDA 12 toolkit.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Build Horovod for this environment. Commands that need it do so on first use."""
+    """Build Horovod and the native operations for this environment. Commands that need them do so on first use."""
     from daybreak import prerequisites
     from daybreak.distributed.horovod_build import ensure_horovod
+    from daybreak.native.build import ensure_operations
 
     prerequisites.require(prerequisites.JAVA)
-    horovodrun = ensure_horovod(gpu)
-    print_json({"horovodrun": str(horovodrun)}) if as_json else print_lines(f"Horovod is ready: {horovodrun}")
+    horovodrun, operations = ensure_horovod(gpu), ensure_operations()
+    if as_json:
+        print_json({"horovodrun": str(horovodrun), "operations": str(operations)})
+    else:
+        print_lines(f"Horovod is ready: {horovodrun}", f"The native operations are ready: {operations}")
 
 
 def doctor(

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from daybreak.distributed.collectives import Peers
 from daybreak.embeddings.distinct_ids import distinct_keys, sums_by_place, take
-from daybreak.embeddings.optimizers import Rule, Update, apply_whole
+from daybreak.embeddings.optimizers import Rule, Update, apply_whole, native_kernel
 from daybreak.embeddings.placement import Placement, Shard, lay_out
+from daybreak.native import operations as native
 
 
 def partition(labels: tf.Tensor, count: int) -> tuple[list[tf.Tensor], tf.Tensor]:
@@ -31,7 +32,7 @@ def span_of(starts: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
 
 
 class FusedTables:
-    """Tables are numbered as in `group`."""
+    """Tables are numbered as in `group`. A key numbers their rows, one table after another."""
 
     def __init__(self, name: str, group: Sequence[Placement], width: int, peers: Peers, rule: Rule | None) -> None:
         self._name, self._width, self._peers, self._rule = name, width, peers, rule
@@ -40,6 +41,7 @@ class FusedTables:
         layout = lay_out(group, width, peers.size)
         self.shards = [shard for shards in layout.values() for shard in shards if shard.rank == peers.rank]
         self._numbers = {table: number for number, table in enumerate(layout)}
+        self._starts = np.cumsum([0, *(each.rows for each in group)])
         # For each table and each slice, or remainder of its id: the rank, and the offset there.
         padded = [[*shards, *shards[:1] * peers.size][: peers.size] for shards in layout.values()]
         self._owners = np.array([[shard.rank for shard in shards] for shards in padded], np.int64)
@@ -54,11 +56,12 @@ class FusedTables:
         scope: AbstractContextManager[object] = tf.device("/CPU:0") if self._in_host else nullcontext()
         return scope
 
-    def lookup(self, tables: tf.Tensor, ids: tf.Tensor, training: bool) -> tf.Tensor:
-        """Look up n distinct pairs of table and id, as [n, width]."""
+    def lookup(self, keys: tf.Tensor, training: bool) -> tf.Tensor:
+        """Look up n distinct keys, as [n, width]."""
         if self.is_replicated:
-            return self._gather(tf.gather(self._offsets[:, 0], tables) + ids)
-        moduli = tf.gather(self._moduli, tables)
+            return self._gather(keys, training)
+        tables = span_of(self._starts, keys)
+        ids, moduli = keys - tf.gather(self._starts, tables), tf.gather(self._moduli, tables)
         choices = (tables * self._peers.size + ids % moduli)[:, None] + np.arange(self._slices)
         rows = tf.reshape(tf.gather(self._offsets.ravel(), choices) + (ids // moduli)[:, None], [-1])
         by_owner, positions = partition(tf.reshape(tf.gather(self._owners.ravel(), choices), [-1]), self._peers.size)
@@ -67,7 +70,7 @@ class FusedTables:
             tf.gather(rows, tf.concat(by_owner, 0)), counts, f"{self._name}_ids"
         )
         distinct, places = distinct_keys(asked, training)
-        answers = self._answered(take(self._gather(distinct), places, training), asked_counts, counts)
+        answers = self._answered(take(self._gather(distinct, training), places, training), asked_counts, counts)
         return tf.reshape(take(answers, positions, training), [-1, self._width])
 
     def total(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
@@ -78,9 +81,14 @@ class FusedTables:
         rows, places = distinct_keys(rows, training=True)
         return tf.IndexedSlices(sums_by_place(values, places, tf.size(rows)), rows)
 
-    def apply(self, rows: tf.Tensor, gradient: tf.Tensor, rate: tf.Tensor, number: tf.Tensor) -> None:
+    def apply(self, total: tf.IndexedSlices, scale: tf.Tensor, rate: tf.Tensor, number: tf.Tensor) -> None:
+        """Take a step along `scale` times the summed gradient."""
         assert self._rule
-        matrix, *slots = self.variables
+        rows, (matrix, *slots) = total.indices, self.variables
+        if not self._rule.is_global and (kernel := native_kernel(self._rule, number)):
+            native.update(*kernel, self.variables, rows, total.values, scale, rate)
+            return
+        gradient = total.values * scale
         with self.device():
             if self._rule.is_global:
                 apply_whole(
@@ -119,9 +127,9 @@ class FusedTables:
         with self.device():
             self.variables[slot].scatter_update(tf.IndexedSlices(block, shard.places(rows)))
 
-    def _gather(self, rows: tf.Tensor) -> tf.Tensor:
+    def _gather(self, rows: tf.Tensor, training: bool) -> tf.Tensor:
         with self.device():
-            return tf.gather(self.variables[0], rows)
+            return (native.gather if training and native.are_usable() else tf.gather)(self.variables[0], rows)
 
     def _answered(self, vectors: tf.Tensor, counts: tf.Tensor, back_counts: tf.Tensor) -> tf.Tensor:
         def send(source: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:

@@ -96,11 +96,10 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         self._stand_in = job.stand_in if job else None
         held = () if self._stand_in else grouped.items()
         self._groups = tuple(self._fuse(f"{name}_{key}", group) for key, group in held)
-        # Tables are numbered group by group, and ids through all tables.
+        # Keys number the rows of all tables, group by group.
         order = [each for group in grouped.values() for each in group]
-        self._starts = np.array([0, *accumulate(each.rows for each in order)], np.int64)
-        self._group_starts = np.array([0, *accumulate(map(len, grouped.values()))], np.int64)
-        first = {each.table: start for each, start in zip(order, self._starts, strict=False)}
+        self._group_starts = np.cumsum([0, *(sum(each.rows for each in group) for group in grouped.values())])
+        first = dict(zip([each.table for each in order], accumulate([0, *(each.rows for each in order)]), strict=False))
         self._first_ids = np.array([first[each.table or each.name] for each in schema.embedded], np.int64)
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.built = True
@@ -151,7 +150,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         """
         number = tf.cast(self.steps.assign_add(1), tf.float32) if number is None else number
         for group, total in zip(self._groups, totals, strict=True):
-            group.apply(total.indices, total.values * scale, rate, number)
+            group.apply(total, scale, rate, number)
         return number
 
     def assign(
@@ -204,14 +203,12 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
 
     def _lookup(self, keys: tf.Tensor, training: bool) -> tf.Tensor:
         distinct, places = distinct_keys(keys, training)
-        tables = span_of(self._starts, distinct)
-        ids = distinct - tf.gather(self._starts, tables)
         if len(self._groups) == 1:
-            return take(self._groups[0].lookup(tables, ids, training), places, training)
-        parts, positions = partition(span_of(self._group_starts, tables), len(self._groups))
+            return take(self._groups[0].lookup(distinct, training), places, training)
+        parts, positions = partition(span_of(self._group_starts, distinct), len(self._groups))
         vectors = [
-            group.lookup(tf.gather(tables, part) - first, tf.gather(ids, part), training)
-            for group, part, first in zip(self._groups, parts, self._group_starts, strict=False)
+            group.lookup(tf.gather(distinct, part) - start, training)
+            for group, part, start in zip(self._groups, parts, self._group_starts, strict=False)
         ]
         return take(tf.concat(vectors, 0), tf.gather(positions, places), training)
 

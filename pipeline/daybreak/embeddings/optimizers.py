@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from daybreak.config.training import OptimizerName
+from daybreak.native import operations as native
 
 
 class Update(NamedTuple):
@@ -21,6 +23,8 @@ class Update(NamedTuple):
 
 Descent = tuple[tf.Tensor, Sequence[tf.Tensor]]
 """At a learning rate of 1, with the new state."""
+Kernel = tuple[str, Sequence[tf.Tensor | float]]
+"""A rule's name in native/tables.h, and its constants in the order that they have there."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class Rule(ABC):
 
     @abstractmethod
     def step(self, update: Update) -> Descent: ...
+
+    def kernel(self, number: tf.Tensor) -> Kernel | None:
+        """Name the native equal of `step`, if it has one."""
+        return None
 
     def initial_range(self, column: int) -> float:
         """Bound the values that a column of a new embedding starts with."""
@@ -71,6 +79,9 @@ class Adagrad(Rule):
         squares = self.decay * update.state[0] + (update.row_mean(squares) if self.is_row_wise else squares)
         return update.gradient * tf.math.rsqrt(squares + self.epsilon), (squares,)
 
+    def kernel(self, number: tf.Tensor) -> Kernel | None:
+        return None if self.is_row_wise else ("adagrad", [self.decay, self.epsilon])
+
 
 class RowWiseAdagrad(Adagrad):
     is_row_wise = True
@@ -88,8 +99,13 @@ class Adam(Rule):
     def step(self, update: Update) -> Descent:
         mean = self.beta_1 * update.state[0] + (1 - self.beta_1) * update.gradient
         squares = self.beta_2 * update.state[1] + (1 - self.beta_2) * tf.square(update.gradient)
-        correction = tf.sqrt(1 - tf.pow(self.beta_2, update.number)) / (1 - tf.pow(self.beta_1, update.number))
-        return correction * mean / (tf.sqrt(squares) + self.epsilon), (mean, squares)
+        return self._correction(update.number) * mean / (tf.sqrt(squares) + self.epsilon), (mean, squares)
+
+    def kernel(self, number: tf.Tensor) -> Kernel:
+        return "adam", [self.beta_1, self.beta_2, self.epsilon, self._correction(number)]
+
+    def _correction(self, number: tf.Tensor) -> tf.Tensor:
+        return tf.sqrt(1 - tf.pow(self.beta_2, number)) / (1 - tf.pow(self.beta_1, number))
 
 
 class GlobalAdam(Adam):
@@ -117,6 +133,9 @@ class Posterior(Rule):
         root = tf.math.rsqrt(self.penalty + evidence + squares * (squares / (squares + self.penalty)))
         return update.gradient * root * (root + self.adagrad_rate), (evidence + squares,)
 
+    def kernel(self, number: tf.Tensor) -> Kernel:
+        return "posterior", [self.penalty, self.adagrad_rate]
+
     def initial_range(self, column: int) -> float:
         """Start the first column, an id's bias, near zero. The others need a size for their products to grow from."""
         return 0.06 if column else 0.005
@@ -133,11 +152,20 @@ def rule_for(name: OptimizerName, accumulator_decay: float = 1.0) -> Rule:
     return rules[name]
 
 
+def native_kernel(rule: Rule, number: tf.Tensor) -> Kernel | None:
+    """Find the kernel that takes a rule's steps here. A user's own subclass may step otherwise, and so gets none."""
+    return rule.kernel(number) if type(rule).__module__ == __name__ and native.are_usable() else None
+
+
 def apply_whole(
     rule: Rule, variables: Sequence[tf.Variable], gradient: tf.Tensor, rate: tf.Tensor, number: tf.Tensor
 ) -> None:
     """Update a dense weight. `variables` are a weight and its state."""
     weight, *slots = variables
+    is_by_row = weight.shape.rank and np.shape(rate) in ((), (weight.shape[0], *[1] * (weight.shape.rank - 1)))
+    if is_by_row and weight.dtype == tf.float32 and (kernel := native_kernel(rule, number)):
+        native.update(*kernel, variables, tf.range(weight.shape[0], dtype=tf.int64), gradient, 1.0, rate)
+        return
     descent, state = rule.step(Update(gradient, slots, number))
     weight.assign_sub(rate * descent)
     for slot, value in zip(slots, state, strict=True):

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from daybreak.features.schema import Input
+from daybreak.native import operations as native
 from daybreak.training.network import Labels, Values
 
 QUANTILES = (0, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 1)
@@ -24,8 +25,11 @@ class Ramps:
         self.knots = tf.Variable(tf.zeros([len(self.labels), 4]), trainable=False)
         """Low, high, centre and slope."""
 
-    def __call__(self, numbers: tf.Tensor) -> tf.Tensor:
-        low, high, centre, slope = tf.unstack(tf.reshape(self.knots, [len(self._numbers), RAMPS, 4]), axis=2)
+    def __call__(self, numbers: tf.Tensor, training: bool = False) -> tf.Tensor:
+        knots = tf.reshape(tf.transpose(self.knots), [4, len(self._numbers), RAMPS])
+        if training and native.are_usable():
+            return native.ramps(numbers, knots)
+        low, high, centre, slope = tf.unstack(knots)
         is_missing = tf.math.is_nan(numbers)
         clipped = tf.minimum(tf.maximum(tf.where(is_missing, 0.0, numbers)[:, :, None], low), high)
         ramps = (clipped - centre) * slope * tf.cast(~is_missing, tf.float32)[:, :, None]

@@ -1,0 +1,55 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from daybreak.errors import PermanentError
+from daybreak.native import build
+
+COMPILER = """#!/bin/sh
+for last; do :; done
+echo ran >> "$0.log"; printf half > "$last"; sleep 0.1; {ending}
+"""
+
+
+@pytest.fixture
+def compiler(tmp_path, monkeypatch):
+    """Stand in for the compiler, with an empty cache and a copy of the source."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("CXX", str(tmp_path / "c++"))
+    monkeypatch.setattr(build, "SOURCE", shutil.copytree(build.SOURCE, tmp_path / "source"))
+
+    def install(ending='printf whole > "$last"'):
+        (tmp_path / "c++").write_text(COMPILER.format(ending=ending))
+        (tmp_path / "c++").chmod(0o755)
+
+    return install
+
+
+def test_of_several_that_need_the_library_at_once_one_builds_it_and_none_sees_a_part(compiler, tmp_path):
+    compiler()
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(lambda _: build.ensure_operations().read_text(), range(4)))
+
+    assert found == ["whole"] * 4
+    assert (tmp_path / "c++.log").read_text() == "ran\n"
+
+
+def test_other_source_or_instructions_get_another_library(compiler, monkeypatch):
+    compiler()
+    monkeypatch.setattr(build, "cpu_features", lambda: {"avx2", "fma"})
+    first = build.ensure_operations()
+    (build.SOURCE / "tables.h").write_text("// changed")
+    second = build.ensure_operations()
+    monkeypatch.setattr(build, "cpu_features", set)
+
+    assert len({first, second, build.ensure_operations()}) == 3
+
+
+def test_a_failed_build_says_why_and_is_tried_again(compiler):
+    compiler("echo no such header >&2; exit 1")
+    with pytest.raises(PermanentError, match=r"(?s)Set CXX.*no such header"):
+        build.ensure_operations()
+    compiler()
+
+    assert build.ensure_operations().read_text() == "whole"
