@@ -18,7 +18,13 @@ from daybreak_airflow.schedule import next_start
 from daybreak_airflow.verdicts import report_health, verdict
 
 DECLINE = "Decline"
-_FIGURES = {"auc": "AUC", "logloss": "Logloss", "calibration": "Calibration"}
+_FIGURES = {
+    "auc": "AUC",
+    "logloss": "Logloss",
+    "concordance": "Concordance",
+    "rmse": "RMSE",
+    "calibration": "Calibration",
+}
 _APPROVAL = re.compile(r"Promote (?P<version>\S+)(?: over (?P<champion>\S+))?")
 
 
@@ -92,14 +98,27 @@ class ApproveOperator(CommandOperator):
 def _body(result: Result, expiry: datetime, link: str) -> str:
     """Write the request's text. A reason may quote log values, so it is set as code and not as Markdown."""
     models = {"Candidate": result.get("metrics"), "Champion": result.get("champion_metrics")}
+    gains = {"Its AUC": result.get("auc_gain")}
+    if tasks := result.get("tasks"):
+        by_role = {"candidate": tasks, "champion": result["champion_tasks"]}
+        models = {f"`{task}`, {role}": found.get(task) for task in tasks for role, found in by_role.items()}
+        gains = {
+            f"Its {'concordance' if tasks[task]['auc'] is None else 'AUC'} for `{task}`": gain
+            for task, gain in result["task_gains"].items()
+        }
+    known = {model: metrics for model, metrics in models.items() if metrics}
+    keys = [key for key in _FIGURES if any(metrics.get(key) is not None for metrics in known.values())]
     rows = [
-        f"| {model} | " + " | ".join("–" if metrics[key] is None else f"{metrics[key]:.4f}" for key in _FIGURES) + " |"
-        for model, metrics in models.items()
-        if metrics
+        ["", *(_FIGURES[key] for key in keys)],
+        ["---"] * (len(keys) + 1),
+        *(
+            [model, *("–" if each[key] is None else f"{each[key]:.4f}" for key in keys)]
+            for model, each in known.items()
+        ),
     ]
-    table = "\n".join([f"| | {' | '.join(_FIGURES.values())} |", "|---" * (len(_FIGURES) + 1) + "|", *rows])
-    gain = result.get("auc_gain")
-    change = "Its AUC differs by **{value:+.4f}** ({low:+.4f} to {high:+.4f}). ".format(**gain) if gain else ""
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    form = "{} differs by **{value:+.4f}** ({low:+.4f} to {high:+.4f}). "
+    change = "".join(form.format(what, **gain) for what, gain in gains.items() if gain)
     why = " ".join(result["reasons"][0].replace("`", "'").split())
     return (
         f"{table}\n\n{change}[Read the report]({link}).\n\nWhy you are asked: `{why}`\n\n"

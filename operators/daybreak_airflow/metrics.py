@@ -19,7 +19,10 @@ def send_status(now: ModelStatus) -> None:
     }
     _gauges(now.name, "", figures)
     _gauges(now.name, "champion_", dict(now.metrics or {}))
-    _gauges(now.name, "next_day_", dict(now.next_day[-1].metrics) if now.next_day else {})
+    _task_gauges(now.name, "champion_", now.tasks)
+    for newest in now.next_day[-1:]:
+        _gauges(now.name, "next_day_", dict(newest.metrics))
+        _task_gauges(now.name, "next_day_", newest.tasks)
 
 
 def send_stage(model: str, stage: str, taken: timedelta, result: Mapping[str, Any]) -> None:
@@ -31,14 +34,20 @@ def send_stage(model: str, stage: str, taken: timedelta, result: Mapping[str, An
         _gauges(model, "rows_", {key: result.get(key) for key in ("trained", "holdout")})
     if stage == "validate":
         _gauges(model, "candidate_", result.get("metrics") or {})
+        _task_gauges(model, "candidate_", result.get("tasks") or {})
 
 
-def _gauges(model: str, prefix: str, figures: Mapping[str, float | None]) -> None:
-    """Send each figure twice, as Airflow does: with a tag, and with the model in its name for StatsD without tags."""
+def _task_gauges(model: str, prefix: str, tasks: Mapping[str, Any]) -> None:
+    for task, figures in tasks.items():
+        _gauges(model, f"task_{prefix}", dict(figures), task=task)
+
+
+def _gauges(model: str, prefix: str, figures: Mapping[str, float | None], **tags: str) -> None:
+    """Send each figure twice, as Airflow does: with tags, and with those in its name for StatsD without tags."""
     for name, value in figures.items():
         if value is not None:
-            stats.gauge(f"daybreak.{prefix}{name}", value, tags={"model": model})
-            stats.gauge(f"daybreak.by_model.{_segment(model)}.{prefix}{name}", value)
+            stats.gauge(f"daybreak.{prefix}{name}", value, tags={"model": model, **tags})
+            stats.gauge(".".join(["daybreak.by_model", _segment(model), prefix + name, *tags.values()]), value)
 
 
 def _segment(model: str) -> str:

@@ -209,7 +209,7 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="print each day on which anything happens")
     arguments, progress.console.quiet = parser.parse_args(), True
     # Reports decide nothing, and are a quarter of a small day's work.
-    no_reports = mock.patch.multiple(validation, render=lambda *_, **__: b"", permutation_importance=lambda *_: None)
+    no_reports = mock.patch.multiple(validation, render=lambda *_, **__: b"", permutation_importance=lambda *_: {})
     with tempfile.TemporaryDirectory(prefix="drill-") as folder, no_reports:
         year = Year(Path(folder), arguments.seed, arguments.verbose)
         for number in range(1, DAYS + 1):

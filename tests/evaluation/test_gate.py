@@ -91,7 +91,7 @@ def promotions(changes):
     gains = []
     for change in changes:
         evaluation = found({"auc": 0.75 + change}, {})
-        if judge(evaluation, GateConfig(), earlier_gains=gains[-90:]).decision == "passed":
+        if judge(evaluation, GateConfig(), earlier_gains={"score": gains[-90:]}).decision == "passed":
             gains.append(evaluation.difference("auc"))
     return gains
 
@@ -107,7 +107,7 @@ def test_noise_is_no_decline():
 
 
 def test_a_model_that_loses_nothing_is_not_blamed_for_an_earlier_decline():
-    earlier = [Estimate(value=-0.002, error=0.001)] * 20
+    earlier = {"score": [Estimate(value=-0.002, error=0.001)] * 20}
 
     assert judge(found({"auc": 0.7501}, {}), GateConfig(), earlier_gains=earlier).decision == "passed"
     assert "21 models" in judge(found({"auc": 0.7499}, {}), GateConfig(), earlier_gains=earlier).reasons[0]

@@ -6,6 +6,7 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from daybreak.config.gate import GateConfig
 from daybreak.evaluation import ranking
 from daybreak.evaluation.evaluate import evaluate
+from daybreak.evaluation.metrics import Metrics
 from daybreak.spark import InlineCluster
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.tables import write_table
@@ -47,7 +48,7 @@ def by_scikit_learn(labels, scores, weights, groups=None):
         "calibration": np.average(scores, weights=weights) / rate,
         "group_auc": np.average(within, weights=[weights[rows].sum() for rows in mixed]) if mixed else None,
     }
-    return pytest.approx(expected, abs=1e-6)
+    return pytest.approx(dict(Metrics()) | expected, abs=1e-6)
 
 
 @pytest.mark.parametrize(("rows", "decimals"), [(500, 1), (5000, 8), (100_000, 8), (100_000, 2)])

@@ -83,7 +83,7 @@ def test_a_day_is_bad_when_all_models_fail_on_it_and_not_on_a_later_one():
     looks = [look(1, 0.5), look(1, 0.51, "c"), look(2, 0.5), look(2, 0.74, "c"), look(3, 0.5), look(3, 0.5, "c")]
     collapsed = collapsed_days(looks, measured(0.75), share=0.6)
 
-    assert collapsed == {day(1): 0.51, day(3): 0.5}
+    assert {each: best.candidate.auc for each, best in collapsed.items()} == {day(1): 0.51, day(3): 0.5}
     assert list(bad_days(looks, collapsed)) == [day(1)]
 
 

@@ -13,7 +13,9 @@ from daybreak.errors import PermanentError
 
 if TYPE_CHECKING:
     from daybreak.config.root import Config
+    from daybreak.evaluation.importance import Importances
     from daybreak.spark import Cluster
+    from daybreak.tasks.task import AnyTask
 
 T = TypeVar("T")
 First = Annotated[str, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day. It is learnt, not scored.")]
@@ -33,7 +35,7 @@ def compare(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replay days for each config and for a logistic regression, scoring each day before learning it."""
+    """Replay days for each config and for a regression on each label, scoring each day before learning it."""
     paths = [config_path, *(others or [])]
     for path in paths:
         if [*paths, "regression"].count(path) > 1:
@@ -48,16 +50,21 @@ def compare(
 
     page = locate(output or f"{config.name}-compare.html")
     found = _on_spark(config, days[1], lambda cluster: compare.compare(configs, cluster, *days))
-    page.write(render("compare.html", name=config.name, **dict(found)))
+    page.write(render("compare.html", name=config.name, tables=list(found.tables()), **dict(found)))
     if as_json:
         print_json(found.model_dump(mode="json") | {"report": page.uri})
         return
     print_lines(f"{found.rows:,} rows of {_span(found.days)}, each scored before it was learnt.", "")
-    base, *rest = found.results
-    rows = [[each.name, each.auc, None if each is base else each.auc_gain, each.logloss] for each in found.results]
-    print_table(["", "AUC", "gain over the first", "logloss"], rows)
-    verdicts = (f"{each.name} is {each.auc_gain.verdict} {base.name}." for each in rest if each.auc_gain)
-    print_lines("", *verdicts, _intervals(found.group_by), *found.notes, f"The curves by day: {page}")
+    for task, metrics, figures in found.tables():
+        (base, _), *rest = figures.items()
+        ranking, loss = metrics.ranking, metrics.plain_loss
+        rows = (
+            [name, getattr(each, ranking.name), None if name == base else each.gain, getattr(each, loss.name)]
+            for name, each in figures.items()
+        )
+        print_table([task, ranking.noun, "gain over the first", loss.noun], rows)
+        print_lines("", *(f"{name} is {each.gain.verdict} {base}." for name, each in rest if each.gain), "")
+    print_lines(_intervals(found.group_by), *found.notes, f"The curves by day: {page}")
 
 
 def tune(
@@ -81,15 +88,17 @@ def tune(
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
-    ranked = sorted(found.trials, key=lambda each: (each.auc_gain is None, -(each.auc_gain or 0)))[:5]
+    ranked = sorted(found.trials, key=lambda each: (each.gain is None, -(each.gain or 0)))[:5]
     print_lines(
         f"The best of {len(found.trials)} trials, against the config as it is, on {_span(found.search_days)}:", ""
     )
-    rows = ([*map(str, each.settings.values()), each.auc_gain and f"{each.auc_gain:+.4f}"] for each in ranked)
-    print_table([*found.best.settings, "AUC gain"], rows)
+    rows = ([*map(str, each.settings.values()), each.gain and f"{each.gain:+.4f}"] for each in ranked)
+    print_table([*found.best.settings, "concordance gain" if found.best.auc_gain is None else "AUC gain"], rows)
+    gain = found.auc_gain or found.concordance_gain
     print_lines(
         "",
-        f"On {_span(found.confirmation_days)}, which the search did not use, the first gains {shown(found.auc_gain)}.",
+        f"On {_span(found.confirmation_days)}, which the search did not use, the first gains {shown(gain)}.",
+        *(f"  {name}: {shown(each)}" for name, each in found.task_gains.items()),
         _intervals(found.group_by),
         *found.notes,
         "",
@@ -105,7 +114,7 @@ def tune(
 def explain(
     config_path: ConfigPath, version: VersionName = None, overrides: Overrides = None, as_json: AsJson = False
 ) -> None:
-    """Show the AUC that the champion, or another version, loses on its holdout without each feature."""
+    """Show the AUC or concordance that the champion, or another version, loses on its holdout without each feature."""
     config = load(config_path, overrides)
 
     from daybreak.registry.store import Registry
@@ -123,18 +132,26 @@ def explain(
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
-    print_lines(f"{found.version} has an AUC of {found.auc:.4f} on {found.rows:,} rows that it has not learnt.", "")
-    most = max((each.auc_loss for each in found.features), default=0)
+    for task in chosen.tasks:
+        if each := found.tasks.get(task.name) if found.tasks else found:
+            _print_importances(f"For {task.name}, {found.version}" if found.tasks else found.version, task, each)
+    print_lines(_intervals(found.group_by))
+
+
+def _print_importances(whose: str, task: "AnyTask", found: "Importances") -> None:
+    ranking, most = task.metrics.ranking, max((each.loss for each in found.features), default=0)
+    figure = f"{'an' if ranking.noun == 'AUC' else 'a'} {ranking.noun} of {getattr(found, ranking.name):.4f}"
+    print_lines(f"{whose} has {figure} on {found.rows:,} rows that it has not learnt.", "")
     rows = (
         [
             each.name,
-            {"value": each.auc_loss, "low": each.low, "high": each.high},
-            "#" * max(1, round(24 * each.auc_loss / most)) if each.low > 0 else "",
+            {"value": each.loss, "low": each.low, "high": each.high},
+            "#" * max(1, round(24 * each.loss / most)) if each.low > 0 else "",
         ]
         for each in found.features
     )
-    print_table(["feature", "AUC lost when it is shuffled", ""], rows)
-    print_lines("", _intervals(found.group_by))
+    print_table(["feature", f"{ranking.noun} lost when it is shuffled", ""], rows)
+    print_lines("")
 
 
 def _on_spark(config: "Config", day: date, work: Callable[["Cluster"], T]) -> T:

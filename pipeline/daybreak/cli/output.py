@@ -51,11 +51,19 @@ def print_result(document: dict[str, Any], as_json: bool) -> None:
         elif key in ("reasons", "notes", "rejected_examples", "findings") and value:
             lines = (item["reason"] if isinstance(item, dict) else item for item in value)
             print_lines(title + f"\n{'':18}".join(lines))
+        elif key in ("tasks", "champion_tasks", "task_gains") and value:
+            print_lines(
+                title + f"\n{'':18}".join(f"{name}: {shown(item) or 'not known'}" for name, item in value.items())
+            )
         elif key == "coordinates" and value:
-            lines = (f"sweep {fit['sweep']}, {fit['coordinate']}: AUC {shown(fit['auc'])}" for fit in value)
+            lines = (f"sweep {fit['sweep']}, {fit['coordinate']}: {_fit_figure(fit)}" for fit in value)
             print_lines(title + f"\n{'':18}".join(lines))
         elif key != "stage" and value not in (None, [], {}):
             print_lines(title + shown(value))
+
+
+def _fit_figure(fit: dict[str, Any]) -> str:
+    return f"loss {shown(fit['loss'])}" if fit["auc"] is None else f"AUC {shown(fit['auc'])}"
 
 
 def shown(value: object) -> str:

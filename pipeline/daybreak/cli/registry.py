@@ -14,6 +14,7 @@ from daybreak.errors import PermanentError
 if TYPE_CHECKING:
     from daybreak.config.differences import Difference
     from daybreak.config.root import Config
+    from daybreak.evaluation.metrics import Comparison
     from daybreak.registry.pointer import Pointer
     from daybreak.registry.store import Registry
     from daybreak.registry.versions import Outcome
@@ -35,8 +36,9 @@ def models(config_path: ConfigPath, overrides: Overrides = None, as_json: AsJson
     elif outcomes:
         held = records.fates([outcome for outcome in outcomes if outcome.status == "held"])
         statuses = {name: fate.status for name, fate in held.items()} | statuses
-        header = ["", "version", "status", "AUC", "gain", "logloss", "NE", "calibration"]
-        print_table(header, (_row(outcome, pointer, statuses) for outcome in outcomes))
+        newest = outcomes[-1].evaluation
+        header = ["", "version", "status", *_figures(newest, newest)]
+        print_table(header, (_row(outcome, newest, pointer, statuses) for outcome in outcomes))
         for outcome in outcomes:
             if changes := _changes(registry, outcome):
                 print_lines("", f"{outcome.version} changed:", *(f"  {change}" for change in changes))
@@ -127,6 +129,7 @@ def _listed(
         "saved_model": (registry.folder(outcome.version) / "saved_model").uri,
         "metrics": outcome.evaluation.candidate.model_dump(),
         "auc_gain": (gain := outcome.evaluation.gain()) and gain.model_dump(),
+        "tasks": {name: each.model_dump() for name, each in outcome.evaluation.candidate_by_task.items()},
         "changes": [change.model_dump(mode="json") for change in _changes(registry, outcome)],
         "report": registry.report(outcome, pointer).uri,
     }
@@ -143,11 +146,29 @@ def _changes(registry: "Registry", outcome: "Outcome") -> list["Difference"]:
     return []
 
 
-def _row(outcome: "Outcome", pointer: "Pointer", statuses: dict[str, str]) -> list[object]:
-    name, found = outcome.version, outcome.evaluation.candidate
+def _row(outcome: "Outcome", newest: "Comparison", pointer: "Pointer", statuses: dict[str, str]) -> list[object]:
+    name = outcome.version
     status = statuses.get(name, outcome.status).replace("_", " ")
-    figures = [found.auc, outcome.evaluation.gain(), found.logloss, found.ne, found.calibration]
-    return ["*" * (name == pointer.champion), name, status, *figures]
+    return ["*" * (name == pointer.champion), name, status, *_figures(outcome.evaluation, newest).values()]
+
+
+def _figures(found: "Comparison", newest: "Comparison") -> dict[str, object]:
+    """Give a version's figures by heading. The newest version's tasks decide what those are."""
+    own, metrics = newest.counterparts(found), newest.metrics
+
+    def figure(task: str, metric: str) -> object:
+        return getattr(own[task].candidate, metric) if task in own else None
+
+    return {
+        metrics.ranking.noun: figure(newest.task, metrics.ranking.name),
+        "gain": own[newest.task].ranking_gain if newest.task in own else None,
+        metrics.plain_loss.noun: figure(newest.task, metrics.plain_loss.name),
+        "NE" if metrics.loss.name == "ne" else metrics.loss.name: figure(newest.task, metrics.loss.name),
+        "calibration": figure(newest.task, "calibration"),
+    } | {
+        f"{each.task} {each.metrics.ranking.noun}": figure(each.task, each.metrics.ranking.name)
+        for each in newest.side_tasks
+    }
 
 
 def _state(pointer: "Pointer") -> dict[str, object]:

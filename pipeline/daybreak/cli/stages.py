@@ -142,7 +142,7 @@ def _run_days(config: "Config", first: date, last: date, as_json: bool, mode: "M
             try:
                 result = run_day(config, cluster, day, mode=mode, converter=converter).model_dump(mode="json")
                 runs.append(with_publishing(config, result))
-                progress.say(f"{day}: {runs[-1]['status']} {shown(runs[-1]['auc_gain'])}".rstrip())
+                progress.say(f"{day}: {runs[-1]['status']} {shown(_main_gain(runs[-1]))}".rstrip())
             except NoRowsError as error:
                 progress.say(f"{day} is passed over: {error}")
     if not runs:
@@ -150,13 +150,30 @@ def _run_days(config: "Config", first: date, last: date, as_json: bool, mode: "M
     if as_json:
         print_json(runs[-1] | {"runs": runs})
     else:
-        rows = (
-            [each["day"], each["status"], (each["metrics"] or {}).get("auc"), each["auc_gain"], each["version"]]
-            for each in runs
-        )
-        print_table(["day", "status", "AUC", "gain on the champion", "version"], rows)
+        _print_runs(runs, config)
     fail_on_bad_data(runs)
     return runs[-1]
+
+
+def _print_runs(runs: list[dict[str, Any]], config: "Config") -> None:
+    """Show a line for each day: the main task's ranking and gain, and each side task's ranking."""
+    from daybreak.tasks.task import tasks_of
+
+    main, *sides = tasks_of(config.logs.tasks)
+    rows = (
+        [
+            *(each["day"], each["status"], (each["metrics"] or {}).get(main.metrics.ranking.name), _main_gain(each)),
+            *(each["tasks"].get(task.name, {}).get(task.metrics.ranking.name) for task in sides),
+            each["version"],
+        ]
+        for each in runs
+    )
+    titles = (f"{task.name} {task.metrics.ranking.noun}" for task in sides)
+    print_table(["day", "status", main.metrics.ranking.noun, "gain on the champion", *titles, "version"], rows)
+
+
+def _main_gain(result: dict[str, Any]) -> object:
+    return result["auc_gain"] or result["task_gains"].get(next(iter(result["tasks"]), None))
 
 
 def fail_on_bad_data(runs: list[dict[str, Any]]) -> None:

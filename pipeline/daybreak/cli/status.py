@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from daybreak.cli.options import AsJson, ConfigPath, Overrides, load
-from daybreak.cli.output import print_json, print_lines, print_table
+from daybreak.cli.output import print_json, print_lines, print_table, shown
 
 
 def status(
@@ -19,6 +19,7 @@ def status(
 ) -> None:
     """Say whether all is well, and if not what to do."""
     from daybreak.run.status import Records, severity
+    from daybreak.tasks.metrics import BINARY
 
     now = Records.of(load(config_path, overrides)).status()
     if as_json:
@@ -27,10 +28,13 @@ def status(
         days = now.champion_age_days
         age = "" if days is None else f", {days} day{'s' * (days != 1)} behind the last complete day"
         print_lines(f"{now.name}: {now.health}", f"Champion: {now.champion or 'none'}{age}")
+        for task, metrics in now.tasks.items():
+            print_lines(f"  {task}: {shown(metrics) or 'not known'}")
         for problem in now.problems:
             print_lines("", problem.reason, f"  {problem.remedy}")
         print_lines("")
-        later = {each.day: each.metrics.auc for each in now.next_day}
+        ranking = ((now.metrics and now.metrics.scorecard) or BINARY).ranking
+        later = {each.day: getattr(each.metrics, ranking.name) for each in now.next_day}
         rows = ([each.day, each.status, later.get(each.day), shorten(each.reason, 100)] for each in now.days)
-        print_table(["day", "status", "earlier champion's AUC", "why"], rows)
+        print_table(["day", "status", f"earlier champion's {ranking.noun}", "why"], rows)
     raise typer.Exit(severity(now.health) if check else 0)

@@ -1,27 +1,32 @@
 """One model's scores on one segment, summed in quantile bins. It gives the mean metrics, the errors and the curves."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import kl_div
 
 from daybreak.evaluation.metrics import Curves
 from daybreak.evaluation.segments import Floats, Integers, Scores
+from daybreak.tasks.metrics import BINARY, NUMBER, Scorecard
 
-EDGES = 256
+EDGES, AMOUNT_EDGES = 256, 32
 SMALLEST_PROBABILITY = float(np.finfo(np.float32).eps)
-INFLUENCED = ("auc", "logloss", "ne", "calibration")
+SMALLEST_AMOUNT = float(np.finfo(np.float32).tiny)
 
-Edges = NDArray[np.float32]
+Edges = NDArray[np.floating]
 
 
-def quantiles(*values: Edges) -> Edges:
+def quantiles(count: int, *values: Edges) -> Edges:
+    """Pick so many of the values, or up to twice that, evenly by rank."""
     ordered = np.sort(np.concatenate(values))
-    return np.unique(ordered[np.isfinite(ordered)][:: max(1, len(ordered) // EDGES)])
+    return np.unique(ordered[np.isfinite(ordered)][:: max(1, len(ordered) // count)])
 
 
-def bins_of(edges: Edges, values: NDArray[np.float32]) -> Integers:
-    """Find each score's bin. Each edge has a bin to itself, so that a much repeated score ties with nothing else."""
+def bins_of(edges: Edges, values: NDArray[np.floating]) -> Integers:
+    """Find each value's bin. Each edge has a bin to itself, so that a much repeated value ties with nothing else."""
     below = np.searchsorted(edges, values)
     return np.asarray(2 * below + (np.append(edges, np.nan)[below] == values))
 
@@ -31,27 +36,55 @@ def group_covariance(influences: Floats, groups: Integers) -> float:
     return float(np.square(np.bincount(groups, influences)).sum() - np.square(influences).sum())
 
 
-@dataclass(frozen=True)
-class Histogram:
-    edges: Edges
-    classes: Floats
-    """[2, bins]: the weight of negatives and of positives."""
-    predicted: Floats
-    """[bins]: weight times score."""
-    loss: float
-    counts: Integers
-    """Rows; positive rows; scores that are not numbers."""
+class Grid(NamedTuple):
+    """The edges of a histogram's bins. Histograms on one grid can be added."""
+
+    scores: Edges
+    amounts: Edges
+    """Of the labels above 0, however few those are."""
 
     @classmethod
-    def of(cls, edges: Edges, scores: Scores) -> "Histogram":
-        size, bins = 2 * len(edges) + 1, bins_of(edges, scores.values)
-        classes = np.bincount(scores.labels * size + bins, scores.weights, 2 * size).astype(np.float64)
-        predicted = np.bincount(bins, scores.weights * scores.values, size).astype(np.float64)
-        counts = np.array([len(bins), scores.labels.sum(), np.count_nonzero(~np.isfinite(scores.values))])
-        return cls(edges, classes.reshape(2, size), predicted, float((scores.weights * _losses(scores)).sum()), counts)
+    def of(cls, scores: Scores) -> "Grid":
+        amounts = scores.labels[scores.labels > 0] if scores.metrics.is_amount else np.zeros(0)
+        return cls(quantiles(EDGES, scores.values), quantiles(AMOUNT_EDGES, amounts))
 
-    def __add__(self, other: "Histogram") -> "Histogram":
-        parts = ("classes", "predicted", "loss", "counts")
+    def merged(self, other: "Grid") -> "Grid":
+        return Grid(quantiles(EDGES, self.scores, other.scores), quantiles(AMOUNT_EDGES, self.amounts, other.amounts))
+
+
+@dataclass(frozen=True)
+class Histogram(ABC):
+    """Rows by the class of their label and the bin of their score. Each kind of task has a subclass."""
+
+    metrics: ClassVar[Scorecard]
+
+    grid: Grid
+    classes: Floats
+    """[classes, bins]: weight. The classes are in the order of their labels."""
+    predicted: Floats
+    """[bins]: weight times score."""
+    observed: Floats
+    """[bins]: weight times label."""
+    losses: Floats
+    """The weighted sums of what `_losses` gives."""
+    counts: Integers
+    """Rows; rows with a label above 0; scores that are not numbers."""
+
+    @staticmethod
+    def of(scores: Scores, grid: Grid | None = None) -> "Histogram":
+        """Count some rows. Without a grid they are taken to be all, and get the finest that is affordable."""
+        kind = _KINDS[scores.metrics]
+        grid, (labels, weights, values, _) = grid or kind._finest_grid(scores), scores
+        size, bins, classes = 2 * len(grid.scores) + 1, bins_of(grid.scores, values), len(kind._is_mixed(grid))
+        cells = np.bincount(kind._classes_of(grid, labels) * size + bins, weights, classes * size).astype(np.float64)
+        predicted, observed = (np.bincount(bins, weights * each, size).astype(np.float64) for each in (values, labels))
+        counts = np.array([len(bins), np.count_nonzero(labels), np.count_nonzero(~np.isfinite(values))])
+        with np.errstate(invalid="ignore"):  # from scores that are not numbers, which are counted
+            losses = (kind._losses(labels, values) * weights).sum(axis=1)
+        return kind(grid, cells.reshape(classes, size), predicted, observed, losses, counts)
+
+    def __add__(self, other: Self) -> Self:
+        parts = ("classes", "predicted", "observed", "losses", "counts")
         return replace(self, **{part: getattr(self, part) + getattr(other, part) for part in parts})
 
     @property
@@ -60,60 +93,169 @@ class Histogram:
 
     @property
     def can_rank(self) -> bool:
-        return bool(self.totals.all() and not self.counts[2])
+        return bool(np.count_nonzero(self.totals) > 1 and not self.counts[2])
 
-    @property
-    def auc(self) -> float:
-        """Compute the AUC of a histogram.
-
-        Scores in one bin count as ties, so it is exact where every score is an edge.
-        """
-        negatives, positives = self.classes
-        return float(positives @ (np.cumsum(negatives) - negatives / 2) / self.totals.prod())
-
-    def means(self) -> dict[str, float]:
+    def measure(self) -> dict[str, float]:
+        """Compute the metrics that these rows have. In the ranking, scores in one bin count as ties."""
         if self.counts[2] or not self.totals.any():
             return {}
-        logloss = self.loss / self.totals.sum()
-        if not self.can_rank:
-            return {"logloss": logloss}
-        return {"logloss": logloss, "ne": logloss / self._entropy, "calibration": self.predicted.sum() / self.totals[1]}
+        ranking, plain_loss, loss, calibration = self.metrics.with_errors
+        found = {plain_loss: self._plain_loss}
+        if self.can_rank:
+            found[ranking] = float((self.classes * self._ranked_rightly()).sum() / (self.totals @ self._rivals()))
+            found[loss] = self.losses[0] / self.totals.sum() / self._loss_of_the_mean
+            found[calibration] = self.predicted.sum() / self.observed.sum()
+        return found
 
     def influences(self, scores: Scores) -> Floats:
-        """Measure how far each row moves each metric, as [INFLUENCED, rows].
+        """Measure how far each row moves each metric, as [metrics.with_errors, rows].
 
-        The root of their summed squares is its error.
-        For AUC this is DeLong's method. Two models' influences are subtracted row by row, which pairs the comparison.
+        The root of their summed squares is its error. For the ranking this is DeLong's method.
+        Two models' influences are subtracted row by row, which pairs the comparison.
         """
+        labels, weights, values, _ = scores
         if not self.can_rank:
-            return np.zeros((len(INFLUENCED), len(scores.labels)))
-        labels, means, totals, total = scores.labels, self.means(), self.totals, self.totals.sum()
-        below = (np.cumsum(self.classes, axis=1) - self.classes / 2) / totals[:, None]
-        ranked_rightly = np.stack([1 - below[1], below[0]])
-        by_bin = (ranked_rightly - self.auc) / totals[:, None]
-        on_loss = (_losses(scores) - means["logloss"]) / total
-        on_entropy = np.log(totals[0] / totals[1]) * (labels - totals[1] / total) / total
-        on_ne = (on_loss - means["ne"] * on_entropy) / self._entropy
-        on_calibration = (scores.values - means["calibration"] * labels) / totals[1]
-        on_auc = by_bin[labels, bins_of(self.edges, scores.values)]
-        return np.asarray(scores.weights * np.stack([on_auc, on_loss, on_ne, on_calibration]))
+            return np.zeros((len(self.metrics.with_errors), len(labels)))
+        ranking, _, loss, calibration = map(self.measure().__getitem__, self.metrics.with_errors)
+        total, rivals, losses = self.totals.sum(), self._rivals(), self._losses(labels, values)
+        by_cell = 2 * (self._ranked_rightly() - ranking * rivals[:, None]) / (self.totals @ rivals)
+        on_ranking = by_cell[self._classes_of(self.grid, labels), bins_of(self.grid.scores, values)]
+        of_the_mean = self._losses(labels, np.array(self._mean))[0]
+        on_loss = (losses[0] - loss * of_the_mean) / (total * self._loss_of_the_mean)
+        on_calibration = (values - calibration * labels) / self.observed.sum()
+        return np.asarray(weights * np.stack([on_ranking, self._on_plain_loss(losses), on_loss, on_calibration]))
 
     def curves(self) -> Curves:
-        rates = np.cumsum(self.classes[:, ::-1], axis=1) / self.totals[:, None]
         weights = self.classes.sum(axis=0)
+        axes = np.stack([weights, self.observed]) if self.metrics.is_amount else self.classes
+        rates = np.cumsum(axes[:, ::-1], axis=1) / axes.sum(axis=1, keepdims=True)
         tenths = np.minimum(9, (10 * (np.cumsum(weights) - weights / 2) / weights.sum()).astype(np.int64))
-        size, predicted, observed = (np.bincount(tenths, each) for each in (weights, self.predicted, self.classes[1]))
+        size, predicted, observed = (np.bincount(tenths, each) for each in (weights, self.predicted, self.observed))
         return Curves(
             roc=[(0, 0), *rates.T[::4].round(4).tolist(), (1, 1)],
             calibration=(np.stack([predicted, observed])[:, size > 0] / size[size > 0]).T.tolist(),
         )
 
+    def _rivals(self) -> Floats:
+        """Give, for a row of each class, the weight of the rows whose label differs from its own."""
+        return np.asarray(self.totals.sum() - self.totals * ~self._is_mixed(self.grid))
+
+    def _ranked_rightly(self) -> Floats:
+        """Give, for a row in each cell, the weight of its rivals that the scores put on the right side of it.
+
+        A tie counts half, and so does a rival of its own class.
+        """
+        below = np.cumsum(self.classes, axis=1) - self.classes / 2
+        above = self.totals[:, None] - below
+        lesser, greater = np.cumsum(below, axis=0) - below, above.sum(axis=0) - np.cumsum(above, axis=0)
+        return np.asarray(lesser + greater + (self._is_mixed(self.grid) * self.totals / 2)[:, None])
+
     @property
-    def _entropy(self) -> float:
+    def _mean(self) -> float:
+        return float(self.observed.sum() / self.totals.sum())
+
+    @staticmethod
+    @abstractmethod
+    def _finest_grid(scores: Scores) -> Grid: ...
+
+    @staticmethod
+    @abstractmethod
+    def _classes_of(grid: Grid, labels: Floats) -> Integers: ...
+
+    @staticmethod
+    @abstractmethod
+    def _is_mixed(grid: Grid) -> NDArray[np.bool_]:
+        """Tell for each class whether it holds different labels."""
+
+    @staticmethod
+    @abstractmethod
+    def _losses(labels: Floats, values: NDArray[np.floating]) -> Floats:
+        """Compute [terms, rows]: each row's loss in training, and then any others that the metrics need."""
+
+    @property
+    @abstractmethod
+    def _loss_of_the_mean(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def _plain_loss(self) -> float: ...
+
+    @abstractmethod
+    def _on_plain_loss(self, losses: Floats) -> Floats:
+        """Give the influence on it of rows that have these losses."""
+
+
+class _BinaryHistogram(Histogram):
+    """The two classes are the negatives and the positives."""
+
+    metrics = BINARY
+
+    @staticmethod
+    def _finest_grid(scores: Scores) -> Grid:
+        """Give every score a bin of its own, so that the AUC is exact."""
+        return Grid(np.unique(scores.values[np.isfinite(scores.values)]), np.zeros(0))
+
+    @staticmethod
+    def _classes_of(grid: Grid, labels: Floats) -> Integers:
+        return labels.astype(np.int64)
+
+    @staticmethod
+    def _is_mixed(grid: Grid) -> NDArray[np.bool_]:
+        return np.zeros(2, np.bool_)
+
+    @staticmethod
+    def _losses(labels: Floats, values: NDArray[np.floating]) -> Floats:
+        clipped = np.clip(values.astype(np.float64), SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+        return np.asarray(-np.log(np.where(labels == 1, clipped, 1 - clipped))[None])
+
+    @property
+    def _loss_of_the_mean(self) -> float:
         shares = self.totals / self.totals.sum()
         return float(-shares @ np.log(shares))
 
+    @property
+    def _plain_loss(self) -> float:
+        return float(self.losses[0] / self.totals.sum())
 
-def _losses(scores: Scores) -> Floats:
-    values = np.clip(scores.values.astype(np.float64), SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
-    return np.asarray(-np.log(np.where(scores.labels == 1, values, 1 - values)))
+    def _on_plain_loss(self, losses: Floats) -> Floats:
+        return np.asarray((losses[0] - self._plain_loss) / self.totals.sum())
+
+
+class _NumberHistogram(Histogram):
+    """The first class is the rows of 0, and the others are the bins of the amounts."""
+
+    metrics = NUMBER
+
+    @staticmethod
+    def _finest_grid(scores: Scores) -> Grid:
+        return Grid.of(scores)
+
+    @staticmethod
+    def _classes_of(grid: Grid, labels: Floats) -> Integers:
+        return np.where(labels > 0, 1 + bins_of(grid.amounts, labels), 0)
+
+    @staticmethod
+    def _is_mixed(grid: Grid) -> NDArray[np.bool_]:
+        return np.tile([False, True], len(grid.amounts) + 1)
+
+    @staticmethod
+    def _losses(labels: Floats, values: NDArray[np.floating]) -> Floats:
+        """Compute half of Poisson's deviance, the squared error, and half the deviance of predicting 1."""
+        means = np.maximum(values.astype(np.float64), SMALLEST_AMOUNT)
+        return np.stack([kl_div(labels, means), np.square(labels - means), kl_div(labels, 1)])
+
+    @property
+    def _loss_of_the_mean(self) -> float:
+        """Deviances add up as squares do: that from any constant is that from the mean, plus the mean's own."""
+        return max(float(self.losses[2] / self.totals.sum() - kl_div(self._mean, 1)), SMALLEST_AMOUNT)
+
+    @property
+    def _plain_loss(self) -> float:
+        return float(np.sqrt(self.losses[1] / self.totals.sum()))
+
+    def _on_plain_loss(self, losses: Floats) -> Floats:
+        rmse = max(self._plain_loss, SMALLEST_AMOUNT)
+        return np.asarray((losses[1] - rmse**2) / (2 * rmse * self.totals.sum()))
+
+
+_KINDS: dict[Scorecard, type[Histogram]] = {BINARY: _BinaryHistogram, NUMBER: _NumberHistogram}

@@ -1,24 +1,38 @@
 """What is measured of a candidate and a champion on one holdout."""
 
+from typing import Self, cast
+
+from daybreak.config.tasks import SCORE
 from daybreak.record import Record
+from daybreak.tasks.metrics import SCORECARDS, Scorecard
 
 INTERVAL_ERRORS = 1.96
 """Intervals are shown at 95%."""
 
 
 class Metrics(Record):
-    """All are weighted. None where the rows have only one class, or the scores are not numbers."""
+    """All are weighted. None where the labels are all alike, the scores are not numbers, or the kind has no such."""
 
     auc: float | None = None
     logloss: float | None = None
     ne: float | None = None
     """Normalized entropy: logloss over that of predicting the rows' own positive rate."""
     calibration: float | None = None
-    """Predicted over observed positives."""
+    """Predicted over observed positives, or amounts."""
     pr_auc: float | None = None
     """Average precision."""
     group_auc: float | None = None
     """The mean AUC within each id of `gate.group_by` that has both classes, by the id's weight."""
+    concordance: float | None = None
+    """The chance that, of two rows with different amounts, the greater has the higher score."""
+    rmse: float | None = None
+    deviance: float | None = None
+    """Poisson's deviance, over that of predicting the rows' own mean."""
+
+    @property
+    def scorecard(self) -> Scorecard | None:
+        """Tell from the figures which kind of task they are of. None where there are no figures."""
+        return next((each for each in SCORECARDS.values() if getattr(self, each.plain_loss.name) is not None), None)
 
 
 class Interval(Record):
@@ -55,17 +69,65 @@ class Estimate(Record):
 class Comparison(Record):
     """Of the two models on the same rows. Errors are standard errors, by metric; PR-AUC has none."""
 
+    task: str = SCORE
+    kind: str = "binary"
     rows: int
+    """Those that have the task's label."""
     positives: int
+    """Those whose label is above 0."""
     candidate: Metrics
     champion: Metrics | None = None
     candidate_errors: dict[str, float] = {}  # noqa: RUF012 - pydantic copies it
     champion_errors: dict[str, float] = {}  # noqa: RUF012
     difference_errors: dict[str, float] = {}  # noqa: RUF012
+    side_tasks: tuple["Comparison", ...] = ()
+    """The figures above are the main task's, and these are the others'. One that the champion lacks has none."""
+
+    @property
+    def metrics(self) -> Scorecard:
+        return SCORECARDS[self.kind]
+
+    @property
+    def by_task(self) -> dict[str, Self]:
+        """Give each task's figures, the main one first."""
+        return {self.task: self} | {each.task: cast(Self, each) for each in self.side_tasks}
+
+    @property
+    def named_tasks(self) -> dict[str, Self]:
+        """Give those that results list under `tasks`. A model with `label` has none."""
+        return {} if self.task == SCORE else self.by_task
+
+    @property
+    def candidate_by_task(self) -> dict[str, Metrics]:
+        return {name: each.candidate for name, each in self.named_tasks.items()}
+
+    @property
+    def for_task(self) -> str:
+        """Name the task after a metric, unless it is a model's `label`."""
+        return "" if self.task == SCORE else f" for {self.task}"
 
     @property
     def rarer_class_rows(self) -> int:
-        return min(self.positives, self.rows - self.positives)
+        """Count the rows that limit what can be known. Amounts can be judged with no row of 0."""
+        return self.positives if self.metrics.is_amount else min(self.positives, self.rows - self.positives)
+
+    @property
+    def ranking(self) -> Estimate | None:
+        """Give the candidate's AUC, or what stands for it."""
+        return self.of_candidate(self.metrics.ranking.name)
+
+    @property
+    def ranking_gain(self) -> Interval | None:
+        return self.gain(self.metrics.ranking.name)
+
+    def counterparts(self, other: "Comparison") -> dict[str, "Comparison"]:
+        """Find these tasks in another day's figures, by name and kind. A `label` stands for the main task."""
+        theirs = other.by_task | ({self.task: other} if SCORE in (self.task, other.task) else {})
+        return {
+            name: theirs[name]
+            for name, ours in self.by_task.items()
+            if name in theirs and theirs[name].kind == ours.kind
+        }
 
     def of_candidate(self, metric: str) -> Estimate | None:
         return _estimate(getattr(self.candidate, metric), self.candidate_errors.get(metric))
@@ -94,15 +156,16 @@ class Slice(Comparison):
 
 class Evaluation(Comparison):
     slices: tuple[Slice, ...] = ()
+    side_tasks: tuple["Evaluation", ...] = ()
 
 
 class Curves(Record):
     """Of one model, for drawing."""
 
     roc: list[tuple[float, float]]
-    """False and true positive rates."""
+    """False and true positive rates. For amounts: the shares of the rows, and of the total amount."""
     calibration: list[tuple[float, float]]
-    """Predicted and observed rates, in tenths of the holdout by score."""
+    """Predicted and observed means, in tenths of the holdout by score."""
 
 
 def _estimate(value: float | None, error: float | None) -> Estimate | None:

@@ -8,43 +8,50 @@ from functools import partial, reduce
 import numpy as np
 import pyarrow as pa
 
-from daybreak.evaluation.segments import slice_column
+from daybreak.evaluation.segments import GROUP, slice_column, task_column
 from daybreak.hashing import Hashes, mix, positions_in_row
 from daybreak.spark import Cluster
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.tables import read_table, write_table
+from daybreak.tasks.task import AnyTask
 
 SCORE, DAY = "score", "day"
 
 
 def pair_scores(
-    cluster: Cluster, scored: Sequence[Mapping[date, Sequence[Location]]], folder: Location
+    cluster: Cluster, scored: Sequence[Mapping[date, Sequence[Location]]], tasks: Sequence[AnyTask], folder: Location
 ) -> tuple[list[Location], float]:
     """Write files of the rows that every config has, with each one's `score` under its number and the slice `day`.
 
-    Returns them with the share of the largest config's rows that they hold.
+    `tasks` has each config's form of the one task that is paired. Rows without its label are left out.
+    Returns the files with the share of the largest config's rows that they hold.
     """
     files = [(at, day, file) for at, by_day in enumerate(scored) for day in by_day for file in by_day[day]]
-    tasks = -(-len(files) // (4 * len(scored)))
-    parts = cluster.shuffle(partial(_deal, tasks), partial(_join, len(scored), folder), files, tasks)
+    shards = -(-len(files) // (4 * len(scored)))
+    parts = cluster.shuffle(partial(_deal, tasks, shards), partial(_join, len(scored), folder), files, shards)
     shared, most = sum(rows for _, rows, _ in parts), np.sum([counts for _, _, counts in parts], axis=0).max()
-    return [file for file, rows, _ in parts if rows], float(shared / most)
+    return [file for file, rows, _ in parts if rows], float(shared / most) if most else 1
 
 
-def _deal(tasks: int, item: tuple[int, date, Location]) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
+def _deal(
+    tasks: Sequence[AnyTask], shards: int, item: tuple[int, date, Location]
+) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
     config, day, file = item
-    table = read_table(file)
+    table, task = read_table(file), tasks[config]
+    own = {name: table[task_column(name, task)] for name in ("label", SCORE)}
+    table = pa.table(own | {name: table[name] for name in table.column_names if name in ("key", "weight", GROUP)})
+    table = table.filter(table["label"].is_valid())
     keys = mix(mix(np.asarray(table["key"]).view(np.uint64)) + np.uint64(day.toordinal()))
     table = table.drop_columns("key").append_column("key", pa.array(keys))
     table = table.append_column(slice_column(DAY), pa.repeat(str(day), len(table)))
-    return ((task, (config, table.filter(keys % np.uint64(tasks) == task))) for task in range(tasks))
+    return ((shard, (config, table.filter(keys % np.uint64(shards) == shard))) for shard in range(shards))
 
 
 def _join(
     configs: int, folder: Location, _: int, pieces: Iterable[tuple[int, pa.Table]]
 ) -> tuple[Location, int, list[int]]:
-    """Write one task's rows. Returns the file, its rows, and each config's."""
+    """Write one shard's rows. Returns the file, its rows, and each config's."""
     by_config = defaultdict(list)
     for config, piece in pieces:
         by_config[config].append(piece)

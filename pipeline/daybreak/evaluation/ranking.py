@@ -14,6 +14,7 @@ from daybreak.evaluation.segments import GROUP, Floats, Integers, Scores, Segmen
 from daybreak.spark import Cluster
 from daybreak.storage.location import Location
 from daybreak.storage.tables import read_table
+from daybreak.tasks.metrics import BINARY, GROUP_AUC
 
 ROWS_PER_TASK = 2_000_000
 
@@ -32,29 +33,31 @@ def ranking_metrics(
     cluster: Cluster, files: Sequence[Location], segments: Segments, histograms: Sequence[Histogram]
 ) -> list[dict[str, float]]:
     """Compute AUC and PR-AUC for each histogram, where it has them."""
-    ranges = [each for index, found in enumerate(histograms) if found.can_rank for each in _ranges(index, found)]
+    has_them = [found.can_rank and found.metrics == BINARY for found in histograms]
+    ranges = [each for index, found in enumerate(histograms) if has_them[index] for each in _ranges(index, found)]
     sums = np.zeros((len(histograms), 2))
     for index, part in cluster.shuffle(partial(_deal, segments, ranges), partial(_rank, ranges), files, len(ranges)):
         sums[index] += part
     return [
-        {"auc": pairs / found.totals.prod(), "pr_auc": precision / found.totals[1]} if found.can_rank else {}
-        for found, (pairs, precision) in zip(histograms, sums, strict=True)
+        {"auc": pairs / found.totals.prod(), "pr_auc": precision / found.totals[1]} if is_ranked else {}
+        for found, is_ranked, (pairs, precision) in zip(histograms, has_them, sums, strict=True)
     ]
 
 
 def _ranges(index: int, found: Histogram) -> Iterator[_Range]:
-    step, low = max(1, len(found.edges) * ROWS_PER_TASK // found.counts[0]), -np.inf
-    for edge in range(step, len(found.edges), step):
-        yield _Range(index, low, found.edges[edge], found.classes[:, 2 * edge + 2 :].sum(axis=1))
-        low = found.edges[edge]
+    edges = found.grid.scores
+    step, low = max(1, len(edges) * ROWS_PER_TASK // found.counts[0]), -np.inf
+    for edge in range(step, len(edges), step):
+        yield _Range(index, low, edges[edge], found.classes[:, 2 * edge + 2 :].sum(axis=1))
+        low = edges[edge]
     yield _Range(index, low, np.inf, np.zeros(2))
 
 
 def _deal(segments: Segments, ranges: Sequence[_Range], file: Location) -> Iterator[tuple[int, Floats]]:
-    for index, (labels, weights, values) in enumerate(segments.read(file)):
-        distinct = _by_score(np.stack([values, weights * (1 - labels), weights * labels]))
-        for key, each in enumerate(ranges):
-            if each.histogram == index:
+    for index, (labels, weights, values, _) in enumerate(segments.read(file)):
+        if own := [(key, each) for key, each in enumerate(ranges) if each.histogram == index]:
+            distinct = _by_score(np.stack([values, weights * (1 - labels), weights * labels]))
+            for key, each in own:
                 start, end = np.searchsorted(distinct[0], [each.low, each.high], "right")
                 yield key, distinct[:, start:end]
 
@@ -88,7 +91,7 @@ def sum_over_groups(
     cluster: Cluster, files: Sequence[Location], rows: int, measure: Callable[[pa.Table], Floats]
 ) -> Floats:
     """Add up a measure of tables that each hold whole groups. Rows without an id are left out."""
-    tasks = -(-rows // ROWS_PER_TASK)
+    tasks = max(1, -(-rows // ROWS_PER_TASK))
     parts = cluster.shuffle(
         partial(_deal_groups, tasks), lambda _, pieces: measure(pa.concat_tables(pieces)), files, tasks
     )
@@ -105,9 +108,12 @@ def _deal_groups(tasks: int, file: Location) -> Iterator[tuple[int, pa.Table]]:
 def _rank_groups(segments: Segments, rows: pa.Table) -> Floats:
     """Compute the sums that `_weighted_mean` takes, as [segments, 3, 5]."""
     sums = []
-    for table in segments.tables(rows):
+    for table, by_model in segments.split(rows):
+        if GROUP_AUC not in by_model[0].metrics.all:
+            sums.append(np.zeros((3, 5)))
+            continue
         groups = group_numbers(table[GROUP])
-        found = [_within_groups(groups, scores) for scores in segments.scores(table)]
+        found = [_within_groups(groups, scores) for scores in by_model]
         (weights, first), (_weights, last) = found[0], found[-1]
         terms = [
             [weights, weights * aucs, weights**2, weights**2 * aucs, (weights * aucs) ** 2]

@@ -1,6 +1,6 @@
 """Score rows with exported models on Spark, and store the scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from daybreak.config.gate import GateConfig
 from daybreak.evaluation.own_rows import OwnRows
-from daybreak.evaluation.segments import GROUP, slice_column
+from daybreak.evaluation.segments import GROUP, slice_column, task_column
 from daybreak.export.scorer import Scorer
 from daybreak.features.training_rows import typed_rows
 from daybreak.hashing import hash_text
@@ -24,6 +24,7 @@ from daybreak.split.row_ranges import RowRange, in_groups
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.tables import write_table
+from daybreak.tasks.task import AnyTask
 
 ROWS_PER_FILE = 2_000_000
 _TEXT = ColumnType(storage="text")
@@ -37,12 +38,25 @@ class StoredModel:
     kind: ModelKind = field(compare=False)
     own_rows: OwnRows | None = field(default=None, compare=False)
     """Where the clean rows are not in the form that it learnt."""
+    counterparts: Mapping[str, str] | None = field(default=None, compare=False)
+    """Where it was made under another config: its own name for each of today's tasks that it has."""
 
-    def score(self, row_range: RowRange, rows: pa.Table) -> NDArray[np.float32]:
-        """Score the rows of a range. They get NaN where they cannot be had in the model's own form."""
-        scorer = loaded(self)
-        own = self.own_rows.matching(row_range, rows, list(scorer.columns)) if self.own_rows else rows
-        return np.full(len(rows), np.nan, np.float32) if own is None else scorer.score(own)
+    def inputs(self, row_range: RowRange, rows: pa.Table) -> pa.Table | None:
+        """Give the rows of a range in the form that the model learnt, if they can be had so."""
+        return self.own_rows.matching(row_range, rows, list(loaded(self).columns)) if self.own_rows else rows
+
+    def predict(
+        self, scorer: Scorer, tasks: Sequence[AnyTask], row_range: RowRange, rows: pa.Table
+    ) -> dict[AnyTask, NDArray[np.float32]]:
+        """Predict those of the tasks that it has. Rows get NaN where they cannot be had in the model's own form."""
+        names = {task.name: task.name for task in tasks} if self.counterparts is None else self.counterparts
+        own = self.inputs(row_range, rows) if len(rows) else None
+        found = None if own is None else scorer.predict(own)
+        return {
+            task: found[names[task.name]] if found else np.full(len(rows), np.nan, np.float32)
+            for task in tasks
+            if task.name in names
+        }
 
 
 @lru_cache(maxsize=2)
@@ -56,11 +70,15 @@ def score_holdout(
     work: Location,
     holdout: Sequence[RowRange],
     models: dict[str, StoredModel],
+    tasks: Sequence[AnyTask],
     config: GateConfig,
     folder: Location,
 ) -> list[Location]:
-    """Write files of `key`, `label`, `weight`, each model's scores under its name, the slices and the group."""
-    return cluster.map(partial(_score_group, work, models, config, folder), scoring_groups(cluster, holdout))
+    """Write files of `key`, `label`, `weight`, each model's scores under its name, the slices and the group.
+
+    A side task's label and scores have its name after a colon.
+    """
+    return cluster.map(partial(_score_group, work, models, tasks, config, folder), scoring_groups(cluster, holdout))
 
 
 def scoring_groups(cluster: Cluster, row_ranges: Sequence[RowRange]) -> list[list[RowRange]]:
@@ -69,19 +87,39 @@ def scoring_groups(cluster: Cluster, row_ranges: Sequence[RowRange]) -> list[lis
 
 
 def _score_group(
-    work: Location, models: dict[str, StoredModel], config: GateConfig, folder: Location, group: list[RowRange]
+    work: Location,
+    models: dict[str, StoredModel],
+    tasks: Sequence[AnyTask],
+    config: GateConfig,
+    folder: Location,
+    group: list[RowRange],
 ) -> Location:
     names = [column for model in models.values() for column in loaded(model).columns]
     tables = []
     for row_range in group:
         rows = read_range(work, row_range, [*names, *config.slices, *filter(None, [config.group_by])])
-        weights = rows[WEIGHT] if WEIGHT in rows.column_names else np.ones(len(rows))
-        scores = {name: model.score(row_range, rows) for name, model in models.items()}
-        truth = {"key": rows[KEY], "label": rows[LABEL], "weight": weights}
+        labels = {task_column("label", task): labels_of(rows, task) for task in tasks}
+        truth = {"key": rows[KEY], **labels, "weight": weights_of(rows)}
+        scores = {
+            task_column(name, task): values
+            for name, model in models.items()
+            for task, values in model.predict(loaded(model), tasks, row_range, rows).items()
+        }
         tables.append(pa.table(truth | scores | _segment_columns(rows, config)))
     file = folder / unique_name(".parquet")
     write_table(file, pa.concat_tables(tables))
     return file
+
+
+def labels_of(rows: pa.Table, task: AnyTask) -> pa.ChunkedArray:
+    """Give a task's labels. They are null where they are not known."""
+    if task.label_column in rows.column_names:
+        return rows[task.label_column]
+    return pa.chunked_array([pa.nulls(len(rows), pa.float64() if task.metrics.is_amount else pa.int8())])
+
+
+def weights_of(rows: pa.Table) -> pa.ChunkedArray:
+    return rows[WEIGHT] if WEIGHT in rows.column_names else pa.chunked_array([np.ones(len(rows))])
 
 
 def _segment_columns(rows: pa.Table, config: GateConfig) -> dict[str, pa.Array]:

@@ -5,12 +5,13 @@ champion does clearly worse there than the one before it, the champion is bad. W
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from itertools import pairwise
 from typing import NamedTuple
 
-from daybreak.evaluation.gate import CLEARLY, Verdict
+from daybreak.evaluation.gate import CLEARLY, Verdict, false_alarm_share, widened
 from daybreak.evaluation.metrics import INTERVAL_ERRORS, Comparison, Estimate
 from daybreak.record import Record
 
@@ -48,20 +49,28 @@ def bad_champion(
 ) -> Blame | None:
     """Find the oldest of these successive champions that is clearly worse than the one before, on all days since.
 
+    Any task will do, and all share one chance of a false alarm, as at the gate.
     Those `vouched_for` have learnt a day that a person called real, so they are excused its effect on calibration.
     """
     for predecessor, version in pairwise(line):
         ours = (each for each in looks if (each.version, each.predecessor) == (version, predecessor))
-        by_day = {each.day: each.found for each in ours if each.is_fair}
-        for metric, title, worse, limit in (
-            ("auc", "AUC", -1, most_loss),
-            ("ne", "normalized entropy", 1, math.inf if version in vouched_for else NE_PER_AUC * most_loss),
-        ):
-            change = _pooled(list(by_day.values()), metric)
-            if change and worse * change.value > max(limit, BEYOND_DOUBT * change.error):
-                facts = f"{title} differs from that of {predecessor} by {change.value:+.4f} ± {change.error:.4f}"
-                rows = f"{sum(each.rows for each in by_day.values()):,} rows that neither had seen"
-                return Blame(version, f"{version} is a bad model: its {facts}, on {rows}.")
+        by_day, by_task = {each.day: each.found for each in ours if each.is_fair}, defaultdict(list)
+        for found in by_day.values():
+            for name, each in found.by_task.items():
+                by_task[name, each.kind, each is found].append(each)
+        sides = sum(not is_main for _, _, is_main in by_task)
+        for (_, _, is_main), days in by_task.items():
+            metrics, errors = days[0].metrics, widened(BEYOND_DOUBT, false_alarm_share(is_main, sides))
+            for metric, limit in (
+                (metrics.ranking, most_loss),
+                (metrics.loss, math.inf if version in vouched_for else NE_PER_AUC * most_loss),
+            ):
+                change = _pooled(days, metric.name)
+                if change and -metric.direction * change.value > max(limit, errors * change.error):
+                    facts = f"differs from that of {predecessor} by {change.value:+.4f} ± {change.error:.4f}"
+                    rows = f"{sum(each.rows for each in days):,} rows that neither had seen"
+                    title = metric.noun + days[0].for_task
+                    return Blame(version, f"{version} is a bad model: its {title} {facts}, on {rows}.")
     return None
 
 
@@ -97,16 +106,17 @@ def _pooled(days: Sequence[Comparison], metric: str) -> Estimate | None:
 
 
 def is_too_good(own: Comparison) -> bool:
-    return (own.candidate.auc or 0) >= TOO_GOOD_AUC
+    return bool(own.ranking and own.ranking.value >= TOO_GOOD_AUC)
 
 
 def was_too_good(own: Comparison, look: Look, share: float) -> Blame | None:
     """Judge a champion by itself: one that was near perfect, and has become only fair, had a leak."""
-    then, now = own.candidate.auc, look.found.of_candidate("auc")
-    if not is_too_good(own) or not now or now.value - CLEARLY * now.error <= 0.5:
+    then, now = own.ranking, look.found.ranking
+    if not is_too_good(own) or not then or not now or now.value - CLEARLY * now.error <= 0.5:
         return None
-    reason = f"{look.version} is a bad model: its AUC was {then:.4f}, and on {look.day} is {now.value:.4f}."
-    return Blame(look.version, reason) if collapsed_days([look], own, share) else None
+    facts = f"{own.metrics.ranking.noun}{own.for_task} was {then.value:.4f}, and on {look.day} is {now.value:.4f}"
+    has_fallen = collapsed_days([look], own.model_copy(update={"side_tasks": ()}), share)
+    return Blame(look.version, f"{look.version} is a bad model: its {facts}.") if has_fallen else None
 
 
 def leaky_champions(holdouts: Mapping[str, Comparison], looks: Sequence[Look], share: float | None) -> list[Blame]:
@@ -127,32 +137,43 @@ def leaky_champions(holdouts: Mapping[str, Comparison], looks: Sequence[Look], s
 
 def usual_performance(holdouts: Sequence[Comparison]) -> Comparison | None:
     """Pick the middle one of recent champions' own results, so that one flattering day sets no standard."""
-    ranked = sorted((each for each in holdouts if each.candidate.auc), key=lambda each: each.candidate.auc or 0)
+    ranked = sorted(filter(_ranking_value, holdouts), key=_ranking_value)
     return ranked[(len(ranked) - 1) // 2] if ranked else None
 
 
-def collapsed_days(looks: Sequence[Look], usual: Comparison | None, share: float | None) -> dict[date, float]:
-    """Find the days on which even the best model has lost this share of the usual AUC above 0.5, with its AUC."""
-    then, best = usual and usual.of_candidate("auc"), dict[date, Estimate]()
-    if not then or then.value <= 0.5 or share is None:
+def collapsed_days(looks: Sequence[Look], usual: Comparison | None, share: float | None) -> dict[date, Comparison]:
+    """Find the days on which even the best model has lost this share of a task's usual AUC above 0.5.
+
+    Each comes with that model's figures for the task.
+    """
+    if not usual or share is None:
         return {}
+    best, collapsed = dict[tuple[date, str], Comparison](), dict[date, Comparison]()
     for look in looks:
-        if look.found.rarer_class_rows >= FEWEST_POSITIVES and (auc := look.found.of_candidate("auc")):
-            best[look.day] = max(auc, best.get(look.day, auc), key=lambda each: each.value)
-    limit = 0.5 + (1 - share) * (then.value - 0.5)
-    return {
-        day: auc.value
-        for day, auc in best.items()
-        if auc.value + CLEARLY * math.hypot(auc.error, (1 - share) * then.error) < limit
-    }
+        for name, found in usual.counterparts(look.found).items():
+            if found.rarer_class_rows >= FEWEST_POSITIVES and found.ranking:
+                best[look.day, name] = max(found, best.get((look.day, name), found), key=_ranking_value)
+    for (day, name), found in best.items():
+        then, now = usual.by_task[name].ranking, found.ranking
+        if then and now and then.value > 0.5:
+            errors = widened(CLEARLY, false_alarm_share(name == usual.task, len(usual.side_tasks)))
+            noise = errors * math.hypot(now.error, (1 - share) * then.error)
+            if now.value + noise < 0.5 + (1 - share) * (then.value - 0.5):
+                collapsed.setdefault(day, found)
+    return collapsed
 
 
-def bad_days(looks: Sequence[Look], collapsed: dict[date, float]) -> dict[date, str]:
+def _ranking_value(found: Comparison) -> float:
+    return found.ranking.value if found.ranking else 0
+
+
+def bad_days(looks: Sequence[Look], collapsed: dict[date, Comparison]) -> dict[date, str]:
     """Pick the collapses after which the models did well again. One that goes on may mean that they are out of date."""
     recovered = max((look.day for look in looks if look.day not in collapsed), default=date.min)
     return {
-        day: f"No recent champion has an AUC above {auc:.4f} on its rows, though they do well on {recovered}."
-        for day, auc in collapsed.items()
+        day: f"The best {best.metrics.ranking.noun}{best.for_task} that a recent champion has on its rows is "
+        f"{_ranking_value(best):.4f}, though they do well on {recovered}."
+        for day, best in collapsed.items()
         if day < recovered
     }
 

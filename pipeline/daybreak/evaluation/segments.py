@@ -1,4 +1,4 @@
-"""Stored scores, and the sets of their rows that are measured: all of them, and each slice."""
+"""Stored scores, and the sets of their rows that are measured: for each task all of them, and each slice."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from daybreak.rows.names import LABEL
 from daybreak.spark import Cluster
 from daybreak.storage.location import Location
 from daybreak.storage.tables import read_table
+from daybreak.tasks.metrics import BINARY, Scorecard
+from daybreak.tasks.task import AnyTask
 
 GROUP = "group"
 """The column of hashed ids."""
@@ -36,35 +39,53 @@ def slice_column(name: str) -> str:
     return f"slice:{name}"
 
 
-class Scores(NamedTuple):
-    """One model's, on some rows."""
+def task_column(name: str, task: AnyTask) -> str:
+    """Name a task's column of labels, or of one model's scores. The main task's have the plain names."""
+    return name if task.label_column == LABEL else f"{name}:{task.name}"
 
-    labels: Integers
+
+class Scores(NamedTuple):
+    """One model's, for one task, on rows that have its label."""
+
+    labels: Floats
     weights: Floats
     values: NDArray[np.float32]
+    metrics: Scorecard = BINARY
+
+    @classmethod
+    def where_known(cls, task: AnyTask, labels: Floats, weights: Floats, values: NDArray[np.float32]) -> "Scores":
+        """Leave out the rows whose label is NaN."""
+        is_known = ~np.isnan(labels)
+        return cls(labels[is_known], weights[is_known], values[is_known], task.metrics)
 
 
 @dataclass(frozen=True)
 class Segments:
-    """Segment 0 is the whole holdout; the slices follow."""
+    """For each task in turn: all the rows that have its label, and then each slice of them."""
 
     models: Sequence[str]
+    tasks: Sequence[AnyTask]
     slices: Sequence[tuple[str, str | None]]
 
-    def tables(self, table: pa.Table) -> Iterator[pa.Table]:
-        yield table
-        for name, value in self.slices:
-            column = table[slice_column(name)]
-            yield table.filter(column.is_null() if value is None else pc.equal(column, value))
-
-    def scores(self, table: pa.Table) -> list[Scores]:
-        labels, weights = np.asarray(table["label"], np.int64), np.asarray(table["weight"], np.float64)
-        return [Scores(labels, weights, np.asarray(table[model])) for model in self.models]
+    def split(self, table: pa.Table) -> Iterator[tuple[pa.Table, list[Scores]]]:
+        """Yield each segment's rows, with each model's scores. A model that lacks the task has NaN."""
+        for task in self.tasks:
+            labels = table[task_column("label", task)]
+            yield self._scored(known := table.filter(labels.is_valid()) if labels.null_count else table, task)
+            for name, value in self.slices:
+                column = known[slice_column(name)]
+                yield self._scored(known.filter(column.is_null() if value is None else pc.equal(column, value)), task)
 
     def read(self, file: Location) -> Iterator[Scores]:
         """Read each segment's scores by each model, segment by segment."""
-        for table in self.tables(read_table(file)):
-            yield from self.scores(table)
+        for _, scores in self.split(read_table(file)):
+            yield from scores
+
+    def _scored(self, rows: pa.Table, task: AnyTask) -> tuple[pa.Table, list[Scores]]:
+        labels, weights = (np.asarray(rows[name], np.float64) for name in (task_column("label", task), "weight"))
+        columns = (task_column(model, task) for model in self.models)
+        values = (rows[name] if name in rows.column_names else np.full(len(rows), np.nan) for name in columns)
+        return rows, [Scores(labels, weights, np.asarray(each, np.float32), task.metrics) for each in values]
 
 
 def commonest_values(

@@ -7,22 +7,25 @@ from math import ceil
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from daybreak.evaluation.histogram import INFLUENCED, Histogram
+from daybreak.evaluation.histogram import Histogram
 from daybreak.evaluation.metrics import Comparison, Metrics
-from daybreak.evaluation.scoring import StoredModel
+from daybreak.evaluation.scoring import StoredModel, labels_of, weights_of
 from daybreak.evaluation.second_look import Look
 from daybreak.evaluation.segments import Floats, Scores
 from daybreak.hashing import seeded, to_unit
-from daybreak.rows.metadata import LABEL, WEIGHT, keys_of
+from daybreak.rows.metadata import keys_of
 from daybreak.spark import Cluster
 from daybreak.split.reading import read_range
 from daybreak.split.row_ranges import RowRange
 from daybreak.storage.location import Location
+from daybreak.tasks.task import ONE_TASK, AnyTask
 
 MOST_READ, MOST_SCORED = 4_000_000, 50_000
-"""Of a day's rows; and of each class among them. So rare positives are all scored, with a sample of the negatives."""
+"""Of a day's rows; and of each of the main task's classes among them.
+
+So rare positives are all scored, with a sample of the negatives. An amount above 0 counts as a positive.
+"""
 
 
 class DayDraw(NamedTuple):
@@ -43,51 +46,67 @@ def draw_of(day: date, row_ranges: Sequence[RowRange], positives: int) -> DayDra
     )
 
 
-def look_at(cluster: Cluster, work: Location, draws: Sequence[DayDraw], models: dict[str, StoredModel]) -> list[Look]:
-    """Measure each model on each day, against the model before it. Each is loaded once, by one task."""
-    scored = cluster.map(partial(_score, work, draws), list(models.values()))
-    by_day = zip(draws, zip(*scored, strict=True), strict=True)
-    return [look for draw, scores in by_day for look in looks_of(draw.day, dict(zip(models, scores, strict=True)))]
+def look_at(
+    cluster: Cluster, work: Location, draws: Sequence[DayDraw], models: dict[str, StoredModel], tasks: Sequence[AnyTask]
+) -> list[Look]:
+    """Measure each model on each day, against the model before it. Each has all these tasks, and is loaded once."""
+    scored, looks = cluster.map(partial(_score, work, draws, tasks), list(models.values())), []
+    for draw, by_model in zip(draws, zip(*scored, strict=True), strict=True):
+        by_task = (
+            looks_of(draw.day, dict(zip(models, scores, strict=True)), task)
+            for task, scores in zip(tasks, zip(*by_model, strict=True), strict=True)
+        )
+        for main, *sides in zip(*by_task, strict=True):
+            found = main.found.model_copy(update={"side_tasks": tuple(each.found for each in sides)})
+            looks.append(main.model_copy(update={"found": found}))
+    return looks
 
 
-def _score(work: Location, draws: Sequence[DayDraw], model: StoredModel) -> list[Scores]:
+def _score(
+    work: Location, draws: Sequence[DayDraw], tasks: Sequence[AnyTask], model: StoredModel
+) -> list[list[Scores]]:
+    """Give the model's scores by day and task."""
     scorer = model.kind.load(model.folder)
 
-    def score(draw: DayDraw, row_range: RowRange) -> Scores:
+    def score(draw: DayDraw, row_range: RowRange) -> list[tuple[np.ndarray, ...]]:
         rows = read_range(work, row_range, list(scorer.columns))
-        shares = np.minimum(draw.shares, 1)[np.asarray(rows[LABEL], np.int64)]
+        shares = np.minimum(draw.shares, 1)[np.int64(np.asarray(labels_of(rows, tasks[0])) > 0)]
         rows = rows.filter(is_drawn := to_unit(seeded(keys_of(rows), 0, "second look")) < shares)
-        weights = np.asarray(rows[WEIGHT], np.float64) if WEIGHT in rows.column_names else 1
-        values: NDArray[np.float32] = scorer.score(rows) if len(rows) else np.zeros(0, np.float32)
-        return Scores(np.asarray(rows[LABEL], np.int64), weights / shares[is_drawn], values)
+        weights, found = np.asarray(weights_of(rows)) / shares[is_drawn], model.predict(scorer, tasks, row_range, rows)
+        return [(np.asarray(labels_of(rows, task), np.float64), weights, found[task]) for task in tasks]
 
-    pieces = ([score(draw, row_range) for row_range in draw.row_ranges] for draw in draws)
-    return [Scores(*map(np.concatenate, zip(*of_day, strict=True))) for of_day in pieces]
+    def score_day(draw: DayDraw) -> list[Scores]:
+        by_task = zip(tasks, zip(*(score(draw, each) for each in draw.row_ranges), strict=True), strict=True)
+        return [Scores.where_known(task, *map(np.concatenate, zip(*pieces, strict=True))) for task, pieces in by_task]
+
+    return list(map(score_day, draws))
 
 
-def looks_of(day: date, scores: dict[str, Scores]) -> list[Look]:
+def looks_of(day: date, scores: dict[str, Scores], task: AnyTask = ONE_TASK[0]) -> list[Look]:
     """Turn successive models' scores of the same rows into each one's metrics, and its difference from the last."""
+
+    def errors(influences: Floats) -> dict[str, float]:
+        return dict(zip(task.metrics.with_errors, np.linalg.norm(influences, axis=1).tolist(), strict=True))
+
     measured, looks = {name: _measured(each) for name, each in scores.items()}, []
     for before, name in zip([None, *scores], scores, strict=False):
         (metrics, influences), labels = measured[name], scores[name].labels
         theirs = measured[before] if before else None
         found = Comparison(
+            task=task.name,
+            kind=task.kind,
             rows=len(labels),
-            positives=int(labels.sum()),
+            positives=np.count_nonzero(labels),
             candidate=metrics,
             champion=theirs[0] if theirs else None,
-            candidate_errors=_errors(influences),
-            difference_errors=_errors(influences - theirs[1]) if theirs else {},
+            candidate_errors=errors(influences),
+            difference_errors=errors(influences - theirs[1]) if theirs else {},
         )
         looks.append(Look(day=day, version=name, predecessor=before, found=found))
     return looks
 
 
 def _measured(scores: Scores) -> tuple[Metrics, Floats]:
-    """Give the metrics, and each row's influence on them. Every score has its own bin, so the AUC is exact."""
-    histogram = Histogram.of(np.unique(scores.values[np.isfinite(scores.values)]), scores)
-    return Metrics(**histogram.means(), auc=histogram.auc if histogram.can_rank else None), histogram.influences(scores)
-
-
-def _errors(influences: Floats) -> dict[str, float]:
-    return dict(zip(INFLUENCED, np.linalg.norm(influences, axis=1).tolist(), strict=True))
+    """Give the metrics, and each row's influence on them."""
+    histogram = Histogram.of(scores)
+    return Metrics(**histogram.measure()), histogram.influences(scores)

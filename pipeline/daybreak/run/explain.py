@@ -26,11 +26,12 @@ from daybreak.storage.manifests import require_manifest
 
 
 class Explained(Importances):
-    """What `explain` found."""
+    """What `explain` found, for the main task and then for each by name."""
 
     version: str
     group_by: str | None
     """The id whose repeats the intervals allow for."""
+    tasks: dict[str, Importances]
 
 
 def explain(version: Version, logs: LogsConfig, group_by: str | None, resources: Resources) -> Explained:
@@ -51,13 +52,14 @@ def explain(version: Version, logs: LogsConfig, group_by: str | None, resources:
         group_by = group_by or user_column([each.name for each in features.categorical], files)
         with progress.timed(f"shuffle each of {len(features.entries)} features"):
             rows = count_rows(cluster, work, holdout)
-            found = permutation_importance(cluster, work, holdout, rows, model, group_by, THOROUGH)
-    if found is None:
+            found = permutation_importance(cluster, work, holdout, rows, model, version.tasks, group_by, THOROUGH)
+    if (main := version.tasks[0]).name not in found:
         raise PermanentError(
-            f"{version.version} has no AUC on the {rows:,} rows that it has not learnt: they lack a class, or their "
-            "logs have changed since. Name another version with --version."
+            f"{version.version} has no {main.metrics.ranking.noun} on the {rows:,} rows that it has not learnt: their "
+            "labels are all the same, or their logs have changed since. Name another version with --version."
         )
-    return Explained(**dict(found), version=version.version, group_by=group_by)
+    tasks = found if version.meaning.tasks else {}
+    return Explained(**dict(found[main.name]), version=version.version, group_by=group_by, tasks=tasks)
 
 
 def _holdout(version: Version, logs: LogsConfig, resources: Resources) -> list[RowRange]:

@@ -111,8 +111,8 @@ class Review(Record):
 
         No change of the world makes an old champion rank the wrong way round, so that still points at the data.
         """
-        auc = found.of_champion("auc")
-        is_inverted = auc and auc.value + CLEARLY * auc.error < 0.5
+        ranking = found.of_champion(found.metrics.ranking.name)
+        is_inverted = ranking and ranking.value + CLEARLY * ranking.error < 0.5
         is_excused = champion.version in self.undoes or (self.is_stale and not is_inverted)
         return None if is_excused else self.usual or champion.evaluation
 

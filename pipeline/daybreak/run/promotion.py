@@ -64,7 +64,11 @@ def _exclusion(today: DayReference, judgement: Judgement, pointer: Pointer) -> E
     """Exclude the day on which the champion collapsed: once for the same rows, and never against a person's word."""
     if is_ruled_on(today, pointer):
         return None
-    reason = f"The champion's own AUC fell to {judgement.verdict.findings[0].value:.4f} on these rows"
+    collapse = judgement.verdict.findings[0]
+    found = judgement.evaluation.by_task[collapse.task]
+    reason = (
+        f"The champion's own {found.metrics.ranking.noun}{found.for_task} fell to {collapse.value:.4f} on these rows"
+    )
     return Event(action="exclude", days=(today.day,), data_id=today.data_id, by=GATE, reason=reason)
 
 

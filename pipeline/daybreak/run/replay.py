@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from importlib import metadata
 
+from pydantic import AliasChoices, Field
+
 from daybreak import progress
 from daybreak.config.gate import GateConfig
 from daybreak.config.logs import LogsConfig
@@ -29,6 +31,7 @@ from daybreak.record import Record, fingerprint
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import Status
 from daybreak.rows.inputs import resolve_features
+from daybreak.rows.names import LABEL
 from daybreak.run.leases import running
 from daybreak.run.repair import delete_folder
 from daybreak.run.results import RunResult, Stage
@@ -39,11 +42,16 @@ from daybreak.split.row_ranges import row_ranges_of
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, once
+from daybreak.tasks.task import ONE_TASK, AnyTask, tasks_of
 
 SMALL_DAY_ROWS = 500_000
 """Up to here, starting Spark's jobs and the ranks takes longer than their work, so a replay stays in this process."""
 LEAST_SHARED_ROWS = 0.9
 """Configs reject different rows, as they parse different columns. Below this share, they read different logs."""
+
+
+class NoLabelsError(PermanentError):
+    """None of the scored rows has a task's label."""
 
 
 class ReplayedDay(Record):
@@ -54,11 +62,13 @@ class ReplayedDay(Record):
     """Until a model has passed the gate, the newest one scores the day."""
     status: Status | None
     """Of the day's own run. The last day is only checked, as no day is left to judge its model by."""
-    holdout_logloss: float | None
+    holdout_loss: float | None = Field(validation_alias=AliasChoices("holdout_loss", "holdout_logloss"))
+    """The main task's logloss or deviance."""
 
 
 class Replay(Manifest):
     days: list[ReplayedDay]
+    tasks: tuple[AnyTask, ...] = ONE_TASK
 
 
 @dataclass(frozen=True)
@@ -89,7 +99,8 @@ class Replayer:
         """Convert the range, and keep `gc` from its days."""
         found, config = self.convert(self._config), self._config
         self.days = [clean.day for clean in found]
-        self.categorical = resolve_features(config.logs, found[0].conversion.columns).categorical
+        self.columns = found[0].conversion.columns
+        self.categorical = resolve_features(config.logs, self.columns).categorical
         self.group_by = config.gate.group_by or user_column([each.name for each in self.categorical], found[0].files)
         self.is_small = max(clean.manifest.rows.kept for clean in found) <= SMALL_DAY_ROWS
         self._cluster = InlineCluster() if self.is_small else self._spark
@@ -129,12 +140,18 @@ class Replayer:
                 data.append((day, converter.convert(day, strict=False).manifest.data_id))
         learning = (config.features, config.model, config.train.learning_settings(), config.holdout)
         code = (metadata.version("daybreak"), kind_of(config.model).code_id(config.model, config.local_folder))
-        name = fingerprint(learning, config.check, config.gate, code, data, list(days), self.group_by)
+        tasks = [list(config.tasks.items())] if config.tasks else []
+        name = fingerprint(learning, config.check, config.gate, code, data, list(days), self.group_by, *tasks)
         folder = self._folder(name)
         return once(folder / "replay.json", Replay, lambda: self._play(config, title, days, folder))
 
-    def pair(self, replays: Sequence[Replay], among: Sequence[date] = ()) -> Paired:
-        """Measure each replay against the first, on all the days that they scored or on those `among` these."""
+    def pair(self, replays: Sequence[Replay], among: Sequence[date] = (), names: Sequence[str] = ()) -> Paired:
+        """Measure each replay against the first, on all the days that they scored or on those `among` these.
+
+        `names` has each one's name for the task that is measured. By default that is the main task.
+        """
+        names = names or [one.tasks[0].name for one in replays]
+        tasks = [task for one, name in zip(replays, names, strict=True) for task in one.tasks if task.name == name]
         scores = [{each.day: [self._work / path for path in each.scores] for each in one.days} for one in replays]
         wanted = among or self.days[1:]
         days = [day for day in wanted if all(files.get(day) for files in scores)]
@@ -147,14 +164,20 @@ class Replayer:
         notes = [f"Not scored, for bad data or for want of an earlier model: {left_out}."] if left_out else []
         measured = GateConfig(slices=(DAY,), group_by=self.group_by).model_copy(update={"max_slice_values": len(days)})
         with self._scratch() as folder:
-            files, shared = pair_scores(self._cluster, [{day: each[day] for day in days} for each in scores], folder)
+            by_day = [{day: each[day] for day in days} for each in scores]
+            files, shared = pair_scores(self._cluster, by_day, tasks, folder)
             if shared < LEAST_SHARED_ROWS:
                 raise PermanentError(
                     f"The configs have only {shared:.0%} of their rows in common, so they cannot be compared. Give "
                     "them the same source.path, source.timestamp and timezone."
                 )
+            if not files:
+                raise NoLabelsError(
+                    f"No row from {days[0]} to {days[-1]} has a label for {names[0]}. Choose other days."
+                )
             pairs = ([str(at), "0"] for at in range(1, len(replays)))
-            found = [evaluate(self._cluster, files, pair, measured, clustered=True)[0] for pair in pairs]
+            paired = [tasks[0].model_copy(update={"label_column": LABEL})]
+            found = [evaluate(self._cluster, files, pair, measured, clustered=True, tasks=paired)[0] for pair in pairs]
         if shared < 1:
             notes.append(f"Only the {shared:.2%} of rows that every config keeps are compared.")
         return Paired(days, found, notes)
@@ -174,7 +197,7 @@ class Replayer:
                 with progress.silenced(), suppress(NoRowsError):
                     replayed.append(self._play_day(own, day, "check" if day == days[-1] else "promote", folder))
                 advance(done, str(day))
-        return Replay(days=replayed)
+        return Replay(days=replayed, tasks=tasks_of(config.logs.tasks))
 
     def _play_day(self, config: Config, day: date, until: Stage, folder: Location) -> ReplayedDay:
         """Run a day and, unless its data is bad, score it with the model that was in use before."""
@@ -187,13 +210,14 @@ class Replayer:
         if in_use and status != "bad_data":
             rows = row_ranges_of(converter.convert(day, strict=True), self._work, is_fixed=False)
             models = {SCORE: StoredModel(registry.folder(in_use), kind_of(config.model))}
-            files = score_holdout(self._cluster, self._work, rows, models, GateConfig(group_by=self.group_by), folder)
+            tasks, measured = tasks_of(config.logs.tasks), GateConfig(group_by=self.group_by)
+            files = score_holdout(self._cluster, self._work, rows, models, tasks, measured, folder)
         return ReplayedDay(
             day=day,
             scores=[file.relative_to(self._work) for file in files],
             had_champion=champion is not None,
             status=status,
-            holdout_logloss=metrics.logloss if metrics else None,
+            holdout_loss=(metrics.logloss or metrics.deviance) if metrics else None,
         )
 
     def _converter(self, config: Config) -> Converter:

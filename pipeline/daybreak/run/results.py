@@ -1,13 +1,15 @@
 """What each stage returns. `--json` prints these."""
 
 from datetime import date
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import Field
 
 from daybreak.checks.findings import CheckFinding
 from daybreak.config.airflow import Stage as Stage
 from daybreak.distributed.hardware import Hardware
 from daybreak.evaluation.gate import Decision
-from daybreak.evaluation.metrics import Interval, Metrics
+from daybreak.evaluation.metrics import Comparison, Interval, Metrics
 from daybreak.ingest.manifest import EventCounts, RowCounts, ShapingCounts
 from daybreak.record import Record
 from daybreak.registry.pointer import Pointer
@@ -78,6 +80,9 @@ class Validated(StageResult):
     champion_metrics: Metrics | None
     auc_gain: Interval | None
     group_auc_gain: Interval | None
+    tasks: dict[str, Metrics]
+    champion_tasks: dict[str, Metrics]
+    task_gains: dict[str, Interval]
     scores: list[str]
     training_scores: list[str]
     holdout_scores: list[str]
@@ -100,9 +105,26 @@ class RunResult(StageResult):
     champion_metrics: Metrics | None = None
     auc_gain: Interval | None = None
     group_auc_gain: Interval | None = None
+    tasks: dict[str, Metrics] = Field(default={})
+    champion_tasks: dict[str, Metrics] = Field(default={})
+    task_gains: dict[str, Interval] = Field(default={})
     coordinates: tuple[CoordinateFit, ...] = ()
     hardware: Hardware | None = None
     report: str | None = None
+
+
+def figures_of(found: Comparison) -> dict[str, Any]:
+    """Give the fields of a result that has been judged: the main task's figures, and then each task's by name."""
+    tasks = found.named_tasks.items()
+    return {
+        "metrics": found.candidate,
+        "champion_metrics": found.champion,
+        "auc_gain": found.gain(),
+        "group_auc_gain": found.gain("group_auc"),
+        "tasks": found.candidate_by_task,
+        "champion_tasks": {name: each.champion for name, each in tasks if each.champion},
+        "task_gains": {name: each.ranking_gain for name, each in tasks if each.ranking_gain},
+    }
 
 
 def result_of(registry: Registry, outcome: Outcome, pointer: Pointer) -> RunResult:
@@ -123,9 +145,6 @@ def result_of(registry: Registry, outcome: Outcome, pointer: Pointer) -> RunResu
         reasons=[*undone, *forced, *outcome.verdict.reasons] if events else outcome.reasons,
         notes=outcome.notes,
         rows=outcome.rows,
-        metrics=outcome.evaluation.candidate,
-        champion_metrics=outcome.evaluation.champion,
-        auc_gain=outcome.evaluation.gain(),
-        group_auc_gain=outcome.evaluation.gain("group_auc"),
+        **figures_of(outcome.evaluation),
         report=registry.report(outcome, pointer).uri,
     )

@@ -118,9 +118,15 @@ class Reviewer:
             for clean in self.days
             if clean.day not in seen and clean.day >= (line[-1].lineage_start or date.min) and clean.manifest.rows.kept
         ]
-        models = {each.version: StoredModel(registry.folder(each.version), kind_of(each.model)) for each in line}
+        settings = self.request.settings
+        shared = settings.meaning.counterparts(line[-1].meaning)
+        tasks = [task for task in settings.tasks if task.name in shared]
+        models = {
+            each.version: StoredModel(registry.folder(each.version), kind_of(each.model), counterparts=shared)
+            for each in line
+        }
         with progress.timed("second look"):
-            return look_at(self.resources.cluster, work, draws, models) if draws else []
+            return look_at(self.resources.cluster, work, draws, models, tasks) if draws else []
 
     def _outcomes_since(self, oldest: str) -> list[Outcome]:
         registry, first = self.resources.registry, max(day_of_run(oldest), self.request.first_day)
@@ -166,7 +172,12 @@ class Reviewer:
 
 def _is_alike(version: Version, other: Version) -> bool:
     """Tell whether two versions have one design. Where a person has changed it, the data is not to blame."""
-    return (version.model, version.code, version.meaning.inputs) == (other.model, other.code, other.meaning.inputs)
+
+    def design(each: Version) -> tuple[object, ...]:
+        meaning = each.meaning
+        return each.model, each.code, meaning.inputs, each.tasks, list(map(meaning.task_id, meaning.all_tasks))
+
+    return design(version) == design(other)
 
 
 def _new_days(line: Sequence[Version]) -> dict[str, set[date]]:

@@ -41,6 +41,7 @@ from daybreak.run.results import (
     StageResult,
     Trained,
     Validated,
+    figures_of,
     result_of,
 )
 from daybreak.run.review import Reviewer
@@ -267,10 +268,7 @@ class _Stages:
             champion=judgement.champion,
             verdict=judgement.verdict.decision,
             reasons=judgement.verdict.reasons,
-            metrics=judgement.evaluation.candidate,
-            champion_metrics=judgement.evaluation.champion,
-            auc_gain=judgement.evaluation.gain(),
-            group_auc_gain=judgement.evaluation.gain("group_auc"),
+            **figures_of(judgement.evaluation),
             scores=[(candidate.folder / path).uri for path in judgement.scoring.files],
             training_scores=[(candidate.folder / path).uri for path in judgement.row_scores.training],
             holdout_scores=[(candidate.folder / path).uri for path in judgement.row_scores.holdout],

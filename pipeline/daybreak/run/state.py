@@ -7,7 +7,7 @@ from typing import Literal
 
 from daybreak.config.gate import GateConfig
 from daybreak.evaluation.gate import Verdict
-from daybreak.evaluation.metrics import Estimate
+from daybreak.evaluation.metrics import Comparison, Estimate
 from daybreak.ingest.manifest import DayReference
 from daybreak.record import fingerprint
 from daybreak.registry.pointer import Pointer
@@ -94,14 +94,20 @@ def _fate_of(day: date, champion: Version, reach: int) -> str:
     return describe_lost([day], champion.day, age)
 
 
-def earlier_gains(registry: Registry, pointer: Pointer, champion: str | None) -> list[Estimate]:
-    """List the AUC that each champion up to this one gained on the one before, since a person last forced one."""
+def earlier_gains(
+    registry: Registry, pointer: Pointer, champion: str | None, today: Comparison
+) -> dict[str, list[Estimate]]:
+    """List, for each of today's tasks, the ranking that each champion up to this one gained on the one before.
+
+    The lists start where a person last forced a model.
+    """
     line = pointer.succession
     line = line[: line.index(champion) + 1][-DECLINE_PROMOTIONS - 1 :] if champion in line else []
-    forced, gains = {event.version for event in pointer.history if event.action == "force"}, list[Estimate]()
-    outcomes = {outcome.version: outcome for outcome in registry.outcomes_of(line[1:])}
+    forced, gains = {event.version for event in pointer.history if event.action == "force"}, dict[str, list[Estimate]]()
+    outcomes = {outcome.version: outcome for outcome in registry.outcomes_of(line[1:]) if outcome.version not in forced}
     for before, name in pairwise(line):
         outcome = outcomes.get(name)
-        gain = outcome.evaluation.difference("auc") if outcome and outcome.champion == before else None
-        gains = [*gains, gain] if gain and name not in forced else []
+        found = today.counterparts(outcome.evaluation) if outcome and outcome.champion == before else {}
+        steps = {task: each.difference(each.metrics.ranking.name) for task, each in found.items()}
+        gains = {task: [*gains.get(task, []), step] for task, step in steps.items() if step}
     return gains

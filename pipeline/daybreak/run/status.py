@@ -52,6 +52,7 @@ class NextDay(Record):
     day: date
     version: str
     metrics: Metrics
+    tasks: dict[str, Metrics] = {}  # noqa: RUF012 - pydantic copies it
 
 
 class ModelStatus(Record):
@@ -64,6 +65,7 @@ class ModelStatus(Record):
     """Behind the last complete day. A fixed data set has no age."""
     metrics: Metrics | None
     """The champion's, on its holdout."""
+    tasks: dict[str, Metrics] = {}  # noqa: RUF012
     last_run: DayStatus | None
     waiting: str | None
     """The held version about which a person must decide."""
@@ -137,11 +139,14 @@ class Records:
             champion=pointer.champion,
             champion_age_days=age and max(age, 0),
             metrics=champion.evaluation.candidate if champion else None,
+            tasks=champion.evaluation.candidate_by_task if champion else {},
             last_run=last,
             waiting=held.version if held else None,
             days=days,
             next_day=[
-                NextDay(day=look.day, version=look.version, metrics=look.found.candidate)
+                NextDay(
+                    day=look.day, version=look.version, metrics=look.found.candidate, tasks=look.found.candidate_by_task
+                )
                 for look in sorted(next_day_looks(outcomes).values(), key=lambda look: look.day)
             ],
         )

@@ -10,6 +10,7 @@ from daybreak import progress
 from daybreak.checks.findings import DayCheck
 from daybreak.config.gate import GateConfig
 from daybreak.config.logs import LogsConfig
+from daybreak.config.tasks import SCORE
 from daybreak.errors import PermanentError
 from daybreak.evaluation.evaluate import evaluate
 from daybreak.evaluation.gate import FORCE, GateFinding, Verdict, judge
@@ -56,7 +57,11 @@ class Scoring(Manifest):
     curves: dict[str, Curves]
     seconds: float
     importances: Importances | None = None
-    """Of the candidate's features, on a sample of the holdout."""
+    """Of the candidate's features, for the main task, on a sample of the holdout."""
+    side_importances: dict[str, Importances] = {}  # noqa: RUF012 - pydantic copies it
+
+    def importances_for(self, task: str) -> Importances | None:
+        return self.importances if self.evaluation and task == self.evaluation.task else self.side_importances.get(task)
 
 
 class RowScores(Manifest):
@@ -107,9 +112,10 @@ class Validator:
             if champion and is_same_task(champion.meaning, meaning, columns)
             else None,
             [*changes(champion.meaning, meaning), *self._new_demands(recipe, champion)] if champion else [],
-            earlier_gains(self.resources.registry, pointer, against),
+            earlier_gains(self.resources.registry, pointer, against, found),
         )
-        uncompared = [_UNCOMPARED] if champion and not found.champion else []
+        is_compared = any(each.champion for each in found.by_task.values())
+        uncompared = [_UNCOMPARED] if champion and self._counterparts(champion) and not is_compared else []
         verdict = Verdict(findings=[*verdict.findings, *self.window.doubts, *uncompared])
         report = folder / f"report-{fingerprint(self.gate)}.html"
         judgement = Judgement(
@@ -123,7 +129,8 @@ class Validator:
                 *candidate.encoding.warnings,
                 *candidate.warnings,
                 *notes,
-                *self._leak_warnings(scoring, champion),
+                *(self._task_notes(champion) if champion else ()),
+                *self._leak_warnings(scoring, found, champion),
             ],
             check=self.window.check,
             scoring=scoring,
@@ -152,7 +159,6 @@ class Validator:
             reasons=reasons,
             data=today.manifest,
             version=candidate.version,
-            metrics=candidate.run.settings.tasks[0].metrics,
             group_by=self.gate.group_by,
             plan=candidate.run,
             training=candidate.training,
@@ -168,14 +174,31 @@ class Validator:
         added = before and [name for name in recipe.required(shared) if name not in before.required(inputs)]
         return [f"Callers of the consumer must now send {', '.join(added)}, unlike the champion's."] if added else []
 
-    def _leak_warnings(self, scoring: Scoring, champion: Version | None) -> list[str]:
+    def _counterparts(self, champion: Version) -> dict[str, str]:
+        """Give the champion's name for each task on which the two are compared. Two with `label` always are."""
+        ours, theirs = self.candidate.run.settings.meaning, champion.meaning
+        return ours.counterparts(theirs) if ours.tasks or theirs.tasks else {SCORE: SCORE}
+
+    def _task_notes(self, champion: Version) -> list[str]:
+        """Name the tasks that only one of the two models has."""
+        ours, shared = self.candidate.run.settings.meaning.all_tasks, self._counterparts(champion)
+        new = [name if name != SCORE else "the label" for name in ours if name not in shared]
+        gone = [name for name in champion.meaning.tasks if name not in ours]
+        return [
+            *(f"The champion has no task like {name}, so the candidate is judged alone on it." for name in new),
+            *(f"Warning: unlike the champion, this model has no output {name}." for name in gone),
+        ]
+
+    def _leak_warnings(self, scoring: Scoring, found: Evaluation, champion: Version | None) -> list[str]:
         """Warn of a new numeric feature that the candidate rests on. Ids are often so strong; honest numbers rarely."""
         new = {each.name for each in self.candidate.run.settings.features.numeric}
         new -= champion.meaning.inputs.keys() if champion else set()
         return [
-            f"Warning: without {each.name} the AUC falls by {each.auc_loss:.2f}. Check that it is known when the model "
-            "is asked, and is not written after the outcome."
-            for each in (scoring.importances.features if scoring.importances else [])
+            f"Warning: without {each.name} the {task.metrics.ranking.noun}{task.for_task} falls by {each.loss:.2f}. "
+            "Check that it is known when the model is asked, and is not written after the outcome."
+            for task in found.by_task.values()
+            if (importances := scoring.importances_for(task.task))
+            for each in importances.features
             if each.name in new and each.low > SUSPECT_AUC_LOSS
         ]
 
@@ -203,6 +226,7 @@ class Validator:
         if scoring := read_manifest(folder / "scoring.json", Scoring):
             return scoring, folder, notes
         holdout, models = candidate.run.holdout(champion), {"candidate": self._own_model}
+        tasks, shared = candidate.run.settings.tasks, self._counterparts(champion) if champion else {}
         if not (rows := count_rows(resources.cluster, resources.work, holdout)):
             return Scoring(files=[], evaluation=None, curves={}, seconds=0), folder, []
         scratch, problem = folder / f"scores/{unique_name()}", self._damage_to(champion)
@@ -210,15 +234,21 @@ class Validator:
             if champion and not problem:
                 stored = resources.registry.verified(champion, "saved_model", "features")
                 own, problem = self._own_rows(champion, stored, holdout, folder) if is_reshaped else (None, None)
-                models["champion"] = StoredModel(stored, kind_of(champion.model), own)
-            files = score_holdout(resources.cluster, resources.work, holdout, models, gate, scratch)
-            evaluation, curves = evaluate(resources.cluster, files, list(models), gate)
+                models["champion"] = StoredModel(stored, kind_of(champion.model), own, shared)
+            files = score_holdout(resources.cluster, resources.work, holdout, models, tasks, gate, scratch)
+            alone = [task.name for task in tasks if task.name not in shared]
+            evaluation, curves = evaluate(resources.cluster, files, list(models), gate, tasks=tasks, alone=alone)
             importances = permutation_importance(
-                resources.cluster, resources.work, holdout, rows, self._own_model, gate.group_by, QUICK
+                resources.cluster, resources.work, holdout, rows, self._own_model, tasks, gate.group_by, QUICK
             )
-        paths = [file.relative_to(candidate.folder) for file in files]
-        seconds = time.monotonic() - started
-        found = Scoring(files=paths, evaluation=evaluation, curves=curves, seconds=seconds, importances=importances)
+        found = Scoring(
+            files=[file.relative_to(candidate.folder) for file in files],
+            evaluation=evaluation,
+            curves=curves,
+            seconds=time.monotonic() - started,
+            importances=importances.get(evaluation.task),
+            side_importances={name: each for name, each in importances.items() if name != evaluation.task},
+        )
         if problem:  # not kept, so that putting it right is enough
             return found, scratch, [problem]
         return once(folder / "scoring.json", Scoring, lambda: found), folder, notes

@@ -106,6 +106,10 @@ def metrics_of(outcome: Outcome) -> dict[str, float]:
     figures = found.candidate.model_dump() | {
         "champion": found.champion and found.champion.model_dump(),
         "auc_gain": (gain := found.gain()) and gain.model_dump(),
+        "tasks": {
+            name: each.candidate.model_dump() | {"gain": each.ranking_gain and each.ranking_gain.model_dump()}
+            for name, each in found.named_tasks.items()
+        },
         "rows": outcome.rows.model_dump(),
     }
     return {key: float(value) for key, value in _flattened(figures) if isinstance(value, int | float)}
