@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from types import ModuleType
 
+from daybreak.cores import cores
+
 
 @contextmanager
 def never_collected() -> Iterator[None]:
@@ -41,6 +43,8 @@ def import_tensorflow() -> ModuleType:
 
         if is_ours and os.environ.get("DAYBREAK_SCORE_ON_GPU") != "1":
             hide_gpus()
+        if is_ours and "TF_NUM_INTRAOP_THREADS" not in os.environ:  # by itself it ignores a container's limit
+            tensorflow.config.threading.set_intra_op_parallelism_threads(cores())
     logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of every input whose name has a hyphen
     module: ModuleType = tensorflow
     return module

@@ -10,7 +10,8 @@ import pytest
 from daybreak.cli.doctor import _ranks
 from daybreak.config.airflow import TaskConfig
 from daybreak.config.training import TrainConfig
-from daybreak.distributed.hardware import Device, cores, hardware_of, has_gpu
+from daybreak.cores import cores
+from daybreak.distributed.hardware import Device, hardware_of, has_gpu
 from daybreak.distributed.hosts import ranks_by_host
 from daybreak.errors import PermanentError
 from daybreak.record import fingerprint

@@ -16,7 +16,7 @@ def compare(monkeypatch):
     """Require of a function's tensors that 1 and 4 threads give the same bits, and TensorFlow about the same."""
     import tensorflow as tf
 
-    from daybreak.distributed.hardware import cores
+    from daybreak.cores import cores
     from daybreak.native import operations
 
     assert operations.are_usable(), operations.obstacle()

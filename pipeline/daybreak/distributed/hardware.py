@@ -1,6 +1,5 @@
 """What a host has to train on, and what a job's ranks turn out to use."""
 
-import math
 import os
 import re
 import subprocess
@@ -17,7 +16,6 @@ Collectives = Literal["none", "gloo", "nccl"]
 GPU_REMEDY = 'Install "tensorflow[and-cuda]" beside Daybreak, and check that `nvidia-smi` works there'
 _GPU_NAME = re.compile(r"\s*(\d|GPU-|MIG-)")
 """CUDA's list of devices ends at any other word, such as -1 or Slurm's NoDevFiles."""
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 class Device(Record):
@@ -81,16 +79,6 @@ def has_gpu() -> bool:
         if subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=60, check=False).stdout.startswith(b"GPU"):
             return True
     return any(Path("/dev").glob("nvidia[0-9]*"))  # a container may have the device, and not the driver's programs
-
-
-def cores(cgroup: Path = _CGROUP) -> int:
-    """Count the cores that this process may keep busy, which in a container are fewer than the machine has."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, and v1
-        with suppress(OSError, ValueError):  # without a limit, the quota is `max` or -1
-            quota, period = (int(word) for name in files for word in (cgroup / name).read_text().split())
-            count = min(count, math.ceil(quota / period)) if quota > 0 else count
-    return count
 
 
 def _hosts(devices: Sequence[Device]) -> str:

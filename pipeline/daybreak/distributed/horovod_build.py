@@ -16,7 +16,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from daybreak import prerequisites, progress
-from daybreak.distributed.hardware import cores
+from daybreak.cores import cores
 from daybreak.errors import PermanentError, TransientError
 
 VERSION = "0.28.1"

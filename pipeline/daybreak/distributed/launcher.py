@@ -7,28 +7,35 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from subprocess import DEVNULL, PIPE, STDOUT
+from typing import NamedTuple
 
 import psutil
 
 from daybreak import progress
 from daybreak.config.training import TrainConfig
-from daybreak.distributed.hardware import Hardware, hardware_of
+from daybreak.distributed.hardware import Hardware, hardware_of, has_gpu
 from daybreak.distributed.horovod_build import ensure_horovod
+from daybreak.distributed.host_supervisor import folder_for
 from daybreak.distributed.hosts import PUBLIC_VARIABLES, address_of, is_local, ranks_by_host, supervisor_on
-from daybreak.distributed.rank import run_here
+from daybreak.distributed.rank import post_job, run_here
 from daybreak.distributed.rank_progress import PULSE_MARK, REPORT_MARK, RankProgress, Report
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.aws_variables import for_another_host
 
+STANDBY_MEMORY_MB = 1500
+"""A rank that has used more is not kept for another job. TensorFlow never gives all of a model's memory back."""
+_RANK_PROGRAM = "daybreak.distributed.rank"
+_LEAVING_SECONDS = 2
 _SENT_TO_OTHER_HOSTS = ("AWS_", "HOROVOD_", "NCCL_", "NO_GCE_CHECK", "TF_")
 _HUGE_PAGES = "glibc.malloc.hugetlb=1"
 """Rows are fetched from all over large tables, which is faster where memory has fewer, larger pages."""
 _PRINTED = "[0]<stdout>:"
 """How horovodrun marks what the user's code prints on rank 0."""
 _IN_THIS_PROCESS = ContextVar("ranks_in_this_process", default=False)
+_STANDBY: "ContextVar[_Standby | None]" = ContextVar("standby", default=None)
 Lines = queue.Queue[str | None]
 
 
@@ -78,6 +85,29 @@ def ranks_in_this_process() -> Iterator[None]:
         _IN_THIS_PROCESS.reset(token)
 
 
+@contextmanager
+def keeping_rank() -> Iterator[None]:
+    """Let a rank that `start_ahead` starts wait for the block's jobs, and end it with the outermost such block."""
+    if _STANDBY.get():
+        yield
+        return
+    with closing(_Standby()) as standby:
+        token = _STANDBY.set(standby)
+        try:
+            yield
+        finally:
+            _STANDBY.reset(token)
+
+
+def start_ahead(config: TrainConfig, module: str, is_reusable: bool) -> None:
+    """Have a rank import TensorFlow and `module` while its job is being prepared, if the job is of one local CPU rank.
+
+    It does nothing outside `keeping_rank`. A rank that `is_reusable` stays after its job, for the next.
+    """
+    if (standby := _STANDBY.get()) and not _IN_THIS_PROCESS.get() and _can_stand_by(config):
+        standby.start(config, module, is_reusable)
+
+
 def try_ranks(config: TrainConfig) -> tuple[int, Hardware]:
     """Start ranks that only add up a one from each. Returns the sum, and what they ran on."""
     with progress.silenced():
@@ -99,18 +129,36 @@ def _run(
 ) -> list[Report]:
     if _IN_THIS_PROCESS.get():
         return [run_here(task, document)]
-    hosts, name = ranks_by_host(config), unique_name()
+    hosts, job = ranks_by_host(config), {"task": task, "document": document}
     ranks = RankProgress(config, [host for host, count in hosts.items() for _ in range(count)], is_export)
-    cache = config.cache and f"{config.cache}/{name}"
-    orders = {"task": task, "document": document, "device": config.device, "cache": cache}
-    command = [
-        *([] if is_export else _horovodrun(config, hosts)),
-        sys.executable,
-        "-m",
-        "daybreak.distributed.rank",
-        name,
-    ]
-    with ExitStack() as stack:
+    standby = _STANDBY.get()
+    if standby and standby.is_waiting() and not is_export and not variables and _can_stand_by(config):
+        return standby.run(job, ranks, advance)
+    with _started(config, hosts, {"job": job}, variables, is_export) as started:
+        return _follow(started.lines, ranks, advance)
+
+
+class _Started(NamedTuple):
+    name: str
+    process: psutil.Popen
+    lines: Lines
+    """Its output, with None at the end."""
+
+
+@contextmanager
+def _started(
+    config: TrainConfig,
+    hosts: dict[str, int],
+    orders: dict[str, object],
+    variables: Mapping[str, str] = {},
+    is_export: bool = False,
+) -> Iterator[_Started]:
+    """Start a supervisor on each host, and then the ranks. None of them outlasts the block."""
+    name = unique_name()
+    orders = orders | {"device": config.device, "cache": config.cache and f"{config.cache}/{name}"}
+    command = [*([] if is_export else _horovodrun(config, hosts)), sys.executable, "-m", _RANK_PROGRAM, name]
+    # The supervisors end first, and the ranks with them, so that horovodrun can tidy up and leave by itself.
+    with ExitStack() as launcher, ExitStack() as supervisors:
         for host in hosts:
             sent = {
                 key: value
@@ -118,12 +166,50 @@ def _run(
                 if is_local(host) or key.startswith(_SENT_TO_OTHER_HOSTS)
             }
             sent = sent if is_local(host) else for_another_host(sent)
-            stack.enter_context(
+            supervisors.enter_context(
                 supervisor_on(host, config, name, json.dumps(orders | {"environment": {**sent, **variables}}))
             )
         environment = _environment(config, hosts, {**os.environ, **variables})
-        _follow(stack.enter_context(_running(command, environment)), ranks, advance)
-    return ranks.results()
+        yield _Started(name, *launcher.enter_context(_running(command, environment)))
+
+
+def _can_stand_by(config: TrainConfig) -> bool:
+    """Tell whether a job is one rank on this host's CPU. Waiting, it holds no GPU and no other host, and is idle."""
+    is_plain = not (config.hosts or config.hostfile or config.cache) and config.workers in (1, "auto")
+    return is_plain and (config.device == "cpu" or (config.device == "auto" and not has_gpu()))
+
+
+class _Standby:
+    """A rank under `horovodrun` that is started before its job is known, and may stay for more."""
+
+    def __init__(self) -> None:
+        self._stack, self._is_reusable = ExitStack(), False
+        self._rank: _Started | None = None
+
+    def is_waiting(self) -> bool:
+        return self._rank is not None and self._rank.process.poll() is None
+
+    def start(self, config: TrainConfig, module: str, is_reusable: bool) -> None:
+        self._is_reusable = is_reusable
+        if not self.is_waiting():
+            self.close()
+            self._rank = self._stack.enter_context(_started(config, {"localhost": 1}, {"awaits": module}))
+
+    def run(self, job: dict[str, object], ranks: RankProgress, advance: progress.Advance) -> list[Report]:
+        assert self._rank
+        stays = False
+        try:
+            post_job(folder_for(self._rank.name, "localhost"), job)
+            reports = _follow(self._rank.lines, ranks, advance)
+            stays = self._is_reusable and reports[0].peak_memory_mb <= STANDBY_MEMORY_MB
+            return reports
+        finally:
+            if not stays:
+                self.close()
+
+    def close(self) -> None:
+        self._rank = None
+        self._stack.close()
 
 
 def _horovodrun(config: TrainConfig, hosts: dict[str, int]) -> list[str]:
@@ -151,7 +237,8 @@ def _environment(config: TrainConfig, hosts: dict[str, int], variables: Mapping[
     }
 
 
-def _follow(lines: Lines, ranks: RankProgress, advance: progress.Advance) -> None:
+def _follow(lines: Lines, ranks: RankProgress, advance: progress.Advance) -> list[Report]:
+    """Show a job's progress until it ends, and return its ranks' last reports."""
     heard = time.monotonic()
     while time.monotonic() < heard + ranks.patience_seconds or not lines.empty():
         try:
@@ -159,7 +246,7 @@ def _follow(lines: Lines, ranks: RankProgress, advance: progress.Advance) -> Non
         except queue.Empty:
             continue
         if line is None:
-            return
+            return ranks.results()
         if report := ranks.read(line):
             heard = time.monotonic()
             if report.state == "starting" and report.device and (hardware := ranks.hardware()):
@@ -169,14 +256,16 @@ def _follow(lines: Lines, ranks: RankProgress, advance: progress.Advance) -> Non
             if report.rank == 0 and report.loss is not None and report.state in ("step", "done"):
                 speed = f", {ranks.rows_per_second:,.0f} rows/s" if ranks.rows_per_second else ""
                 advance(report.step, f"loss {report.loss:.4f}{speed}")
+            if ranks.are_done:
+                return ranks.results()
         elif line.startswith(_PRINTED) and REPORT_MARK not in line and PULSE_MARK not in line:
             progress.say(line.removeprefix(_PRINTED).rstrip())
     raise ranks.stalled()
 
 
 @contextmanager
-def _running(command: list[str], environment: dict[str, str]) -> Iterator[Lines]:
-    """Start a command, and yield its lines of output, with None at their end."""
+def _running(command: list[str], environment: dict[str, str]) -> Iterator[tuple[psutil.Popen, Lines]]:
+    """Start a command, and yield it with its output. After the block it has a moment to end, and is then killed."""
     lines = Lines()
     process = psutil.Popen(command, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, errors="replace")
 
@@ -186,10 +275,11 @@ def _running(command: list[str], environment: dict[str, str]) -> Iterator[Lines]
                 lines.put(line)
         lines.put(None)
 
-    threading.Thread(target=forward, daemon=True).start()
+    (reader := threading.Thread(target=forward, daemon=True)).start()
     try:
-        yield lines
+        yield process, lines
     finally:
+        reader.join(_LEAVING_SECONDS)
         with suppress(psutil.NoSuchProcess):
             for member in [*process.children(recursive=True), process]:
                 with suppress(psutil.NoSuchProcess):

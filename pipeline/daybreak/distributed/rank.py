@@ -1,19 +1,24 @@
 """The program that each rank runs. Its orders come from the supervisor on its host."""
 
+import gc
+import importlib
 import json
 import os
 import pkgutil
 import resource
+import shutil
 import sys
 import tempfile
 import threading
 import time
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from daybreak.distributed.hardware import Device, cores, has_gpu
+from daybreak.cores import cores
+from daybreak.distributed.hardware import Device, has_gpu
 from daybreak.distributed.host_supervisor import ORDERS_FILE, folder_for, sign_in
 from daybreak.distributed.rank_progress import PULSE_MARK, PULSE_SECONDS, Report, Tell
 from daybreak.errors import DaybreakError, PermanentError, TransientError
@@ -22,6 +27,8 @@ from daybreak.storage.aws_variables import on_this_host
 
 if TYPE_CHECKING:
     from daybreak.distributed.collectives import Peers
+
+_POSTED_FILE, _POLL_SECONDS = "posted.json", 0.02
 
 
 @dataclass(frozen=True)
@@ -55,12 +62,17 @@ def main(folder: Path) -> None:
     tell(latest)
     threading.Thread(target=_pulse, args=(latest.rank,), daemon=True).start()
     try:
-        result = _perform(orders, tell, folder)
-        tell(result.model_copy(update={"peak_memory_mb": _peak_memory_mb()}))
+        _serve(orders, tell, folder)
     except Exception as error:
         tell(latest.model_copy(update=_failure(error)))
         os._exit(1)  # a normal exit would wait for the other ranks
     os._exit(0)  # unloading TensorFlow takes a second
+
+
+def post_job(folder: Path, job: dict[str, object]) -> None:
+    """Hand a job to the rank that waits in this folder."""
+    (draft := folder / f"{_POSTED_FILE}.draft").write_text(json.dumps(job))
+    draft.rename(folder / _POSTED_FILE)
 
 
 def run_here(task: str, document: object) -> Report:
@@ -93,26 +105,47 @@ def _pulse(rank: int) -> None:
         time.sleep(PULSE_SECONDS)
 
 
-def _perform(orders: dict[str, Any], tell: Tell, folder: Path) -> Report:
+def _serve(orders: dict[str, Any], tell: Tell, folder: Path) -> None:
+    """Do the job in the orders. Without one, do each that the launcher posts, until the supervisor ends this rank."""
+    peers, device = _join(orders["device"])
+    cache = Path(orders["cache"]) if orders["cache"] else None
+    scratch = (cache or folder) / f"rank-{peers.rank}"
+    for job in [orders["job"]] if "job" in orders else _posted_jobs(folder, orders["awaits"]):
+        tell(Report(rank=peers.rank, state="starting", device=device))
+        result: Report = pkgutil.resolve_name(job["task"])(Assignment(job["document"], peers, tell, cache, scratch))
+        shutil.rmtree(scratch, ignore_errors=True)
+        if "job" in orders:
+            peers.close()
+        tell(result.model_copy(update={"device": device, "peak_memory_mb": _peak_memory_mb()}))
+
+
+def _join(setting: str) -> tuple["Peers", Device]:
+    """Import TensorFlow, take the device that `train.device` asks for, and meet the other ranks."""
     with never_collected():
         from daybreak.distributed.collectives import Peers
         from daybreak.distributed.devices import pin_device
 
     local_rank, local_ranks = os.environ.get("HOROVOD_LOCAL_RANK", "0"), os.environ.get("HOROVOD_LOCAL_SIZE", "1")
-    gpu = pin_device(orders["device"], int(local_rank), int(local_ranks))
+    gpu = pin_device(setting, int(local_rank), int(local_ranks))
     peers = horovod_ranks() if "HOROVOD_RANK" in os.environ else Peers()
-    device = Device(
+    return peers, Device(
         host=os.environ.get("HOROVOD_HOSTNAME", "localhost"),
         gpu=gpu,
-        has_unusable_gpu=not gpu and orders["device"] == "auto" and has_gpu(),
+        has_unusable_gpu=not gpu and setting == "auto" and has_gpu(),
         has_nccl=peers.has_nccl,
     )
-    tell(Report(rank=peers.rank, state="starting", device=device))
-    cache = Path(orders["cache"]) if orders["cache"] else None
-    task = pkgutil.resolve_name(orders["task"])
-    result: Report = task(Assignment(orders["document"], peers, tell, cache, (cache or folder) / f"rank-{peers.rank}"))
-    peers.close()
-    return result.model_copy(update={"device": device})
+
+
+def _posted_jobs(folder: Path, module: str) -> Iterator[dict[str, Any]]:
+    importlib.import_module(module)
+    posted = folder / _POSTED_FILE
+    while True:
+        while not posted.exists():
+            time.sleep(_POLL_SECONDS)
+        job = json.loads(posted.read_text())
+        posted.unlink()
+        yield job
+        gc.collect()  # a model's graphs and variables are held in cycles
 
 
 def _peak_memory_mb() -> int:

@@ -86,6 +86,10 @@ class RankProgress:
     def rows_per_second(self) -> float:
         return sum(report.rows_per_second for report in self._latest.values())
 
+    @property
+    def are_done(self) -> bool:
+        return all(report.state == "done" for report in self._latest.values())
+
     def read(self, line: str) -> Report | None:
         if pulse := _PULSE.search(line):
             self._pulses[int(pulse[1])] = time.monotonic()
@@ -115,7 +119,7 @@ class RankProgress:
 
     def results(self) -> list[Report]:
         """Return the ranks' last reports once the job has ended, or raise its first cause of failure."""
-        if all(report.state == "done" for report in self._latest.values()):
+        if self.are_done:
             return list(self._latest.values())
         for report in self._failures:
             if not report.is_secondary:

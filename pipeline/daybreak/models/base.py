@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, ClassVar
 
 from daybreak import progress
 from daybreak.config.models import ModelSettings
-from daybreak.distributed.launcher import rank_count
+from daybreak.config.training import TrainConfig
+from daybreak.distributed.launcher import rank_count, start_ahead
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
 from daybreak.embeddings.placement import Placement, bytes_per_row, describe_plan, plan_for
 from daybreak.export.scorer import SavedModelScorer, Scorer
+from daybreak.imports import import_tensorflow
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import read_manifest, require_manifest
 from daybreak.storage.uris import locate
@@ -45,6 +47,9 @@ class ModelKind(ABC):
     def load(self, folder: Location) -> Scorer:
         """Load an exported model."""
 
+    def warm_up(self, train: TrainConfig, has_own_code: bool) -> None:  # noqa: B027
+        """Start what fitting a model and scoring it in this process will need, so that their starts overlap."""
+
     def check_features(self, settings: ModelSettings, names: Sequence[str]) -> None:  # noqa: B027
         """Refuse settings that name a feature which is not among these."""
 
@@ -71,6 +76,10 @@ class DistributedKind(ModelKind):
 
     def load(self, folder: Location) -> Scorer:
         return SavedModelScorer(folder)
+
+    def warm_up(self, train: TrainConfig, has_own_code: bool) -> None:
+        start_ahead(train, RANK_PROGRAM, is_reusable=not has_own_code)  # a user's module may keep state, or be edited
+        import_tensorflow()
 
     @abstractmethod
     def prepare(self, job: Job) -> Job:

@@ -14,8 +14,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.ops.resource_variable_ops import variable_accessed
 
+from daybreak.cores import cores
 from daybreak.distributed.devices import on_gpu
-from daybreak.distributed.hardware import cores
 from daybreak.errors import PermanentError
 from daybreak.native.build import ensure_operations
 

@@ -26,6 +26,8 @@ from daybreak.tasks.task import with_sampled_negatives
 from daybreak.training.fit import discard_checkpoints
 from daybreak.training.job import Job, Training, plan_reading
 
+TRAINING_FILE = "training.json"
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -96,7 +98,7 @@ def require_room(run: Run, encoding: Encoding, resources: Resources, scored_with
     """
     folder, settings, network = resources.folder_of(run.name), run.settings, run.settings.model.network
     is_inside = settings.model.may_have_tables_beside and settings.tables == "inside"
-    if network and is_inside and not (folder / "training.json").exists():
+    if network and is_inside and not (folder / TRAINING_FILE).exists():
         schema = require_manifest(folder / encoding.folder / "features" / SCHEMA_FILE, Schema)
         width = 0 if settings.code else network.embedding_dim  # a user's code chooses its own
         held = (resources.registry.folder(scored_with) / "saved_model/variables").walk() if scored_with else ()
@@ -114,7 +116,7 @@ def train_run(
 ) -> Candidate:
     """Fit the run's model, on the ranks and hosts that `speed` names. A killed job resumes from its checkpoint."""
     folder, settings = resources.folder_of(run.name), run.settings
-    location = folder / "training.json"
+    location = folder / TRAINING_FILE
     if training := read_manifest(location, Training):
         records = {name: digest for name, digest in training.files.items() if name.endswith(".json")}
         require_whole(folder / training.folder, records)  # the large files are checked when they are stored

@@ -20,7 +20,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from daybreak import progress
-from daybreak.distributed.hardware import cores
+from daybreak.cores import cores
 from daybreak.errors import PermanentError
 from daybreak.export.signature import SERVING, input_names
 from daybreak.registry.store import Registry

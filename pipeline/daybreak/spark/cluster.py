@@ -1,5 +1,7 @@
 """Run a function on many items, as Spark's tasks."""
 
+import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial, reduce
@@ -7,6 +9,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from daybreak.config.operations import SparkConfig
+from daybreak.cores import cores
 from daybreak.spark.session import start_session
 from daybreak.spark.workers import carried, reported
 from daybreak.storage.aws_variables import shared_variables
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
+
+SMALL_FILE_BYTES, SMALL_VALUES = 100 << 20, 25_000_000
+"""Up to these sizes, one process has done the work in about the time that Spark takes to start its own."""
 
 
 class Cluster:
@@ -51,6 +57,16 @@ class Cluster:
     @property
     def slots(self) -> int:
         return int(self.session.sparkContext.defaultParallelism)
+
+    def sized_for(self, *, file_bytes: int = 0, values: int = 0) -> "Cluster":
+        """Choose where to work on this much data: raw files, or clean rows times their columns.
+
+        The driver does small work itself, unless someone has said how Spark is to run: by the config, by spark-submit,
+        or by starting a session.
+        """
+        is_small = file_bytes <= SMALL_FILE_BYTES and values <= SMALL_VALUES
+        is_chosen = self._config != SparkConfig() or (not self._owns_session and _has_session())
+        return _Driver(self) if is_small and not is_chosen else self
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Run a task for each item. Results come to the driver, so they are small."""
@@ -89,10 +105,15 @@ class Cluster:
 class InlineCluster(Cluster):
     """Runs the same tasks in this process, for data too small to repay Spark's start. Only SQL starts a session."""
 
-    slots = 2
-
     def __init__(self, config: SparkConfig | None = None) -> None:
         super().__init__(config or SparkConfig())
+
+    def sized_for(self, *, file_bytes: int = 0, values: int = 0) -> Cluster:
+        return self
+
+    @property
+    def slots(self) -> int:
+        return 2
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return [task(item) for item in items]
@@ -112,6 +133,32 @@ class InlineCluster(Cluster):
             for key, piece in scatter(item):
                 groups[key].append(piece)
         return [gather(key, groups[key]) for key in sorted(groups)]
+
+
+class _Driver(InlineCluster):
+    """Stands in for a local Spark, which it still has for SQL and for larger work."""
+
+    def __init__(self, spark: Cluster) -> None:
+        super().__init__()
+        self._spark = spark
+
+    @cached_property
+    def session(self) -> "SparkSession":
+        return self._spark.session
+
+    def sized_for(self, *, file_bytes: int = 0, values: int = 0) -> Cluster:
+        return self._spark.sized_for(file_bytes=file_bytes, values=values)
+
+    @property
+    def slots(self) -> int:
+        """As many as Spark would have, so that the work is cut into the same tasks and gives the same files."""
+        return cores()
+
+
+def _has_session() -> bool:
+    """Tell whether this process has Spark already, without importing it."""
+    pyspark = sys.modules.get("pyspark")
+    return "PYSPARK_GATEWAY_PORT" in os.environ or bool(pyspark and pyspark.SparkContext._active_spark_context)
 
 
 def _gather(

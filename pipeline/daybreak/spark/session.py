@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from daybreak import prerequisites
 from daybreak.config.operations import SparkConfig
+from daybreak.cores import cores
 from daybreak.spark.workers import reported
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def _defaults(master: str) -> dict[str, str]:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     return shared | {
         "spark.driver.memory": "2g",
-        "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+        "spark.sql.shuffle.partitions": str(2 * cores()),
         "spark.python.worker.memory": "256m",
     }
 

@@ -17,6 +17,7 @@ from daybreak.cli.output import shown
 from daybreak.config.load import load_config
 from daybreak.config.root import Config
 from daybreak.distributed.horovod_build import ensure_horovod
+from daybreak.distributed.launcher import keeping_rank
 from daybreak.errors import PermanentError
 from daybreak.run.results import RunResult
 from daybreak.run.stages import run_day
@@ -68,7 +69,7 @@ def run_demo(folder: Path) -> list[DemoDay]:
     path = _prepare(folder)
     ensure_horovod()
     days = generate_days(datetime.now(UTC).date() - timedelta(DAYS), ROWS)
-    with _with_registry(path) as config, Cluster(config.spark) as cluster:
+    with _with_registry(path) as config, Cluster(config.spark) as cluster, keeping_rank():
         return [_run(config, cluster, folder, next(days), is_bad=index == BAD_DAY) for index in range(DAYS)]
 
 
