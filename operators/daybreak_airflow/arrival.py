@@ -42,7 +42,7 @@ class _Period(NamedTuple):
 
 
 def look(config: Config, day: date, now: datetime) -> Arrival:
-    wait, needs = config.airflow.wait, streams_needed(config.logs, day)
+    wait, needs = config.airflow.wait, streams_needed(config.logs.prompt, day)
     if config.source.is_fixed:
         found = find_files(config.source.path, config.folder)
         return Arrival(missing=[] if found else [f"No file matches {config.source.path}."])

@@ -34,4 +34,4 @@ def next_start(config: Config, now: datetime) -> datetime:
 
 
 def _window_minutes(config: Config) -> int:
-    return math.ceil(config.source.longest_window / timedelta(minutes=1))
+    return math.ceil(config.logs.prompt.source.longest_window / timedelta(minutes=1))

@@ -106,7 +106,7 @@ class ConvertOperator(StageOperator):
 
     def _pause_seconds(self) -> float | None:
         with self.configured() as config:
-            due = max(need.end for need in streams_needed(config.logs, date.fromisoformat(str(self.day))))
+            due = max(need.end for need in streams_needed(config.logs.prompt, date.fromisoformat(str(self.day))))
         is_late = datetime.now(UTC) > due + timedelta(hours=config.airflow.wait.timeout_hours)
         return None if is_late else max(60 * config.airflow.retry_minutes, config.airflow.wait.poll_seconds)
 

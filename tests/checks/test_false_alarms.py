@@ -3,6 +3,7 @@ import pytest
 
 from daybreak.checks.day import compare_totals
 from daybreak.checks.findings import Totals
+from daybreak.checks.totals import check_positive_rate
 from daybreak.config.checks import CheckConfig
 from tests.checks.logs import FEATURES, day_number, ordinary_day, take
 
@@ -37,9 +38,8 @@ def test_noise_in_the_totals_of_small_days_raises_no_alarm():
             days.append(
                 Totals(day=day_number(number), rows=rows, positives=random.binomial(rows, rate), duplicate_share=0)
             )
-        alarms += [
-            finding.reason for finding in compare_totals(days[-1], days[:-1], CheckConfig()) if not finding.passed
-        ]
+        findings = [*compare_totals(days[-1], days[:-1], CheckConfig()), check_positive_rate(days[-1], days[:-1], 2)]
+        alarms += [finding.reason for finding in findings if not finding.passed]
 
     assert alarms == []
 

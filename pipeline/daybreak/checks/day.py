@@ -1,6 +1,5 @@
 """The check stage: judge a day's clean rows against recent good days, and record the verdict."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -10,20 +9,20 @@ from statistics import median
 
 from daybreak.checks import totals
 from daybreak.checks.drift import check_feature
-from daybreak.checks.findings import CheckFinding, DayCheck, Totals, check_location, recorded_check
+from daybreak.checks.findings import CheckFinding, DayCheck, Totals, check_location, condensed, recorded_check
+from daybreak.checks.labels import LabelChecker, LabelDay
 from daybreak.checks.noise import burst_rows
-from daybreak.checks.patterns import Floats, check_hours, check_label_direction, check_leak, predicted_surplus
-from daybreak.checks.rate_jump import check_rate_jump
+from daybreak.checks.patterns import check_hours
 from daybreak.checks.samples import DaySample
 from daybreak.checks.streams import check_streams
 from daybreak.config.checks import CheckConfig
 from daybreak.config.logs import LogsConfig
-from daybreak.ingest.manifest import CleanDay, DayManifest
+from daybreak.ingest.manifest import CleanDay, DayManifest, LabelCounts
 from daybreak.record import fingerprint
 from daybreak.rows.clean import read_clean
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types, resolve_features
-from daybreak.rows.names import fold
+from daybreak.rows.names import LABEL, fold, label_columns
 from daybreak.storage.location import Location
 
 SETTLED_DAYS = 3
@@ -39,18 +38,25 @@ class Checker:
     work: Location
     has_champion: bool = False
     """A jump in the rate of positives is looked for once there is a model to protect, or `SETTLED_DAYS` to go by."""
+    delay: int = 0
+    """Where set, it checks a day's later conversion, and only for what the labels with this delay have added."""
     _samples: dict[tuple[object, ...], DaySample | None] = field(default_factory=dict)
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """Those whose labels it checks."""
+        return tuple(task for task, delay in self.logs.delays.items() if delay == self.delay)
 
     def check(self, clean: CleanDay, baselines: Sequence[Sequence[CleanDay]]) -> DayCheck:
         """Judge a day, or return the verdict on record. It passes if it is like the days of any one baseline."""
         data = [clean.manifest.data_id, *((each.counts, each.by_hour) for each in clean.manifest.streams.values())]
         others = [[(each.day, each.manifest.data_id) for each in baseline] for baseline in baselines]
         inputs_id = fingerprint(*data, self.limits_id(clean), others, self.has_champion)
-        if (recorded := recorded_check(self.work, clean.day)) and recorded.inputs_id == inputs_id:
+        if (recorded := recorded_check(self.work, clean.day, self.delay)) and recorded.inputs_id == inputs_id:
             return recorded
         result = self._verdict(clean, *([each for each in baselines if each] or [[]]))
         result = result.model_copy(update={"inputs_id": inputs_id})
-        check_location(self.work, clean.day).write(result.to_bytes())
+        check_location(self.work, clean.day, self.delay).write(result.to_bytes())
         return result
 
     def agree(self, one: CleanDay, other: CleanDay) -> bool:
@@ -92,12 +98,11 @@ class Checker:
             reason = f"Not compared with other days: {why_not}."
             findings.append(CheckFinding(check="baseline", passed=True, reason=reason))
         else:
-            findings += compare_totals(totals, earlier, limits)
-            if sample and (earlier_samples := list(filter(None, samples))):
-                predicted = predicted_surplus(sample, earlier_samples)
-                if (self.has_champion or len(earlier) >= SETTLED_DAYS) and limits.max_rate_jump is not None:
-                    findings.append(check_rate_jump(totals, earlier, float(predicted.mean()), limits.max_rate_jump))
-                findings += compare_samples(sample, earlier_samples, predicted, types, limits)
+            findings += [] if self.delay else compare_totals(totals, earlier, limits)
+            days = list(zip((clean, *baseline), (totals, *earlier), (sample, *samples), strict=True))
+            findings += [found for task in self.tasks for found in self._check_labels(task, days)]
+            if not self.delay and sample and (earlier_samples := list(filter(None, samples))):
+                findings += compare_samples(sample, earlier_samples, types, limits)
         return DayCheck(
             day=clean.day,
             passed=all(finding.passed for finding in findings),
@@ -106,12 +111,35 @@ class Checker:
             totals=totals,
         )
 
+    def _check_labels(self, task: str, days: Sequence[tuple[CleanDay, Totals, DaySample | None]]) -> list[CheckFinding]:
+        """Check a task's labels on the first of these days against the others."""
+        tasks = self.logs.tasks
+        column = label_columns(tasks)[task]
+        today, *baseline = (_label_day(task, column, *day) for day in days)
+        is_main = column == LABEL
+        checker = LabelChecker(
+            self.limits,
+            is_amount=tasks[task].kind == "number",
+            is_settled=(is_main and self.has_champion)
+            or sum(bool(day.totals.rows) for day in baseline) >= SETTLED_DAYS,
+            side_tasks=0 if is_main else len(tasks) - 1,
+        )
+        return [found.about([task] * self.logs.has_tasks) for found in checker.check(today, baseline)]
+
     def _sample(self, clean: CleanDay, types: dict[str, ColumnType]) -> DaySample | None:
         if (key := (clean.day, clean.folder, *types)) not in self._samples:
             rows = read_clean(clean.folder / clean.manifest.sample, list(types)) if clean.manifest.sample else None
             absent = clean.conversion.absent
             self._samples[key] = DaySample.of(clean.day, rows, types, absent, self.logs.timezone) if rows else None
         return self._samples[key]
+
+
+def _label_day(task: str, column: str, clean: CleanDay, totals: Totals, sample: DaySample | None) -> LabelDay:
+    """Narrow a day to one task. Its rows may have been converted before the task was added or named."""
+    lone = LabelCounts(known=totals.rows, positives=totals.positives) if column == LABEL else LabelCounts()
+    counts = clean.manifest.labels.get(task, lone)
+    own = totals.model_copy(update={"rows": counts.known, "positives": counts.positives})
+    return LabelDay(own, sample and sample.of_label(column), totals.rows)
 
 
 def _size_gap(clean: CleanDay, baseline: Sequence[CleanDay]) -> float:
@@ -151,35 +179,17 @@ def compare_totals(today: Totals, baseline: Sequence[Totals], limits: CheckConfi
     checks = (
         (totals.check_too_few, limits.min_volume_ratio),
         (totals.check_too_many, limits.max_volume_ratio),
-        (totals.check_positive_rate, limits.max_positive_rate_ratio),
         (totals.check_duplicates, limits.max_duplicate_increase),
     )
     return [check(today, baseline, limit) for check, limit in checks if limit is not None]
 
 
 def compare_samples(
-    today: DaySample, baseline: Sequence[DaySample], predicted: Floats, features: Iterable[str], limits: CheckConfig
+    today: DaySample, baseline: Sequence[DaySample], features: Iterable[str], limits: CheckConfig
 ) -> list[CheckFinding]:
-    overall = [
-        check_hours(today, baseline, limits.max_silent_share) if limits.max_silent_share is not None else None,
-        check_label_direction(today, predicted, limits.max_label_reversal)
-        if limits.max_label_reversal is not None
-        else None,
-    ]
+    hours = check_hours(today, baseline, limits.max_silent_share) if limits.max_silent_share is not None else None
     by_feature: list[CheckFinding] = []
     for name in features:
         earlier = [day.columns[name] for day in baseline if name in day.columns]
-        if earlier and limits.max_leak is not None:
-            by_feature += filter(None, [check_leak(name, today, baseline, limits.max_leak)])
         by_feature += check_feature(name, today.column(name), earlier, limits)
-    return [*filter(None, overall), *_condensed(by_feature)]
-
-
-def _condensed(findings: Sequence[CheckFinding]) -> Iterator[CheckFinding]:
-    """Keep every failure, and one line for each check's passes, as there may be hundreds of features."""
-    yield from (finding for finding in findings if not finding.passed)
-    compared = Counter(finding.check for finding in findings)
-    for check, passes in Counter(finding.check for finding in findings if finding.passed).items():
-        yield CheckFinding(
-            check=check, passed=True, reason=f"{passes} of {compared[check]} features are within the limit."
-        )
+    return [*filter(None, [hours]), *condensed(by_feature)]

@@ -1,5 +1,7 @@
 """What check stores about a day."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
 from daybreak.record import Record
@@ -12,12 +14,26 @@ class CheckFinding(Record):
     passed: bool
     reason: str
 
+    def about(self, tasks: Sequence[str]) -> "CheckFinding":
+        """Name the tasks that it concerns, if there are any."""
+        return self.model_copy(update={"reason": f"{', '.join(tasks)}: {self.reason}"}) if tasks else self
+
 
 def finding(check: str, passed: bool, facts: str, key: str, limit: float) -> CheckFinding:
     """Make a check's finding. A failure also names the setting that it broke."""
     return CheckFinding(
         check=check, passed=passed, reason=f"{facts}." if passed else f"{facts} (check.{key} is {limit:g})."
     )
+
+
+def condensed(findings: Sequence[CheckFinding]) -> Iterator[CheckFinding]:
+    """Keep every failure, and one line for each check's passes, as there may be hundreds of features."""
+    yield from (finding for finding in findings if not finding.passed)
+    compared = Counter(finding.check for finding in findings)
+    for check, passes in Counter(finding.check for finding in findings if finding.passed).items():
+        yield CheckFinding(
+            check=check, passed=True, reason=f"{passes} of {compared[check]} features are within the limit."
+        )
 
 
 class Totals(Record):
@@ -48,10 +64,14 @@ class DayCheck(Manifest):
         return [finding.reason for finding in self.findings if not finding.passed]
 
 
-def recorded_check(work: Location, day: date) -> DayCheck | None:
-    """Read the day's latest verdict, or None where it has never been checked."""
-    return read_if_whole(check_location(work, day), DayCheck)
+def recorded_check(work: Location, day: date, delay: int = 0) -> DayCheck | None:
+    """Read the latest verdict on a day, or on its labels with this delay. None where there is none."""
+    return read_if_whole(check_location(work, day, delay), DayCheck)
 
 
-def check_location(work: Location, day: date) -> Location:
-    return work / f"checks/{day}.json"
+def recorded_checks(work: Location, day: date, delays: Iterable[int]) -> list[DayCheck]:
+    return [check for delay in set(delays) if (check := recorded_check(work, day, delay))]
+
+
+def check_location(work: Location, day: date, delay: int = 0) -> Location:
+    return work / (f"checks/{day}-after-{delay}.json" if delay else f"checks/{day}.json")

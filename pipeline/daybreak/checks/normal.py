@@ -12,7 +12,7 @@ from daybreak.config.checks import CheckConfig
 from daybreak.record import Record
 
 FORMER_NORMAL_LASTS = timedelta(days=14)
-NEED_APPROVAL = frozenset({"positive_rate", "rate_jump", "label_direction", "leak", "duplicates"})
+NEED_APPROVAL = frozenset({"positive_rate", "rate_jump", "label_direction", "leak", "lost_labels", "duplicates"})
 """A broken join or tracker fails these checks just as a real change does, however long it lasts."""
 VOLUME = frozenset({"min_volume", "max_volume"})
 
@@ -161,7 +161,13 @@ class Rulings(Record):
     good: dict[date, str | None] = {}  # noqa: RUF012 - pydantic copies it
     """The `data_id` of each good day of its window. Format 1 did not record it."""
     refused: dict[date, Refusal] = {}  # noqa: RUF012
+    slow: dict[int, "Rulings"] = {}  # noqa: RUF012
+    """Those on the labels of slow tasks, by their delay in days."""
+
+    def refusal_of(self, day: date) -> Refusal | None:
+        """Find why a day's rows, or else some of its slow labels, are not learnt."""
+        return next((each.refused[day] for each in (self, *self.slow.values()) if day in each.refused), None)
 
     def refusing(self, refused: dict[date, Refusal]) -> "Rulings":
         good = {day: data_id for day, data_id in self.good.items() if day not in refused}
-        return Rulings(normal=self.normal.without(refused), good=good, refused=self.refused | refused)
+        return Rulings(normal=self.normal.without(refused), good=good, refused=self.refused | refused, slow=self.slow)

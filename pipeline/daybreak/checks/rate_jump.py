@@ -20,11 +20,14 @@ USUAL_SPREAD, UNKNOWN_SPREAD, PRIOR_DAYS = 0.05, 0.1, 2
 baseline has days of the same kind (weekday or weekend), and where it has none."""
 
 
-def check_rate_jump(today: Totals, baseline: Sequence[Totals], surplus: float, limit: float) -> CheckFinding:
+def check_rate_jump(
+    today: Totals, baseline: Sequence[Totals], surplus: float, limit: float, leeway: float = 1
+) -> CheckFinding:
     """Fail a rate that is far from the best guess, and near to nothing that could be expected.
 
     That is the nearest day's rate, the usual one of such days, and that with the `surplus` which the day's mix of
-    features would add to it. The best guess lies halfway between the first and the last.
+    features would add to it. The best guess lies halfway between the first and the last. `leeway` widens what is
+    allowed.
     """
     alike = [day for day in baseline if is_weekend(day.day) == is_weekend(today.day)]
     usual = sum(day.positives + 0.5 for day in baseline) / sum(day.rows for day in baseline)
@@ -34,7 +37,7 @@ def check_rate_jump(today: Totals, baseline: Sequence[Totals], surplus: float, l
     jump = abs(_log_rate(today) - (expected[0] + expected[-1]) / 2)
     outside = max(min(expected) - _log_rate(today), _log_rate(today) - max(expected))
     chance = _chance_variance(today) + fmean(map(_chance_variance, alike or baseline)) / len(alike or baseline)
-    allowed = max(log(limit), SPREADS * sqrt(chance + _own_variance(alike)))
+    allowed = leeway * max(log(limit), SPREADS * sqrt(chance + _own_variance(alike)))
     if min(abs(day.day - today.day) for day in baseline) > LONG_GAP:
         allowed *= AFTER_A_GAP
     passed = jump <= allowed or outside <= allowed / 2

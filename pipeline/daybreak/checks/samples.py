@@ -1,7 +1,7 @@
 """A day's sample of clean rows, as arrays."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any, Self
 
@@ -50,9 +50,12 @@ class ColumnSample:
 class DaySample:
     day: date
     labels: NDArray[np.float64]
+    """The main task's, or that which `of_label` has chosen."""
     rows_by_hour: NDArray[np.int64]
     columns: dict[str, ColumnSample]
     """Without the features that the day's logs did not have."""
+    all_labels: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    """By column. NaN is unknown."""
 
     @classmethod
     def of(cls, day: date, rows: pa.Table, types: dict[str, ColumnType], absent: Collection[str], zone: str) -> Self:
@@ -60,7 +63,18 @@ class DaySample:
         hours = pc.hour(rows[TIME].cast(pa.timestamp("us", zone)))
         present = [name for name in rows.column_names if name not in absent]
         columns = {name: _column(day, column_as(rows, name, types[name])) for name in types if resolve(name, present)}
-        return cls(day, np.asarray(rows[LABEL], dtype=np.float64), np.bincount(hours, minlength=24), columns)
+        labels = {name: np.asarray(rows[name], np.float64) for name in rows.column_names if name.startswith(LABEL)}
+        return cls(day, labels[LABEL], np.bincount(hours, minlength=24), columns, labels)
+
+    def of_label(self, column: str) -> "DaySample | None":
+        """Keep the rows that have this label, if any do."""
+        labels = self.all_labels.get(column, np.zeros(0))
+        if not (is_known := ~np.isnan(labels)).any():
+            return None
+        places, size = np.cumsum(is_known) - 1, int(is_known.sum())
+        kept = {name: each.where(is_known[each.rows]) for name, each in self.columns.items()}
+        columns = {name: replace(each, rows=places[each.rows], size=size) for name, each in kept.items()}
+        return replace(self, labels=labels[is_known], columns=columns)
 
     def column(self, name: str) -> ColumnSample:
         """Give a feature's sampled values. An absent feature is missing in every row."""

@@ -28,14 +28,15 @@ def check_streams(
     zone = ZoneInfo(config.timezone)
     for stream in config.source.events:
         found = streams.get(stream.name)
+        tasks = [task for task in config.tasks if config.has_tasks and stream.name in config.streams_of(task)]
         if found and limits.max_rejected_share is not None:
-            yield _check_rejected(stream.name, found, limits.max_rejected_share)
+            yield _check_rejected(stream.name, found, limits.max_rejected_share).about(tasks)
         if found and sample and limits.max_stalled_share is not None:
             start = day_span(sample.day, config.timezone)[0]
             hours = [(start + timedelta(hours=number)).astimezone(zone) for number in range(len(found.by_hour) + 1)]
             traffic = sample.rows_by_hour[[hour.hour for hour in hours[:-1]]] / len(sample.labels)
             expected = _expected(found, traffic, stream.within > PROMPT_WINDOW)
-            yield _check_stalls(stream.name, found, expected, hours, limits.max_stalled_share)
+            yield _check_stalls(stream.name, found, expected, hours, limits.max_stalled_share).about(tasks)
 
 
 def _check_rejected(name: str, found: StreamDay, limit: float) -> CheckFinding:

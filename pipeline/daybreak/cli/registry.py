@@ -86,14 +86,14 @@ def exclude(
     as_json: AsJson = False,
 ) -> None:
     """Leave a day out of later runs."""
-    from daybreak.checks.findings import recorded_check
+    from daybreak.checks.findings import recorded_checks
     from daybreak.registry import decisions
 
     config = load(config_path, overrides)
     registry, chosen = _registry(config), day_of(day, config)
     if undo:
-        check = recorded_check(config.work_location, chosen)
-        fails_check = not check.passed if check else chosen not in registry.pointer().exclusions
+        checks = recorded_checks(config.work_location, chosen, config.logs.delays.values())
+        fails_check = not all(each.passed for each in checks) if checks else chosen not in registry.pointer().exclusions
         print_result(_state(decisions.include(registry, chosen, fails_check, reason)), as_json)
     else:
         print_result(_state(decisions.exclude(registry, chosen, reason)), as_json)

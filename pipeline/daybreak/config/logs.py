@@ -1,7 +1,11 @@
 """The part of a config that turns raw logs into clean rows, and the stretch of each stream that a day needs."""
 
-from dataclasses import dataclass
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
+from functools import cached_property
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -30,6 +34,8 @@ class LogsConfig:
     """Id columns that the model lists among the features by itself."""
     marker: str | None = None
     """The name of a file that ends each folder of logs."""
+    waiting: tuple[str, ...] = ()
+    """The tasks that `after` has left out, as their labels are not yet known."""
 
     @property
     def labels(self) -> list[str]:
@@ -41,10 +47,65 @@ class LogsConfig:
         """Whether the config has `tasks`, and not `label`."""
         return SCORE not in self.tasks
 
+    @cached_property
+    def delays(self) -> dict[str, int]:
+        """By task, how many days after a day's own run its labels are mature. A task with a delay is *slow*."""
+        delays = self._stream_delays
+        return {name: max((delays[each] for each in self.streams_of(name)), default=0) for name in self.tasks}
+
+    @property
+    def prompt(self) -> "LogsConfig":
+        """The part that a day's own run needs: all but the slow tasks."""
+        return self.after(0)
+
+    def after(self, days: int) -> "LogsConfig":
+        """Leave out the streams, `derive` steps and tasks that are not mature so many days after a day's own run."""
+        if not (unknown := {name for name, delay in self._stream_delays.items() if delay > days}):
+            return self
+        events = tuple(stream for stream in self.source.events if stream.name not in unknown)
+        derive = {name: sql for name, sql in self.source.derive.items() if not self._streams_by_column[name] & unknown}
+        return replace(
+            self,
+            source=self.source.model_copy(update={"events": events, "derive": derive}),
+            tasks={name: task for name, task in self.tasks.items() if self.delays[name] <= days},
+            waiting=tuple(name for name in self.tasks if self.delays[name] > days),
+        )
+
+    def streams_of(self, name: str) -> set[str]:
+        """Name the event streams that a task's label waits for."""
+        task = self.tasks[name]
+        return _streams_in([task.label], self._streams_by_column) | (
+            self.streams_of(task.given) if task.given else set()
+        )
+
     def last_complete_day(self, now: datetime) -> date:
-        """Find the newest day that has ended, and whose labels are mature."""
-        mature_until = now.astimezone(UTC) - self.source.longest_window
+        """Find the newest day that has ended, and whose main label is mature."""
+        mature_until = now.astimezone(UTC) - self.prompt.source.longest_window
         return mature_until.astimezone(ZoneInfo(self.timezone)).date() - timedelta(days=1)
+
+    @cached_property
+    def _stream_delays(self) -> dict[str, int]:
+        """Find how many days later than the others each stream closes that only side tasks read."""
+        main, *sides = (self.streams_of(name) for name in self.tasks)
+        others = [self.source.filter, self.weight, *(feature.name for feature in self.features.entries)]
+        may_lag = set[str]().union(*sides) - main - _streams_in(others, self._streams_by_column)
+        waited = max((each.within for each in self.source.events if each.name not in may_lag), default=timedelta(0))
+        return {each.name: max(0, math.ceil((each.within - waited) / timedelta(days=1))) for each in self.source.events}
+
+    @cached_property
+    def _streams_by_column(self) -> dict[str, set[str]]:
+        found = {stream.name: {stream.name} for stream in self.source.events}
+        for name, sql in self.source.derive.items():
+            found[name] = _streams_in([sql], found)
+        return found
+
+
+def _streams_in(texts: Collection[str | None], by_column: dict[str, set[str]]) -> set[str]:
+    """Find the streams behind the columns that SQL names. It goes by words, as a DAG loads no SQL parser."""
+    sql = re.sub(r"'[^']*'", " ", ",".join(filter(None, texts)))
+    spellings = {name: r"[\s_]+".join(map(re.escape, re.split(r"[\s_]+", name))) for name in by_column}
+    named = (name for name, words in spellings.items() if re.search(rf"(?i)(?<![\w.]){words}(?!\w)", sql))
+    return {stream for name in named for stream in by_column[name]}
 
 
 class StreamNeed(NamedTuple):

@@ -54,27 +54,42 @@ class Converter:
     """Converts days on demand. Files that hold many days are looked at once.
 
     A guest's conversion never displaces the one that runs use, so an experiment cannot change their rows.
+
+    A day's rows lack the labels of slow tasks. The converter `after` their delay converts the day again, with them.
     """
 
     def __init__(
-        self, config: LogsConfig, work: Location, cluster: Cluster, now: datetime | None = None, is_guest: bool = False
+        self,
+        config: LogsConfig,
+        work: Location,
+        cluster: Cluster,
+        now: datetime | None = None,
+        is_guest: bool = False,
+        delay: int = 0,
     ) -> None:
-        self._is_guest = is_guest
-        self._config, self._work, self._cluster, self._now = config, work, cluster, now or datetime.now(UTC)
+        self._is_guest, self._whole, self._config = is_guest, config, config.after(delay)
+        self._work, self._cluster, self._now = work, cluster, now or datetime.now(UTC)
+        self._latest = f"latest-after-{delay}.json" if delay else "latest.json"
         self._done: dict[tuple[str, bool], tuple[Location, Conversion]] = {}
+
+    def after(self, days: int) -> "Converter":
+        """Give the converter whose rows also have the labels that mature up to so many days after a day's own run."""
+        return Converter(self._whole, self._work, self._cluster, self._now, self._is_guest, days)
 
     def convert(self, day: date, strict: bool) -> CleanDay:
         """Convert a day, or find it converted.
 
         With `strict`, a column that the config names must exist; without, it reads as missing.
         """
-        require_hidden_labels(Meaning.of(self._config, column_types(self._config.features)))
+        require_hidden_labels(Meaning.of(self._whole, column_types(self._config.features)))
         require_closed_windows(self._config, day, self._now)
         clean = self._clean_day(day, strict)
         require_reach(self._config, day, clean.manifest.streams, self._now)
         if self._was_overtaken(clean):
             self._done.clear()
             clean = self._clean_day(day, strict)
+        if strict and self._config.waiting:
+            preflight.require_slow_columns(self._whole, clean)
         return clean
 
     def has_other_files(self, clean: CleanDay) -> bool:
@@ -114,7 +129,7 @@ class Converter:
         streams = find_event_files(config, day)
         before = self._files_before(day)
         events = [*event_inputs(streams, config.folder), *(reuse.inputs_id([file], config.folder) for file in before)]
-        latest, earlier = read_manifest(scope / "latest.json", LatestConversion), None
+        latest, earlier = read_manifest(scope / self._latest, LatestConversion), None
         if latest and (finished := read_manifest(scope / latest.conversion / "manifest.json", Conversion)):
             # Logs that have expired since they were converted still count; a mistyped path does not.
             if files:
@@ -151,7 +166,7 @@ class Converter:
             folder / "manifest.json", Conversion, partial(self._run, plan, streams, events, earlier, day, folder)
         )
         if not (self._is_guest and latest):
-            (scope / "latest.json").write(LatestConversion(conversion=name, pattern=fingerprint(pattern)).to_bytes())
+            (scope / self._latest).write(LatestConversion(conversion=name, pattern=fingerprint(pattern)).to_bytes())
         return folder, conversion
 
     def _files_before(self, day: date) -> list[Entry]:

@@ -73,6 +73,11 @@ class Part(Record):
 
     path: str
     rows: int
+    lines: tuple[int, int] | None = None
+    """The first and the last of the source file's that it covers."""
+
+    def may_overlap(self, other: "Part") -> bool:
+        return not (self.lines and other.lines) or (self.lines[0] <= other.lines[1] and other.lines[0] <= self.lines[1])
 
 
 class Source(Record):
@@ -143,6 +148,12 @@ class DayReference(Record):
     data_id: str
 
 
+class SlowDay(DayReference):
+    """Names the later conversion of a day that has slow tasks' labels."""
+
+    tasks: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class CleanDay:
     day: date
@@ -151,8 +162,16 @@ class CleanDay:
     manifest: DayManifest
 
     @property
+    def parts(self) -> list[Part]:
+        return [part for source in self.manifest.sources for part in source.parts]
+
+    @property
     def files(self) -> list[Location]:
-        return [self.folder / part.path for source in self.manifest.sources for part in source.parts]
+        return [self.folder / part.path for part in self.parts]
+
+    @property
+    def digests(self) -> set[str]:
+        return {source.digest for source in self.manifest.sources}
 
     def reference(self, work: Location) -> DayReference:
         return DayReference(day=self.day, folder=self.folder.relative_to(work), data_id=self.manifest.data_id)

@@ -6,15 +6,19 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daybreak.config.logs import LogsConfig
 from daybreak.config.source import EventConfig, ReaderConfig
 from daybreak.errors import PermanentError
 from daybreak.ingest.file_sample import FileSample
+from daybreak.ingest.manifest import CleanDay
 from daybreak.ingest.parsing import Parser, with_types
 from daybreak.ingest.plan import TEXT, ConversionPlan, is_mostly_numbers
+from daybreak.ingest.shaping import shaping_of
 from daybreak.ingest.writer import Finisher
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.inputs import column_types, missing_column
 from daybreak.rows.literals import HIVE_ITEMS, IS_LITERAL
+from daybreak.rows.meaning import Meaning
 from daybreak.rows.metadata import LABEL, LINE, REASON
 from daybreak.rows.names import fold, resolve
 from daybreak.rows.times import digit_time_format
@@ -46,6 +50,22 @@ def require_label(plan: ConversionPlan) -> None:
     for name in plan.absent:
         if users.get(fold(name)) in (main.key, "source.timestamp", "source.events", "source.explode"):
             raise missing_column(plan.logs.with_content[0].location, name, users[fold(name)], plan.logs.columns)
+
+
+def require_slow_columns(config: LogsConfig, clean: CleanDay) -> None:
+    """Require today the columns that slow labels will read, and that history reads nothing so slow."""
+    meaning, made = Meaning.of(config, {}), shaping_of(config).made
+    for task in config.prompt.waiting if clean.conversion.is_exhaustive else ():
+        for name in meaning.columns_behind(config.tasks[task].label):
+            if not resolve(name, [*clean.conversion.columns, *made]):
+                raise missing_column("The log", name, f"tasks.{task}.label", clean.conversion.columns)
+    slow = set(made) - set(shaping_of(config.prompt).made)
+    for feature in config.features.history:
+        if read := [name for name in feature.columns if resolve(name, slow)]:
+            raise PermanentError(
+                f"The history {feature.name} reads {read[0]!r}, which is known only days after its row, so the next "
+                "day's rows would see their own future. Use a column from a stream with a short window."
+            )
 
 
 def require_order(plan: ConversionPlan) -> None:

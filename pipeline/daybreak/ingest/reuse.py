@@ -26,7 +26,7 @@ def settings_id(config: LogsConfig) -> str:
     """Fingerprint the settings that shape clean rows. Features are left out, because clean rows serve any model."""
     source = config.source.model_dump(mode="json", exclude={"path"}, exclude_defaults=True)
     tasks = [(name, task.label, task.kind, task.given) for name, task in config.tasks.items()]
-    labels = tasks if config.has_tasks else config.labels[0]
+    labels = (tasks, bool(config.waiting)) if config.has_tasks else config.labels[0]
     return fingerprint(source, list(config.source.derive), labels, config.weight, config.timezone)
 
 

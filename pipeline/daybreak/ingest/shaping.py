@@ -23,6 +23,8 @@ class Shaping:
     derive: dict[str, Expression] = field(default_factory=dict)
     filter: Expression | None = None
     tasks: dict[str, TaskConfig] = field(default_factory=dict)
+    waiting: tuple[str, ...] = ()
+    """Slow tasks, which will have their labels later."""
     weight: Expression | None = None
     timestamp: str | None = None
 
@@ -78,6 +80,7 @@ def shaping_of(config: LogsConfig) -> Shaping:
         derive={name: Expression(f"source.derive.{name}", text) for name, text in source.derive.items()},
         filter=Expression("source.filter", source.filter) if source.filter else None,
         tasks=config.tasks,
+        waiting=config.waiting,
         weight=Expression("weight", config.weight) if config.weight else None,
         timestamp=source.timestamp,
     )

@@ -100,6 +100,8 @@ class Finisher:
             block = _reject_kept(block, bad, f"the label{whose} is {{}}, not {expected}", column)
         for task, column in read.items():
             block = with_column(with_column(block, column, labels[task]), columns[task], self._given(task, labels))
+        if self.shaping.waiting:
+            return block
         has_none = np.logical_and.reduce([to_mask(block[column].is_null()) for column in columns.values()])
         return _reject_kept(block, has_none, f"the label of {' and of '.join(tasks)} is missing")
 
@@ -213,6 +215,7 @@ class Writer:
         events = {stream.name: _numbers(kept, stream.name) for stream in self.finisher.shaping.events}
         outcomes = reduce(lambda hashes, flags: mix(hashes + flags), events.values(), mix(keys_of(kept)))
         columns = label_columns(self.finisher.shaping.tasks)
+        first_line, last_line = (each.as_py() for each in pc.min_max(rows[LINE]).values())
         return Tally(
             day=day,
             source=source,
@@ -224,13 +227,13 @@ class Writer:
             missing={name: kept[name].null_count for name in data_columns(kept) if kept[name].null_count},
             checksum=int(mix(origins_of(rows)[is_first]).sum(dtype=np.uint64)),
             outcome=int(outcomes.sum(dtype=np.uint64)),
-            part=Part(path=part, rows=len(kept)) if part else None,
+            part=Part(path=part, rows=len(kept), lines=(first_line, last_line)) if part else None,
             rejected_file=self._store(rejected, "rejected"),
             rejected_examples=[
                 "{file}, line {line}: {reason}".format(**row) for row in rejected[:EXAMPLES_KEPT].to_pylist()
             ],
-            first_line=pc.min(rows[LINE]).as_py(),
-            last_line=pc.max(rows[LINE]).as_py(),
+            first_line=first_line,
+            last_line=last_line,
         )
 
     def _store(self, table: pa.Table, folder: str, **options: object) -> str | None:

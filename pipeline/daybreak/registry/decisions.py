@@ -101,7 +101,7 @@ def exclude(registry: Registry, day: date, reason: str) -> Pointer:
 def include(registry: Registry, day: date, fails_check: bool, reason: str) -> Pointer:
     def decide(pointer: Pointer) -> Event | None:
         champion = registry.champion(pointer)
-        refusal, inclusion = champion and champion.rulings_or_lineage.refused.get(day), pointer.inclusions.get(day)
+        refusal, inclusion = champion and champion.rulings_or_lineage.refusal_of(day), pointer.inclusions.get(day)
         is_refused = refusal and (not inclusion or inclusion.id == refusal.despite)
         overrides = fails_check or bool(refusal and refusal.limits_id)
         if day in pointer.exclusions or is_refused or (overrides and day not in pointer.accepted_days):

@@ -193,8 +193,9 @@ class Workdir:
             is_kept = scope == "all" or self._is_needed(day_of_run(scope)) or folder in {each.parent for each in named}
             if not is_kept:
                 stale[folder] = entries
-            elif not self.running and (latest := read_if_whole(folder / "latest.json", LatestConversion)):
-                current = {*named, folder / latest.conversion}
+            elif not self.running and read_if_whole(folder / "latest.json", LatestConversion):
+                latest = (read_if_whole(each.location, LatestConversion) for each in folder.glob("latest*.json"))
+                current = {*named, *(folder / each.conversion for each in latest if each)}
                 conversions = {folder / name: files for name, files in _by_folder(folder, entries).items()}
                 stale |= {each: files for each, files in conversions.items() if each not in current}
         return stale
@@ -202,7 +203,7 @@ class Workdir:
     def _is_needed(self, day: date) -> bool:
         """Tell whether a day is in the window or baseline of a recent day, a running one, or the champion's."""
         reach = max(
-            len(earlier_days(day, self.config.holdout, self.config.train.window_days)), self.config.check.baseline_days
+            len(earlier_days(day, self.config.holdout, self.config.window_days)), self.config.check.baseline_days
         )
         anchors = (self.recent, self.champion_day, *self.running, *map(day_of_run, self.kept))
         return day >= self.recent or any(0 <= (anchor - day).days <= reach for anchor in anchors)
@@ -214,7 +215,9 @@ class Workdir:
         """
         work = self.config.work_location
         splits = [plan.split for plan in self.kept.values() if plan]
-        paths = {row_range.path for split in splits for row_range in (*split.training, *split.newest)}
+        ranges = [row_range for split in splits for row_range in (*split.training, *split.newest)]
+        paths = {each.path for each in ranges}
+        paths |= {path for each in ranges for label in each.labels for path in label.files or ()}
         return (work / "/".join(path.split("/")[:3]) for path in paths)
 
 

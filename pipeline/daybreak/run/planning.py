@@ -1,6 +1,6 @@
 """Plan a run: what it learns, from which parent, and what it is judged on. It is stored once, for all later stages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from daybreak.evaluation.gate import CLEARLY
 from daybreak.evaluation.metrics import Comparison
 from daybreak.evaluation.second_look import Look
 from daybreak.features.schema import SCHEMA_FILE, Schema, unfitted
-from daybreak.ingest.manifest import CleanDay, DayReference
+from daybreak.ingest.manifest import CleanDay, DayReference, SlowDay
 from daybreak.models.kinds import kind_of
 from daybreak.record import Record, fingerprint
 from daybreak.registry.store import Registry
@@ -23,10 +23,11 @@ from daybreak.rows.meaning import Meaning
 from daybreak.run.resources import Resources
 from daybreak.run.window import describe_refusal
 from daybreak.split.holdout import Boundary, Split, earlier_days, first_holdout_day, split_rows
-from daybreak.split.lineage import untouched
+from daybreak.split.lineage import Learnt, awaiting, untouched
 from daybreak.split.ordering import Ordering
 from daybreak.split.reading import count_rows, newest_fraction, with_enough_positives
-from daybreak.split.row_ranges import FIXED, RowRange, row_ranges_of
+from daybreak.split.row_ranges import FIXED, Cutoff, RowRange
+from daybreak.split.slow_labels import RESERVE_SHARE, labelled_ranges, reserved_days
 from daybreak.storage.manifests import Manifest, read_manifest
 from daybreak.tasks.task import ONE_TASK, AnyTask
 from daybreak.training.job import INDEX_FILE, StoredPenalty
@@ -53,6 +54,8 @@ class RunSettings(Record):
     """The main one first."""
     score: str | None = None
     """The output `score`, as arithmetic over the tasks."""
+    delays: dict[str, int] = {}  # noqa: RUF012 - pydantic copies it
+    """By slow task, how many days late its labels are."""
 
 
 class RunRequest(Record):
@@ -61,6 +64,7 @@ class RunRequest(Record):
     name: str
     days: list[DayReference]
     settings: RunSettings
+    slow: list[SlowDay] = []  # noqa: RUF012 - pydantic copies it
 
     @property
     def day(self) -> date:
@@ -69,7 +73,8 @@ class RunRequest(Record):
     @property
     def first_day(self) -> date:
         """Give the oldest day of its window, whether or not that has logs."""
-        return earlier_days(self.day, self.settings.holdout, self.settings.train.window_days)[0]
+        reach = self.settings.train.window_days + max(self.settings.delays.values(), default=0)
+        return earlier_days(self.day, self.settings.holdout, reach)[0]
 
 
 class Plan(Manifest):
@@ -138,7 +143,9 @@ class Ancestor(NamedTuple):
     """That under which its embeddings were learnt."""
 
 
-def run_name(features: FeaturesConfig, settings: RunSettings, days: Sequence[DayReference]) -> str:
+def run_name(
+    features: FeaturesConfig, settings: RunSettings, days: Sequence[DayReference], slow: Sequence[SlowDay] = ()
+) -> str:
     """Name what is learnt: the day, the settings and the rows. The champion and the gate are no part of it.
 
     `features` are as the config has them, with their patterns.
@@ -148,7 +155,7 @@ def run_name(features: FeaturesConfig, settings: RunSettings, days: Sequence[Day
     form: list[str] = [settings.tables] if settings.tables != "inside" else []
     form += [fingerprint(settings.tasks, settings.score)] if settings.tasks != ONE_TASK else []
     learning = (features, settings.model, settings.train.learning_settings(), settings.holdout, *code, *form)
-    return f"{days[-1].day}-{fingerprint(learning, [(each.day, each.data_id) for each in days])[:8]}"
+    return f"{days[-1].day}-{fingerprint(learning, [(each.day, each.data_id) for each in (*days, *slow)])[:8]}"
 
 
 def plan_run(
@@ -157,11 +164,12 @@ def plan_run(
     rows: Sequence[RowRange],
     boundary: Boundary,
     ancestor: Ancestor | None,
+    reserves: Mapping[date, Cutoff | None] = {},
 ) -> Run:
     """Decide on the parent and the split. Nothing is read or written, so the rows are left to be counted."""
     why_fresh = _why_fresh(request.settings, ancestor)
     parent = None if why_fresh or not ancestor else ancestor.version
-    split = split_rows(rows, boundary, parent.lineage_under(request.settings.ordering, rows) if parent else [])
+    split = split_rows(rows, boundary, _inherited(request.settings, parent, rows) if parent else [], reserves)
     learnt = {row_range.source for row_range in split.training}
     # Were each version to repeat all that its parents have learnt, records would grow with the square of time.
     start = request.first_day if parent else date.min
@@ -194,7 +202,7 @@ def make_run(
     is_fixed, notes = settings.ordering.days_by == "nothing", []
     review = review or Review()
     days = [clean for clean in days if clean.day not in review.refused]
-    rows = [row_range for clean in days for row_range in row_ranges_of(clean, work, is_fixed)]
+    rows = labelled_ranges(days, request.slow, settings.meaning, settings.delays, work, is_fixed)
     boundary = _boundary(resources, rows, FIXED if is_fixed else request.day, settings.holdout)
     if wanted := max(settings.holdout.min_positives, review.min_positives):
         holdout = settings.holdout.model_copy(update={"min_positives": wanted})
@@ -204,7 +212,8 @@ def make_run(
         boundary = moved or boundary
     base = champion if not review.undoes else resources.registry.version(review.base) if review.base else None
     ancestor = _ancestor(resources.registry, base, request) if settings.train.warm_start else None
-    run = plan_run(request, days, rows, boundary, ancestor)
+    run = plan_run(request, days, rows, boundary, ancestor, _reserves(resources, request, rows, boundary))
+    notes += _unjudged(settings, run.holdout(champion))
     counts = {
         "training_rows": count_rows(cluster, work, run.split.training),
         "holdout_rows": count_rows(cluster, work, run.holdout(champion)),
@@ -222,6 +231,35 @@ def ancestry(registry: Registry, version: Version | None) -> Iterator[Version]:
     while version:
         yield version
         version = registry.version(version.parent) if version.parent else None
+
+
+def _inherited(settings: RunSettings, parent: Version, rows: Sequence[RowRange]) -> list[Learnt]:
+    """Give the parent's lineage. An added task starts with the new rows, but a slow one with all mature rows."""
+    added = settings.delays.keys() - settings.meaning.counterparts(parent.meaning).keys()
+    return awaiting(parent.lineage_under(settings.ordering, rows), [settings.meaning.task_id(each) for each in added])
+
+
+def _reserves(
+    resources: Resources, request: RunRequest, rows: Sequence[RowRange], boundary: Boundary
+) -> dict[date, Cutoff | None]:
+    """Find where each day's reserve starts: the rows that stay unlearnt until the slow tasks are judged on them."""
+    holdout, days = request.settings.holdout, reserved_days(request.day, request.settings.delays, request.slow)
+    share = holdout.model_copy(update={"fraction": RESERVE_SHARE * holdout.fraction})
+    return {
+        day: newest_fraction(resources.cluster, resources.work, own, share).cutoff
+        for day in days
+        if request.first_day < day < boundary.day and (own := [each for each in rows if each.day == day])
+    }
+
+
+def _unjudged(settings: RunSettings, holdout: Sequence[RowRange]) -> list[str]:
+    known = {label.column for each in holdout for label in each.labels if label.state == "known"}
+    return [
+        f"{task} is not judged, as no rows that both models have left unlearnt have its label yet. It is known "
+        f"{delay} day{'s' * (delay > 1)} after a day's own run."
+        for task, delay in settings.delays.items()
+        if settings.meaning.columns[task] not in known
+    ]
 
 
 def _why_fresh(settings: RunSettings, ancestor: Ancestor | None) -> str | None:

@@ -1,6 +1,6 @@
 """A day's stages, in order. Any can be asked for alone: a plain loop does those before it, or finds them done."""
 
-from datetime import date
+from datetime import date, timedelta
 from typing import get_args
 
 from daybreak import progress
@@ -160,7 +160,8 @@ class _Stages:
 
     def convert(self) -> Converted:
         work, followed = self._resources.work, self._followed
-        if followed and (days := reopen_days(work, followed.window.days if followed.window else [followed.today])):
+        days = followed and reopen_days(work, followed.window.days if followed.window else [followed.today])
+        if followed and days and reopen_days(work, followed.window.slow if followed.window else []) is not None:
             self._days, self.bookmark = days, followed
             if self._converter.has_other_files(days[-1]):
                 progress.say(_STAYS_ON_ITS_LOGS)
@@ -298,19 +299,20 @@ class _Stages:
         champions = [] if config.source.is_fixed else pointer.champions_before(self._day)
         before = registry.version(champions[-1]) if champions else None
         checker = Checker(config.check, config.logs, self._resources.work, has_champion=bool(before))
-        earlier = [] if config.source.is_fixed else earlier_days(self._day, config.holdout, config.train.window_days)
+        earlier = [] if config.source.is_fixed else earlier_days(self._day, config.holdout, config.window_days)
         rulings = before.rulings_or_lineage if before else None
         window, self._days = check_window(self._converter, checker, earlier, today, pointer, rulings)
         notes = list(window.notes)
-        if before and (lost := days_with_logs(config.logs, today, before.day, earlier[0], pointer.exclusions)):
-            notes.append(describe_lost(lost, self._day, config.train.window_days + (earlier[0] - before.day).days))
+        mature = before and before.day - timedelta(max(config.logs.delays.values()))
+        if mature and (lost := days_with_logs(config.logs, today, mature, earlier[0], pointer.exclusions)):
+            notes.append(describe_lost(lost, self._day, config.train.window_days + (earlier[0] - mature).days))
         if is_overdue(registry.names(), pointer, config.gc):
             notes.append("Warning: `daybreak gc CONFIG` is overdue. Until it runs, storage grows with every day.")
         return window.model_copy(update={"notes": notes})
 
     def _was_promoted_in_format_1(self) -> bool:
         """Tell whether an earlier release, with fewer checks, has finished the day on these very logs."""
-        digests = {source.digest for source in self._days[-1].manifest.sources}
+        digests = self._days[-1].digests
         versions = (self._registry.version(name) for name in self._pointer.succession if day_of_run(name) == self._day)
         return any(
             each.format_version == 1 and digests == {log.digest for log in each.logs if log.day == self._day}
@@ -339,7 +341,7 @@ class _Stages:
         return final_outcome(outcomes, self._pointer, self._config.gate, self._window.days[-1], self._mode)
 
     def _why_stopped(self, champion: Version | None, parent: str | None) -> str | None:
-        reach = len(earlier_days(self._day, self._config.holdout, self._config.train.window_days))
+        reach = len(earlier_days(self._day, self._config.holdout, self._config.window_days))
         return why_stopped(self._registry, self._pointer, champion, self._window.days, parent, reach)
 
     def _overtaken(self, reason: str) -> RunResult:
@@ -383,8 +385,10 @@ def _request(config: Config, window: Window, today: CleanDay) -> RunRequest:
         tables=config.export.tables,
         tasks=tasks_of(config.logs.tasks),
         score=config.score,
+        delays={task: delay for task, delay in config.logs.delays.items() if delay},
     )
-    return RunRequest(name=run_name(config.features, settings, window.days), days=window.days, settings=settings)
+    name = run_name(config.features, settings, window.days, window.slow)
+    return RunRequest(name=name, days=window.days, settings=settings, slow=window.slow)
 
 
 def _require_scored_columns(config: Config, columns: list[str]) -> None:

@@ -1,6 +1,7 @@
 """The check stage: convert and check each day that a run looks at, and leave out the bad ones."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import date, timedelta
 
 from daybreak.checks.day import Checker
@@ -12,13 +13,15 @@ from daybreak.evaluation.gate import GateFinding
 from daybreak.ingest.convert import Converter
 from daybreak.ingest.errors import NoRowsError
 from daybreak.ingest.files import find_files, pattern_for
-from daybreak.ingest.manifest import CleanDay, DayReference
+from daybreak.ingest.manifest import CleanDay, DayReference, SlowDay
 from daybreak.record import Record
 from daybreak.registry.pointer import Event, Pointer
 from daybreak.storage.location import AccessError, DamagedError
 
 REFUSALS_KEPT = timedelta(days=30)
 """For so long after their days have left the window, in case it is widened."""
+SLOW_NOTES = 3
+"""The newest so many are shown, as a stream that has stopped earns one for every day."""
 
 
 class Window(Record):
@@ -31,6 +34,8 @@ class Window(Record):
     notes: list[str]
     changes: list[LastingChange] = []  # noqa: RUF012 - pydantic copies it
     rulings: Rulings = Rulings()
+    slow: list[SlowDay] = []  # noqa: RUF012
+    """The slow tasks' labels that are mature and sound."""
 
     @property
     def is_usable(self) -> bool:
@@ -53,8 +58,13 @@ def check_window(
     before: Rulings | None = None,
 ) -> tuple[Window, list[CleanDay]]:
     """Check the window's days in order, going on from the champion's rulings. Returns the window and its days."""
-    days = _Days(converter, checker, pointer, before or Rulings())
-    return days.window(earlier, today)
+    before = before or Rulings()
+    window, days = _Days(converter, checker, pointer, before).window(earlier, today)
+    for delay in sorted(set(checker.logs.delays.values()) - {0}):
+        rulings = before.slow.get(delay, Rulings())
+        slow = _Days(converter.after(delay), replace(checker, delay=delay), pointer, rulings)
+        window = slow.with_slow_labels(window, days)
+    return window, days
 
 
 class _Days:
@@ -99,6 +109,31 @@ class _Days:
             rulings=rulings,
         )
         return window, days
+
+    def with_slow_labels(self, window: Window, days: Sequence[CleanDay]) -> Window:
+        """Add to a window the labels with the checker's delay. They have a normal of their own, and stop no day.
+
+        Which are mature follows from the run's day and not from the clock, so a backfill learns what a daily run did.
+        """
+        delay, tasks = self._checker.delay, self._checker.tasks
+        due = {each.day: each for each in days if (days[-1].day - each.day).days >= delay}
+        found = [late for day, each in due.items() if (late := self._open(day)) and late.digests >= each.digests]
+        notes = [self._notes[day] for day in due if day in self._notes]
+        notes += [f"The logs of {day_ranges(sorted(self._absent))} have expired too soon."] if self._absent else []
+        rulings, changes = self._before, []
+        if found:
+            own, _ = self.window([each.day for each in found[:-1]], found[-1])
+            failure = f"{own.check.day} is left out, as it failed its check: {''.join(own.check.reasons[:1])}"
+            rulings, changes, notes = own.rulings, own.changes, [*notes, *own.notes, *[failure] * (not own.is_usable)]
+        good = [each.reference(self._checker.work) for each in found if each.day in rulings.good]
+        return window.model_copy(
+            update={
+                "slow": [*window.slow, *(SlowDay(**dict(each), tasks=tasks) for each in good)],
+                "notes": [*window.notes, *(f"For {', '.join(tasks)} alone: {note}" for note in notes[-SLOW_NOTES:])],
+                "changes": [*window.changes, *changes],
+                "rulings": window.rulings.model_copy(update={"slow": window.rulings.slow | {delay: rulings}}),
+            }
+        )
 
     def _before_window(self, earlier: Sequence[date], today: date, ruled_until: date) -> list[date]:
         """List the days since the champion's that a short window lacks to see a change last. They are only checked.

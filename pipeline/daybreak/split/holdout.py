@@ -1,6 +1,6 @@
 """The rules from day to day, as pure functions: which days a run looks at, what it learns and what it is judged on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 
 from daybreak.config.gate import HoldoutConfig
@@ -22,7 +22,7 @@ class Split(Record):
 
     training: list[RowRange]
     newest: list[RowRange]
-    """All rows from the boundary on. The holdout is those of them that neither model has learnt."""
+    """All rows from the boundary on, and the reserves. The holdout is those of them that neither model has learnt."""
     lineage: list[Learnt]
     """The candidate's."""
 
@@ -40,13 +40,28 @@ def earlier_days(day: date, holdout: HoldoutConfig, window_days: int) -> list[da
     return [day - timedelta(back) for back in range(count, 0, -1)]
 
 
-def split_rows(window: Sequence[RowRange], boundary: Boundary, parent_lineage: Sequence[Learnt]) -> Split:
+def split_rows(
+    window: Sequence[RowRange],
+    boundary: Boundary,
+    parent_lineage: Sequence[Learnt],
+    reserves: Mapping[date, Cutoff | None] = {},
+) -> Split:
+    """Part a window. `reserves` says where, in earlier days, the rows start that slow tasks are judged on."""
     older = [row_range for row_range in window if row_range.day < boundary.day]
     newest = [row_range for row_range in window if row_range.day >= boundary.day]
+    reserved = [_for_slow_tasks(each).starting_at(start) for each in older if (start := reserves.get(each.day))]
+    reserved = [each for each in reserved if any(label.state == "known" for label in each.labels)]
+    older = [each.model_copy(update={"before": reserves.get(each.day)}) for each in older]
     if cutoff := boundary.cutoff:
         older += [
             row_range.model_copy(update={"before": cutoff}) for row_range in newest if row_range.day == boundary.day
         ]
         newest = [row_range.starting_at(cutoff) if row_range.day == boundary.day else row_range for row_range in newest]
     training = unlearnt(older, parent_lineage)
-    return Split(training=training, newest=newest, lineage=extended(parent_lineage, training))
+    return Split(training=training, newest=[*reserved, *newest], lineage=extended(parent_lineage, training))
+
+
+def _for_slow_tasks(row_range: RowRange) -> RowRange:
+    """Hide the other labels, so that their tasks are judged on the newest rows alone."""
+    labels = tuple(label.hidden() if label.files is None else label for label in row_range.labels)
+    return row_range.model_copy(update={"labels": labels})

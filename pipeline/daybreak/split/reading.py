@@ -7,26 +7,54 @@ from operator import add
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.config.gate import HoldoutConfig
 from daybreak.hashing import Hashes, mix, seeded, to_unit
 from daybreak.rows.clean import read_clean
-from daybreak.rows.metadata import LABEL, TIME, Mask, origins_of
+from daybreak.rows.metadata import KEY, LABEL, TIME, Mask, label_column, origins_of
 from daybreak.spark import Cluster
 from daybreak.split.holdout import Boundary
-from daybreak.split.row_ranges import Cutoff, RowRange
+from daybreak.split.row_ranges import Cutoff, RangeLabel, RowRange
 from daybreak.storage.location import Location
+from daybreak.storage.tables import read_table
 
 
 def read_range(
     work: Location, row_range: RowRange, names: Sequence[str] = (), text_as_dictionaries: bool = False
 ) -> pa.Table:
+    """Read a range's rows, with the named columns, the row metadata and each task's label as the range has it."""
     rows = read_clean(work / row_range.path, list(names), text_as_dictionaries)
-    wanted = come_before(rows, row_range.before) if row_range.before else np.ones(len(rows), np.bool_)
-    for cutoff in row_range.not_before:
-        wanted &= ~come_before(rows, cutoff)
+    wanted = _come_after(rows, row_range.not_before)
+    if row_range.before:
+        wanted &= come_before(rows, row_range.before)
+    if row_range.labels:
+        shown = {each: _come_after(rows, each.not_before) & (each.state == "known") for each in row_range.labels}
+        wanted &= np.logical_or.reduce(list(shown.values()))
+        labels = {label.column: _labels(work, rows, label, mask) for label, mask in shown.items()}
+        others = {name: rows[name] for name in rows.column_names if not name.startswith(label_column(""))}
+        rows = pa.table(others | labels)
     return rows if wanted.all() else rows.filter(wanted)
+
+
+def _labels(work: Location, rows: pa.Table, label: RangeLabel, shown: Mask) -> pa.Array | pa.ChunkedArray:
+    """Give a task's labels where they are shown. A slow task's are found in the later conversion, by each row's key."""
+    if label.files and shown.any():
+        later = pa.concat_tables(read_table(work / path, [KEY, label.column]) for path in label.files)
+        values = later[label.column].take(pc.index_in(rows[KEY], later[KEY].combine_chunks()))
+    elif label.files is None and label.column in rows.column_names:
+        values = rows[label.column]
+    else:
+        return pa.nulls(len(rows), pa.int8() if label.kind == "binary" else pa.float64())
+    return values if shown.all() else pc.if_else(shown, values, None)
+
+
+def _come_after(rows: pa.Table, cutoffs: Sequence[Cutoff]) -> Mask:
+    wanted = np.ones(len(rows), np.bool_)
+    for cutoff in cutoffs:
+        wanted &= ~come_before(rows, cutoff)
+    return wanted
 
 
 def come_before(rows: pa.Table, cutoff: Cutoff) -> Mask:
@@ -65,7 +93,7 @@ def with_enough_positives(
 
 
 def count_rows(cluster: Cluster, work: Location, row_ranges: Sequence[RowRange]) -> int:
-    cut = [row_range for row_range in row_ranges if row_range.before or row_range.not_before]
+    cut = [row_range for row_range in row_ranges if row_range.is_cut]
     whole = sum(row_range.file_rows for row_range in row_ranges) - sum(row_range.file_rows for row_range in cut)
     return whole + (cluster.total(lambda row_range: len(read_range(work, row_range)), cut, add) if cut else 0)
 
@@ -77,15 +105,15 @@ def _sample(work: Location, seed: int, rate: float, row_range: RowRange) -> Plac
 
 def _newest_positives(work: Location, seed: int, count: int, row_range: RowRange) -> Places:
     found, labels = _places(work, seed, row_range)
-    return _ordered(found[labels == 1])[-count:]
+    return _ordered(found[labels > 0])[-count:]
 
 
-def _places(work: Location, seed: int, row_range: RowRange) -> tuple[Places, NDArray[np.int8]]:
+def _places(work: Location, seed: int, row_range: RowRange) -> tuple[Places, NDArray[np.float64]]:
     rows = read_range(work, row_range)
     found = np.empty(len(rows), _PLACE)
     found["day"] = row_range.day.toordinal()
     found["time"], found["hash"] = places(rows, seed)
-    return found, np.asarray(rows[LABEL])
+    return found, np.asarray(rows[LABEL], np.float64)
 
 
 def _ordered(found: Places) -> Places:

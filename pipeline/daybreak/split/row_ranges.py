@@ -6,6 +6,7 @@ Rows exploded from one share their place, so no cutoff parts them.
 
 from collections.abc import Sequence
 from datetime import date
+from typing import Literal
 
 from daybreak.ingest.manifest import CleanDay
 from daybreak.record import Record
@@ -24,6 +25,23 @@ class Cutoff(Record):
     hash: int
 
 
+class RangeLabel(Record):
+    """One task's label in a row range."""
+
+    task_id: str
+    column: str
+    kind: Literal["binary", "number"]
+    state: Literal["known", "waiting", "hidden"] = "known"
+    """It reads as null while it is waiting to mature; and where hidden, as from a task that has learnt these rows."""
+    not_before: tuple[Cutoff, ...] = ()
+    """Before any of these, it is hidden too."""
+    files: tuple[str, ...] | None = None
+    """The clean files of a later conversion that hold it, where the task is slow."""
+
+    def hidden(self) -> "RangeLabel":
+        return RangeLabel(task_id=self.task_id, column=self.column, kind=self.kind, state="hidden")
+
+
 class RowRange(Record):
     """The rows of one clean file that lie between cutoffs."""
 
@@ -35,6 +53,18 @@ class RowRange(Record):
     file_rows: int
     before: Cutoff | None = None
     not_before: tuple[Cutoff, ...] = ()
+    labels: tuple[RangeLabel, ...] = ()
+    """Each task's. With none, the file's labels are read as they are."""
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether it may have fewer rows than its file."""
+        return bool(self.before or self.not_before or any(label.not_before for label in self.labels))
+
+    @property
+    def waiting(self) -> tuple[str, ...]:
+        """The ids of the tasks whose labels it does not have yet."""
+        return tuple(sorted({label.task_id for label in self.labels if label.state == "waiting"}))
 
     def starting_at(self, *cutoffs: Cutoff) -> "RowRange":
         return self.model_copy(update={"not_before": tuple(dict.fromkeys((*self.not_before, *cutoffs)))})
