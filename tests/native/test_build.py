@@ -8,7 +8,7 @@ from daybreak.native import build
 
 COMPILER = """#!/bin/sh
 for last; do :; done
-echo ran >> "$0.log"; printf half > "$last"; sleep 0.1; {ending}
+echo "$@" >> "$0.log"; printf half > "$last"; sleep 0.1; {ending}
 """
 
 
@@ -32,7 +32,7 @@ def test_of_several_that_need_the_library_at_once_one_builds_it_and_none_sees_a_
         found = list(threads.map(lambda _: build.ensure_operations().read_text(), range(4)))
 
     assert found == ["whole"] * 4
-    assert (tmp_path / "c++.log").read_text() == "ran\n"
+    assert (tmp_path / "c++.log").read_text().count("operations.cc") == 1
 
 
 def test_other_source_or_instructions_get_another_library(compiler, monkeypatch):

@@ -5,8 +5,11 @@ import ctypes
 import numpy as np
 import pytest
 
+from daybreak.config.models import Dcnv2Settings
+from daybreak.config.training import TrainConfig
 from daybreak.features.schema import Input, Schema
 from daybreak.native.build import ensure_operations
+from daybreak.tasks.task import ONE_TASK
 
 pytestmark = pytest.mark.slow
 
@@ -61,6 +64,25 @@ def test_dots_and_their_gradients(compare, shape, kind, tolerance):
     vectors = tf.cast(normal(shape[0], shape[2]), kind), tf.cast(normal(*shape), kind)
 
     compare(lambda: with_gradients(lambda *x: dot_interaction(*x, training=True), *vectors), tolerance)
+
+
+@pytest.mark.parametrize(("rows", "width", "bottom"), [(300, 16, 16), (5, 3, 4), (0, 1, 1)])
+def test_the_linear_term_and_pairs_of_a_network_and_their_gradients(compare, rows, width, bottom):
+    import tensorflow as tf
+
+    from daybreak.models.dcnv2 import DCNv2
+    from daybreak.training.network import NetworkSpec
+
+    ids = (Input(name=name, kind="categorical", rows=9) for name in "abc")
+    schema = Schema(inputs=(Input(name="x", kind="numeric"), *ids))
+    settings = Dcnv2Settings(kind="dcnv2", embedding_dim=width, bottom_mlp=(bottom,), top_mlp=(1,), cross_layers=1)
+    network = DCNv2(NetworkSpec(settings, schema, ONE_TASK, TrainConfig()))
+    network.weights["pairs/gates"].assign(normal(3, 1))
+
+    def logits(embeddings, *_):
+        return network.logits(normal(rows, 1), embeddings, training=True)["score"]
+
+    compare(lambda: with_gradients(logits, tf.constant(normal(rows, 3, width)), *network.weights.values()))
 
 
 @pytest.mark.parametrize("rows", [0, 1100])

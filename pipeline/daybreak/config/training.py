@@ -50,6 +50,13 @@ def _workers(value: Any) -> Any:
     raise ValueError(f"give auto, or a whole number from 1 up; got {value!r}.")
 
 
+def _precision(value: Any) -> Any:
+    """Take float16 as true, so that both spellings name the same run."""
+    with suppress(ValidationError):
+        return value if value == "bfloat16" else value == "float16" or TypeAdapter(bool).validate_python(value)
+    raise ValueError(f"give bfloat16, float16 or false; got {value!r}.")
+
+
 class TrainConfig(Section):
     workers: Annotated[int | Literal["auto"], BeforeValidator(_workers)] = Field(
         default="auto",
@@ -83,7 +90,9 @@ class TrainConfig(Section):
     decay_power: float = Field(default=1.0, gt=0, description="1 is linear, 2 quadratic.")
     final_rate_share: float = Field(default=0.1, ge=0, le=1, description="Where the decay ends; 1 is no decay.")
     clip_norm: float | None = Field(default=None, gt=0, description="The largest norm of all gradients together.")
-    mixed_precision: bool = Field(default=False, description="Dense layers compute in float16, with loss scaling.")
+    mixed_precision: Annotated[bool | Literal["bfloat16"], BeforeValidator(_precision)] = Field(
+        default=False, description="Dense layers compute in bfloat16, or in float16, which true also means."
+    )
     compression: Literal["none", "fp16"] = Field(default="none", description="Of dense gradients between ranks.")
     xla: bool = Field(default=False, description="Compile the dense layers with XLA.")
 
@@ -121,6 +130,16 @@ class TrainConfig(Section):
     def fixed_penalty(self) -> float | None:
         """The penalty, where it is a number. A job's config has one, or none, by the time that its ranks start."""
         return None if self.penalty == "auto" else self.penalty
+
+    @property
+    def dtype_policy(self) -> str:
+        """Keras's name for the precision of the dense layers."""
+        return {False: "float32", True: "mixed_float16", "bfloat16": "mixed_bfloat16"}[self.mixed_precision]
+
+    @property
+    def scales_loss(self) -> bool:
+        """Small gradients would vanish in float16. bfloat16 has the range of float32."""
+        return self.mixed_precision is True
 
     def learning_settings(self) -> dict[str, object]:
         """The settings that decide what is learnt or stored; the others decide only how fast."""

@@ -13,6 +13,7 @@ from daybreak.embeddings.layer import DistributedEmbeddings
 from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag, Batch
 from daybreak.models.ramps import Ramps
+from daybreak.native import operations as native
 from daybreak.training.network import Labels, Logits, Network, NetworkSpec, Values
 
 Axis = int | Labels
@@ -42,7 +43,7 @@ class EmbeddingNetwork(Network):
 
     def __init__(self, spec: NetworkSpec) -> None:
         settings, schema = spec.settings, spec.schema
-        self.policy = "mixed_float16" if spec.train.mixed_precision else "float32"
+        self.policy = spec.train.dtype_policy
         self.layers, self.weights, self.frozen = [DistributedEmbeddings(schema, settings.embedding_dim)], {}, {}
         self._seeds, self._axes = count(spec.train.seed), dict[str, tuple[Axis, Axis]]()
         self.vector_names = [each.identity for each in schema.embedded]
@@ -97,7 +98,7 @@ class EmbeddingNetwork(Network):
     def logits(self, numbers: tf.Tensor, embeddings: tf.Tensor, training: bool = False) -> Logits:
         """Compute all that follows the lookup. `numbers` are NaN where missing."""
         is_missing, ones = tf.math.is_nan(numbers), tf.ones([tf.shape(numbers)[0], 1])
-        ramps = [self._ramps(numbers)] if self._ramps else []
+        ramps = [self._ramps(numbers, training)] if self._ramps else []
         numbers = tf.concat([ones, tf.where(is_missing, 0.0, numbers), tf.cast(is_missing, "float32"), *ramps], 1)
         summary = through(self._bottom, numbers)
         if self._summed:
@@ -106,8 +107,8 @@ class EmbeddingNetwork(Network):
         experts = self._experts(hidden) if self._experts else None
 
         def logit(task: str) -> tf.Tensor:
-            terms = [layer(x) for layer, x in zip(self._linear[task], (numbers, flat(embeddings)), strict=False)]
-            terms += [self._pairs(self._gates[task], summary, embeddings)] if self._gates else []
+            terms = [self._linear[task][0](numbers)] if self._linear[task] else []
+            terms += [self._factorisation(task, summary, embeddings, training)] if self._gates else []
             tower = through(self._towers[task], _mixed(experts, self._mixers[task](hidden)) if self._mixers else hidden)
             return tf.add_n([tf.cast(term, "float32") for term in (tower, *terms)])[:, 0]
 
@@ -191,17 +192,19 @@ class EmbeddingNetwork(Network):
             ([(name,) for name in self.vector_names], 1),
         )
 
-    def _pairs(self, gates: tf.Variable, summary: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
-        """Sum the gated dot products, as (|sum v|^2 - sum |v|^2) / 2. Matrix products are the fastest way to."""
-        width, values = embeddings.shape[2], flat(embeddings)
-        columns = np.eye(width, dtype=np.float32)[:, 1:]
-        spread = tf.reshape(gates[:, :, None] * columns, [values.shape[1], width - 1])
-        total = tf.matmul(values, spread)
-        own = tf.matmul(tf.square(values), tf.reduce_sum(tf.square(spread), 1, keepdims=True))
-        partner = total / 2
+    def _factorisation(self, task: str, summary: tf.Tensor, embeddings: tf.Tensor, training: bool) -> tf.Tensor:
+        """Sum the embeddings' linear term and the gated dot products, as (|sum v|^2 - sum |v|^2) / 2, in float32."""
+        width, weights = embeddings.shape[2], self._linear[task][1].kernel.value
+        is_paired = np.float32(np.arange(width) > 0)
+        gates, partner = self._gates[task] * is_paired, tf.zeros([tf.shape(summary)[0], width])
         if summary.shape[1] == width:
-            partner += tf.cast(summary[:, 1:], "float32") * np.float32(np.sqrt(SUMMARY_ROWS / LARGE_TABLE))
-        return tf.reduce_sum(total * partner, 1, keepdims=True) - own / 2
+            partner = tf.cast(summary, "float32") * np.float32(np.sqrt(SUMMARY_ROWS / LARGE_TABLE))
+        if training and native.are_usable():
+            return native.factorisation(partner, embeddings, tf.reshape(weights, gates.shape), gates)
+        values = flat(embeddings)  # matrix products are the fastest of TensorFlow's ways
+        total = tf.matmul(values, tf.reshape(gates[:, :, None] * np.eye(width, dtype=np.float32), [-1, width]))
+        own = tf.matmul(tf.square(values), tf.reshape(tf.square(gates), [-1, 1]))
+        return tf.matmul(values, weights) + tf.reduce_sum(total * (total / 2 + partner), 1, keepdims=True) - own / 2
 
     def _start_as_regression(self, spec: NetworkSpec, numbers: Labels) -> None:
         """Make a new model a regression on ids and ramps, from which the rest grows where the rows call for it."""

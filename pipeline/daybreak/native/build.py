@@ -6,7 +6,7 @@ import platform
 import subprocess
 import sys
 from contextlib import suppress
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 
 from filelock import FileLock
@@ -39,7 +39,7 @@ def ensure_operations() -> Path:
         library.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_name("lock"), timeout=2 * BUILD_TIMEOUT_SECONDS):
             if not library.exists():
-                _compile(options, library)
+                _build(options, library)
     return library
 
 
@@ -50,27 +50,27 @@ def _cache_folder(options: list[str]) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "daybreak", f"operations-{key}")
 
 
-def _compile(options: list[str], library: Path) -> None:
+def _build(options: list[str], library: Path) -> None:
     """Write the library under another name first, so that no process loads a part of it."""
     prerequisites.require(prerequisites.COMPILER)
-    found = util.find_spec("tensorflow")
-    assert found and found.origin  # noqa: PT018
-    tensorflow, unfinished = Path(found.origin).parent, library.with_suffix(".part")
-    framework = "libtensorflow_framework.2.dylib" if sys.platform == "darwin" else "libtensorflow_framework.so.2"
-    files = ["-isystem", tensorflow / "include", SOURCE / "operations.cc", tensorflow / framework, "-o", unfinished]
+    headers = metadata.distribution("tensorflow").locate_file("tensorflow/include")
+    unfinished, stub = library.with_suffix(".part"), library.with_name("stub.so")
     with progress.timed("Building the native operations, once"):
-        finished = subprocess.run(
-            [os.environ.get("CXX", "c++"), *options, *map(str, files)],
-            capture_output=True,
-            errors="replace",
-            timeout=BUILD_TIMEOUT_SECONDS,
-            check=False,
-        )
-    if finished.returncode:
-        raise PermanentError(
-            f"{finished.args[0]} could not compile {SOURCE}. Set CXX to GCC 9 or later, or to Clang. It said:\n"
-            f"{finished.stderr[-2000:]}"
-        )
+        if sys.platform == "darwin":
+            linked = ["-undefined", "dynamic_lookup"]
+        else:  # TensorFlow is loaded first, so an empty library of its name will do, and links far sooner than its own
+            _compile("-shared", "-Wl,-soname,libtensorflow_framework.so.2", "-xc++", os.devnull, "-o", stub)
+            linked = ["-Wl,--no-as-needed", str(stub)]
+        _compile(*options, "-isystem", headers, SOURCE / "operations.cc", *linked, "-o", unfinished)
     with unfinished.open("rb") as written:
         os.fsync(written.fileno())
     unfinished.rename(library)
+
+
+def _compile(*arguments: object) -> None:
+    command = [os.environ.get("CXX", "c++"), *map(str, arguments)]
+    ran = subprocess.run(command, capture_output=True, errors="replace", timeout=BUILD_TIMEOUT_SECONDS, check=False)
+    if ran.returncode:
+        raise PermanentError(
+            f"{command[0]} could not compile {SOURCE}. Set CXX to a recent GCC or Clang. It said:\n{ran.stderr[-2000:]}"
+        )

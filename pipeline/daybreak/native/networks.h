@@ -139,10 +139,14 @@ void dots_gradient(const Vectors<const Number> x, const Number* upstream, const 
         const Number* given = upstream + example * (width + pairs);
         copy(given + width, pairs, slopes.data());
         for (Index i = 0; i < count; ++i) copy(x.of(example, i), width, &rows[i * padded]);
-        for (Index top = 0; top < count; top += TILE_ROWS)
+        for (Index top = 0; top < count; top += TILE_ROWS) {
+          const Index next = std::min(example + 1, stop - 1);  // its memory comes a part at a time, behind the products
+          prefetch(upstream + next * (width + pairs) + top * pairs / count, TILE_ROWS * count / 2);
+          prefetch(x.of(next, top), TILE_ROWS * width), prefetch(gradient.of(next, top), TILE_ROWS * width);
           for (Index k = 0; k < width; k += TILE_COLUMNS)
             multiply_tile([&](Index i, Index j) { return slopes[pair_of[j * padded_count + top + i]]; }, &rows[k],
                           padded, count, [&](Index i) { return &found[(top + i) * padded + k]; });
+        }
         for (Index k = 0; k < width; ++k) found[k] += given[k];
         for (Index i = 0; i < count; ++i) copy(&found[i * padded], width, gradient.of(example, i));
       }

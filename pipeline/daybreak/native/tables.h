@@ -21,8 +21,9 @@ void with_width(Index width, const Work& work) {
   width == 16 ? work(std::integral_constant<Index, 16>()) : work(width);
 }
 
-inline void prefetch(const float* row, Index width) {
-  for (Index column = 0; column < width; column += 16) __builtin_prefetch(row + column);
+template <class Number>
+[[gnu::always_inline]] inline void prefetch(const Number* row, Index width) {
+  for (Index column = 0; column < width; column += 64 / sizeof(Number)) __builtin_prefetch(row + column);
 }
 
 inline void require_rows(const Index* rows, Index count, Index limit) {

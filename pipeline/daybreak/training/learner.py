@@ -1,7 +1,7 @@
 """How a network learns on each rank: it starts fresh, warm from a parent or from its own checkpoint, and steps."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from daybreak.config.training import TrainConfig
 from daybreak.distributed.collectives import Peers, Tick
-from daybreak.distributed.devices import on_device
+from daybreak.distributed.devices import on_device, on_gpu
 from daybreak.distributed.rank import Assignment
 from daybreak.distributed.rank_progress import Report
 from daybreak.embeddings.layer import CHUNK_VALUES, DistributedEmbeddings, JobContext, StandIn
@@ -23,6 +23,8 @@ from daybreak.loading.batch import Batch, Examples, batch_of
 from daybreak.loading.loader import Loader, reader_for
 from daybreak.loading.readers import Reader, row_groups
 from daybreak.loading.shards import ShardPlan
+from daybreak.native import operations as native
+from daybreak.native.build import cpu_features
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
 from daybreak.tasks.heads import first_logits
@@ -39,6 +41,7 @@ SLOW_RATE = 0.001
 """Under a penalty tables need no learning rate, but one that is set below this slows them in proportion."""
 EVIDENCE_KEPT = 0.9
 """Of its parent's evidence, a run keeps this share. Ids change, and so the newer rows count for more."""
+BFLOAT16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
 def loader_for(
@@ -68,6 +71,8 @@ class NetworkLearner:
         epoch_steps = steps if self._watched else None
         course = LoopPlan(job.run, job.attempt, job.steps, epoch_steps, job.train.checkpoint_every_steps)
         trainer = Trainer(course, self, self._first_position, peers, self._work.tell)
+        for warning in _speed_warnings(job.train):
+            trainer.say(f"Warning: {warning}")
         while not trainer.has_finished and not self._epoch.learns_watched:
             position = trainer.position
             number, step = divmod(position.step, steps)
@@ -157,6 +162,16 @@ class NetworkLearner:
 
     def _loader(self, plan: ShardPlan) -> Loader[Batch]:
         return loader_for(self._job, self._work, plan, self._job.encoding.files, self.state.schema)
+
+
+def _speed_warnings(config: TrainConfig) -> Iterator[str]:
+    """Say why this host's CPU will train more slowly than it could."""
+    if on_gpu():
+        return
+    if obstacle := native.obstacle():
+        yield f"training is slower without the native operations, which `daybreak setup` builds. {obstacle}"
+    if config.mixed_precision == "bfloat16" and not BFLOAT16_INSTRUCTIONS & cpu_features():
+        yield "this CPU has no bfloat16 instructions, so float32 is faster. Remove train.mixed_precision."
 
 
 def peak_rate(config: TrainConfig, batch_size: int) -> float:

@@ -83,7 +83,7 @@ class Stepper:
         with tf.GradientTape() as tape:
             loss = summed_loss(self._tasks, self._logits(batch, training=True), batch.labels, weights)
             penalised = loss + state.model.penalty() * weight
-        scale = state.loss_scale[0] if config.mixed_precision else tf.ones([])
+        scale = state.loss_scale[0] if config.scales_loss else tf.ones([])
         sources = [variables[0] for variables in state.dense.values()]
         matrices = [[matrix.value for matrix in layer.trainable_weights] for layer in layers]
         dense, sparse = tape.gradient(penalised, [sources, matrices], scale)
@@ -91,12 +91,12 @@ class Stepper:
         sparse = [layer.total_gradients(each) for layer, each in zip(layers, sparse, strict=True)]
         loss, weight, *dense = totals(state.peers, [loss, weight], dense, config.compression == "fp16")
         factor = tf.math.reciprocal_no_nan(weight * scale)
-        if config.clip_norm or config.mixed_precision:
+        if config.clip_norm or config.scales_loss:
             squares = sum(layer.squared_norm(each) for layer, each in zip(layers, sparse, strict=True))
             norm = tf.sqrt(squares + tf.square(tf.linalg.global_norm(dense))) * factor
             factor *= tf.minimum(1.0, config.clip_norm / norm) if config.clip_norm else 1.0
         apply = partial(self._apply, dense, sparse, factor, weight * self._batch_rows, Rates(*tf.unstack(rates)))
-        if config.mixed_precision:
+        if config.scales_loss:
             tf.cond(tf.math.is_finite(norm), apply, lambda: None)
             self._adjust_scale(tf.math.is_finite(norm))
         else:

@@ -36,7 +36,7 @@ class CustomNetwork(Network):
         path, layers = str(settings.build), context.layers  # the list fills as the model makes them
         self._path, self._schema, self.layers = path, schema, layers
         keras.utils.set_random_seed(train.seed)
-        with _policy("mixed_float16" if train.mixed_precision else "float32"), self._blamed():
+        with _policy(train.dtype_policy), self._blamed():
             self._model = pkgutil.resolve_name(path)(schema)
             if not isinstance(self._model, keras.Model):
                 self._refuse(f"returns a {type(self._model).__name__}, not a keras.Model")
