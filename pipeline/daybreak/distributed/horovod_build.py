@@ -85,6 +85,31 @@ GPU = BuildRecipe(
     flags=CPU.flags | {"HOROVOD_GPU_OPERATIONS": "NCCL", "HOROVOD_NCCL_LINK": "SHARED"},
 )
 
+SHORTCUTS = (
+    # No debug information.
+    Edit("CMakeLists.txt", 'REPLACE "-O2" "-O3"', 'REPLACE "-O2 -g" "-O3"'),
+    # TensorFlow's library is linked to a copy of Gloo that is built as C++17, so the original is not needed.
+    Edit("CMakeLists.txt", "add_subdirectory(third_party/gloo)", "add_subdirectory(third_party/gloo EXCLUDE_FROM_ALL)"),
+)
+"""Edits that shorten the build and leave the library's behaviour alone, so they do not outdate a cached wheel."""
+UNITY_BUILD = (
+    # Most of the time goes on headers, which files that are compiled together read once.
+    Edit(
+        "CMakeLists.txt",
+        "project(horovod CXX)",
+        "project(horovod CXX)\nset(CMAKE_UNITY_BUILD ON)\nset(CMAKE_UNITY_BUILD_BATCH_SIZE 0)",
+    ),
+    # These two define names that other files do too.
+    *(
+        Edit(path, line, f"set_source_files_properties({file} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)\n{line}")
+        for path, line, file in (
+            ("third_party/gloo/gloo/CMakeLists.txt", "add_library(gloo ${GLOO_STATIC_OR_SHARED}", "allreduce.cc"),
+            ("horovod/tensorflow/CMakeLists.txt", "add_library(${TF_TARGET_LIB}", "mpi_ops.cc"),
+        )
+    ),
+)
+"""Further shortcuts, for the CPU's build alone."""
+
 
 def gpu_toolchain(scratch: Path) -> dict[str, str]:
     """Give the variables that lead the build to nvcc and NCCL."""
@@ -155,10 +180,10 @@ def _cache_folder(recipe: BuildRecipe) -> Path:
 def _build(recipe: BuildRecipe, folder: Path) -> Path:
     prerequisites.require(prerequisites.COMPILER)
     log = folder / "build.log"
-    with progress.timed("Building Horovod, once (about 4 minutes)"), tempfile.TemporaryDirectory(dir=folder) as scratch:
+    with progress.timed("Building Horovod, once (about 2 minutes)"), tempfile.TemporaryDirectory(dir=folder) as scratch:
         flags = recipe.flags | (gpu_toolchain(Path(scratch)) if recipe is GPU else {})
         source = _fetch_source(Path(scratch), log)
-        for edit in recipe.edits:
+        for edit in (*recipe.edits, *SHORTCUTS, *(UNITY_BUILD if recipe is CPU else ())):
             file = source / edit.path
             file.write_text(file.read_text().replace(edit.old, edit.new))
         options = ["--verbose", "--no-deps", "--no-build-isolation", "--wheel-dir", scratch]
