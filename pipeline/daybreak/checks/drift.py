@@ -130,6 +130,10 @@ def check_feature(
     if earlier and limits.max_missing_increase is not None:
         yield _missing(name, today, earlier, limits.max_missing_increase)
     earlier = [column for column in earlier if column.filled]
+    if today.length and earlier and today.length != earlier[-1].length and limits.max_drift is not None:
+        facts = f"The vectors of {name!r} have {today.length:,} numbers, against {earlier[-1].length:,} on earlier days"
+        yield CheckFinding(check="vector_length", passed=False, reason=f"{facts}.")
+        return
     if not _is_comparable(today, earlier):
         return
     comparison = DriftComparison(today, earlier)

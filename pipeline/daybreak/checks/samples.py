@@ -17,6 +17,8 @@ from daybreak.rows.ids import plain_spellings
 from daybreak.rows.lists import list_lengths
 from daybreak.rows.metadata import LABEL, TIME
 from daybreak.rows.names import resolve
+from daybreak.rows.values import ARROW_TYPES
+from daybreak.rows.vectors import commonest_length, count_lengths
 
 LIST_ITEMS = 32
 """Only the start of each list is compared, which bounds time and memory."""
@@ -32,6 +34,8 @@ class ColumnSample:
     """The row that each value came from."""
     size: int
     """Rows, with a value or without."""
+    length: int = 0
+    """Of a vector."""
 
     @property
     def is_numeric(self) -> bool:
@@ -43,7 +47,7 @@ class ColumnSample:
         return int(np.count_nonzero(np.diff(self.rows, prepend=-1)))
 
     def where(self, mask: NDArray[np.bool_]) -> "ColumnSample":
-        return ColumnSample(self.day, self.values[mask], self.rows[mask], self.size)
+        return ColumnSample(self.day, self.values[mask], self.rows[mask], self.size, self.length)
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,8 @@ def _column(day: date, cells: pa.Array) -> ColumnSample:
     rows, items = rows[np.asarray(items.is_valid())], items.drop_null()
     return ColumnSample(
         day,
-        np.asarray(items) if pa.types.is_floating(items.type) else hash_text(plain_spellings(items)),
+        np.asarray(items, np.float64) if pa.types.is_floating(items.type) else hash_text(plain_spellings(items)),
         rows,
         len(cells),
+        commonest_length(count_lengths(cells)) if len(items) and cells.type == ARROW_TYPES["vector"] else 0,
     )

@@ -1,5 +1,6 @@
 """The model's inputs."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
@@ -70,7 +71,9 @@ class MultiHotFeature(CategoricalFeature):
 
 
 class VectorFeature(Feature):
-    """A list of numbers of one length, which is found from the data."""
+    length: PositiveInt | None = Field(
+        default=None, description="How many numbers it has. By default, as many as most of the day's have."
+    )
 
 
 def as_input(history: HistoryFeature) -> Feature:
@@ -92,6 +95,11 @@ class FeaturesConfig(Section):
     @property
     def entries(self) -> tuple[Feature, ...]:
         return (*self.numeric, *self.categorical, *self.multi_hot, *self.vectors, *map(as_input, self.history))
+
+    def with_lengths(self, lengths: Mapping[str, int]) -> "FeaturesConfig":
+        """Give the vectors that state no length those that were found for them."""
+        vectors = (each.model_copy(update={"length": each.length or lengths.get(each.name)}) for each in self.vectors)
+        return self.model_copy(update={"vectors": tuple(vectors)})
 
     def replacing_min_count(self, old: int | None, new: int | None) -> "FeaturesConfig":
         def replaced(features: tuple[CategoricalFeature, ...]) -> tuple[CategoricalFeature, ...]:

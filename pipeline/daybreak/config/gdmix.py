@@ -117,7 +117,7 @@ class GdmixSettings(ModelSettings):
         entities, offset = self.entities, self.fixed.offset
         if not entities and not offset:
             return features
-        for feature in (*features.numeric, *features.multi_hot):
+        for feature in (*features.numeric, *features.multi_hot, *features.vectors):
             if feature.name in entities:
                 raise ValueError(f"the entity {feature.name!r} needs one id a row. List it under features.categorical.")
         if offset and offset in (*entities, *(feature.name for feature in features.entries)):

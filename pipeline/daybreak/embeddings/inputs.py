@@ -1,7 +1,8 @@
 """Encoded features as a dictionary of plain tensors, which any Keras layer can take.
 
 A number is [batch, 1], and 0 where it is missing; `<name>__missing` is 1 there. An id is [batch, 1]. A list is
-[batch, longest], padded with 0, which no item has; its weights, under their column's name, are padded alike.
+[batch, longest], padded with 0, which no item has; its weights, under their column's name, are padded alike. A
+vector is [batch, length], and is missing as a number is.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,8 @@ def keras_inputs(schema: Schema) -> dict[str, keras.KerasTensor]:
     """Make a `keras.Input` for each of the features, by name."""
     kinds: dict[str, tuple[int | None, str]] = {}
     kinds |= {each.name + suffix: (1, "float32") for each in schema.dense for suffix in ("", MISSING_SUFFIX)}
+    for each in schema.vectors:
+        kinds |= {each.name: (each.length, "float32"), each.name + MISSING_SUFFIX: (1, "float32")}
     kinds |= {each.name: (1, "int32") for each in schema.single} | {each.name: (None, "int32") for each in schema.bags}
     kinds |= {each.weights: (None, "float32") for each in schema.bags if each.weights}
     return {name: keras.Input((size,), dtype=kind, name=name.replace("/", "_")) for name, (size, kind) in kinds.items()}
@@ -28,6 +31,9 @@ def by_name(schema: Schema, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag
     is_missing, features = tf.math.is_nan(dense), dict[str, tf.Tensor]()
     for suffix, matrix in (("", tf.where(is_missing, 0.0, dense)), (MISSING_SUFFIX, tf.cast(is_missing, tf.float32))):
         features |= {each.name + suffix: matrix[:, at : at + 1] for at, each in enumerate(schema.dense)}
+        features |= {
+            each.name + suffix: matrix[:, at][:, : 1 if suffix else None] for each, at in schema.vector_columns
+        }
     features |= {each.name: tf.cast(ids[:, at : at + 1], tf.int32) for at, each in enumerate(schema.single)}
     for each, bag in zip(schema.bags, bags, strict=True):
         features[each.name] = tf.cast(_padded(bag.ids, bag.offsets), tf.int32)

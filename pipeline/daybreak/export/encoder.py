@@ -39,6 +39,7 @@ class Encoder:
         """Encode a request as the dense numbers, single ids and bags of a batch."""
         count = tf.shape(next(iter(columns.values())))[0]
         dense = [_scaled(each, columns[each.name])[:, None] for each in self._schema.dense]
+        dense += [_vector(each, columns[each.name]) for each in self._schema.vectors]
         ids = [self._rows(each, columns[each.name])[:, None] for each in self._schema.single]
         return (
             tf.concat([tf.zeros([count, 0]), *dense], 1),
@@ -107,10 +108,18 @@ def _finite(values: tf.Tensor) -> tf.Tensor:
 def _scaled(each: Input, values: tf.Tensor) -> tf.Tensor:
     values = _finite(values)
     if each.transform == "standardise":
-        deviations = (tf.cast(values, tf.float64) - np.float64(each.mean)) / np.float64(each.scale)
+        deviations = (tf.cast(values, tf.float64) - np.array(each.means or each.mean)) / np.array(
+            each.scales or each.scale
+        )
         clipped = tf.cast(tf.clip_by_value(deviations, -MAX_DEVIATIONS, MAX_DEVIATIONS), tf.float32)
         return tf.where(tf.math.is_nan(values), values, clipped)
     return tf.sign(values) * tf.math.log1p(tf.abs(values)) if each.transform == "log" else values
+
+
+def _vector(each: Input, values: tf.Tensor) -> tf.Tensor:
+    """Scale vectors. One with a NaN is missing, and one of another length fails the request."""
+    values = tf.ensure_shape(values, [None, each.length])
+    return tf.where(tf.reduce_any(tf.math.is_nan(values), 1, keepdims=True), np.float32("nan"), _scaled(each, values))
 
 
 def _lookup(vocabulary: Location) -> tf.lookup.experimental.DenseHashTable:

@@ -97,6 +97,6 @@ def sample_rows(schema: Schema, features: Location) -> pa.Table:
     columns = {}
     for name, kind in schema.columns.items():
         values = [(known.get(name) or ["a"])[0], None] if kind.storage in ("text", "list") else [1.0, 0.0]
-        is_list = kind.storage.endswith("list")
-        columns[name] = pa.array([[value] for value in values] if is_list else values, ARROW_TYPES[kind.storage])
+        size = kind.length or kind.storage.endswith("list")
+        columns[name] = pa.array([[value] * size for value in values] if size else values, ARROW_TYPES[kind.storage])
     return pa.table(columns)

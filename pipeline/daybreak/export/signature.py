@@ -15,6 +15,7 @@ from daybreak.features.transforms import as_floats, item_weights
 from daybreak.hashing import positions_in_row
 from daybreak.record import Record
 from daybreak.rows.lists import list_lengths
+from daybreak.rows.vectors import as_matrix
 from daybreak.storage.manifests import Manifest
 from daybreak.tasks.task import SCORE, Task
 
@@ -88,7 +89,7 @@ def describe_inputs(schema: Schema, origins: Mapping[str, str], takes_rows: bool
                 input=names[column],
                 column=column,
                 dtype="int64" if column in looked_up else "string" if is_text else "float32",
-                shape=(None, None) if is_list else (None,),
+                shape=(None, None) if is_list else (None, kind.length) if kind.length else (None,),
                 missing=f"pad shorter lists with {missing}" if is_list else missing,
                 origin=origins.get(column, "logs"),
                 weighs=weighed.get(column),
@@ -123,6 +124,8 @@ def _values(tensor: Tensor, clean: pa.Table) -> np.ndarray:
     missing, kind = ("", object) if tensor.dtype == "string" else (MISSING_ROW, np.int64)
     if len(tensor.shape) == 1:
         return as_floats(column) if tensor.dtype == "float32" else np.asarray(_filled(column, missing))
+    if length := tensor.shape[1]:
+        return as_matrix(column, length)
     lengths = list_lengths(clean[tensor.weighs or tensor.column])
     shape = (len(lengths), lengths.max(initial=0))
     places = (np.repeat(np.arange(len(lengths)), lengths), positions_in_row(lengths))

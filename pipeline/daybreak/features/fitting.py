@@ -14,7 +14,7 @@ from daybreak.config.features import CategoricalFeature, Feature, FeaturesConfig
 from daybreak.features.mapped_vocabulary import CHAIN_SUFFIX
 from daybreak.features.schema import SCHEMA_FILE, Input, Schema, unfitted
 from daybreak.features.training_rows import TrainingRows
-from daybreak.features.transforms import as_floats, fit_numeric
+from daybreak.features.transforms import as_floats, fit_numeric, fit_vector
 from daybreak.features.vocabulary import (
     COUNTS,
     add_counts,
@@ -32,7 +32,7 @@ from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 
-SAMPLE_ROWS = 1_000_000
+SAMPLE_ROWS, SAMPLE_VECTORS = 1_000_000, 4096
 """For means, deviations and quantiles."""
 
 
@@ -55,7 +55,7 @@ def fit_schema(
     for feature in features.entries:
         each = unfitted(feature).model_copy(update={"history": histories.get(feature.name)})
         each = inputs[feature.name] = _inheriting(each, before.get(feature.name), feature.name in redefined)
-        has_vocabulary = each.kind != "numeric" and not each.hash_buckets and not each.table
+        has_vocabulary = each.kind in ("categorical", "multi_hot") and not each.hash_buckets and not each.table
         if has_vocabulary or (each.transform in ("standardise", "buckets") and not each.is_inherited):
             unfinished.append((feature, each))
     counted = [each for each in inputs.values() if not (each.history and each.table)]  # a sequence only repeats ids
@@ -74,16 +74,24 @@ def fit_schema(
 
 
 def _inheriting(each: Input, before: Input | None, is_redefined: bool) -> Input:
-    if before is None or each.identity != before.identity or before.is_provisional:
+    if before is None or not each.is_like(before) or before.is_provisional:
         return each
     if each.transform and (is_redefined or each.history != before.history):
         return each
-    fitted = {key: getattr(before, key) for key in ("mean", "scale", "edges", "rows", "vocabulary")}
+    fitted = {
+        key: getattr(before, key)
+        for key in ("mean", "scale", "edges", "length", "means", "scales", "rows", "vocabulary")
+    }
     return each.model_copy(update=fitted | {"is_inherited": True})
 
 
 def _sharing(each: Input, owner: Input) -> Input:
     return each.model_copy(update={key: getattr(owner, key) for key in ("rows", "vocabulary", "hash_buckets")})
+
+
+def _drawn(vectors: pa.Table) -> pa.Table:
+    """Draw the rows that come first in the shuffled order, so that even a rare vector has a sample."""
+    return vectors.take(np.argsort(np.asarray(vectors[KEY]))[:SAMPLE_VECTORS])
 
 
 @dataclass(frozen=True)
@@ -105,12 +113,16 @@ class _Fitter:
                 values = rows[each.name]
                 if each.kind == "numeric":
                     yield index, pa.table({"value": values.filter(is_sampled).drop_null()})
+                elif each.kind == "vector":
+                    yield index, _drawn(pa.table({"value": values, KEY: rows[KEY]}).filter(values.is_valid()))
                 else:
                     yield index, count_values(pc.list_flatten(values) if each.kind == "multi_hot" else values, day)
 
     def finish(self, index: int, pieces: Iterable[pa.Table]) -> tuple[Input, str | None]:
         """Fit one input, and say what is wrong with it, if anything is."""
         feature, each = self.unfinished[index]
+        if each.kind == "vector":
+            return fit_vector(each, _drawn(pa.concat_tables(pieces))["value"].combine_chunks()), None
         if not isinstance(feature, CategoricalFeature):
             return fit_numeric(each, as_floats(pa.concat_tables(pieces)["value"])), None
         before = self.parent / each.vocabulary if self.parent and each.vocabulary else None

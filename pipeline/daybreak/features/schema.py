@@ -1,6 +1,7 @@
 """A model's inputs, with all that was fitted to encode them. It belongs to a version, and is inherited."""
 
 from collections.abc import Collection
+from itertools import accumulate
 from typing import Literal
 
 from daybreak.config.features import (
@@ -32,9 +33,10 @@ class Input(Record):
     scale: float = 1.0
     buckets: int | None = None
     edges: tuple[float, ...] = ()
+    length: int = 0
     means: tuple[float, ...] = ()
     scales: tuple[float, ...] = ()
-    """A vector has a mean and a scale for each of its numbers."""
+    """A vector has a length, and a mean and a scale for each of its numbers."""
     is_provisional: bool = False
     """It was fitted to no values, or all the same, so the next run fits it again."""
     hash_buckets: int | None = None
@@ -54,9 +56,11 @@ class Input(Record):
     """Its encoded values mean what they meant to the parent, whose weights therefore carry over."""
 
     @property
-    def length(self) -> int:
-        """Of a vector; 0 until one has been seen."""
-        return len(self.means)
+    def elements(self) -> "list[Input]":
+        """A vector's numbers, each as an input of its own. Any other input is its only element."""
+        if self.kind != "vector":
+            return [self]
+        return [Input(name=f"{self.name}[{at}]", kind="numeric") for at in range(self.length)]
 
     @property
     def weights_column(self) -> str:
@@ -69,6 +73,10 @@ class Input(Record):
         keys = ("name", "kind", "transform", "buckets", "hash_buckets", "table", "weights", "combiner")
         return ":".join(str(getattr(self, key) or "") for key in keys)
 
+    def is_like(self, before: "Input") -> bool:
+        """Tell whether an input that is yet to be fitted means what this one did. An unknown length is like any."""
+        return self.identity == before.identity and self.length in (0, before.length)
+
 
 class Schema(Manifest):
     inputs: tuple[Input, ...]
@@ -80,6 +88,17 @@ class Schema(Manifest):
     @property
     def vectors(self) -> list[Input]:
         return [each for each in self.inputs if each.kind == "vector"]
+
+    @property
+    def numbers(self) -> list[Input]:
+        """What each column of a batch's `dense` holds: the dense inputs, and then the elements of each vector."""
+        return [element for each in (*self.dense, *self.vectors) for element in each.elements]
+
+    @property
+    def vector_columns(self) -> list[tuple[Input, slice]]:
+        """The vectors, each with its columns in a batch's `dense`."""
+        ends = list(accumulate((each.length for each in self.vectors), initial=len(self.dense)))
+        return [(each, slice(*ends[at : at + 2])) for at, each in enumerate(self.vectors)]
 
     @property
     def single(self) -> list[Input]:
@@ -114,6 +133,11 @@ class Schema(Manifest):
         """The columns that the model takes: clean ones, and its histories."""
         return column_types(self.features_given([each.name for each in self.carried]))
 
+    def is_for(self, features: FeaturesConfig) -> bool:
+        """Tell whether these features, in this order, mean what the inputs do."""
+        inputs = list(map(unfitted, features.entries))
+        return len(inputs) == len(self.inputs) and all(map(Input.is_like, inputs, self.inputs))
+
     def features_given(self, supplied: Collection[str]) -> FeaturesConfig:
         """Give `features` for rows that have the values of these histories as columns."""
         history = {each.name: each for each in self.carried if each.name not in supplied}
@@ -128,7 +152,7 @@ class Schema(Manifest):
                 MultiHotFeature(name=each.name, separator=each.separator, weights=each.weights)
                 for each in of_kind("multi_hot")
             ),
-            vectors=tuple(VectorFeature(name=each.name) for each in self.vectors),
+            vectors=tuple(VectorFeature(name=each.name, length=each.length or None) for each in self.vectors),
             history=tuple(history.values()),
         )
 
@@ -137,8 +161,9 @@ def unfitted(feature: Feature) -> Input:
     if isinstance(feature, NumericFeature):
         buckets = feature.buckets if feature.transform == "buckets" else None
         return Input(name=feature.name, kind="numeric", transform=feature.transform, buckets=buckets)
-    if not isinstance(feature, CategoricalFeature):
-        return Input(name=feature.name, kind="vector", transform="standardise")
+    if isinstance(feature, VectorFeature):
+        return Input(name=feature.name, kind="vector", transform="standardise", length=feature.length or 0)
+    assert isinstance(feature, CategoricalFeature)
     rows = FIRST_ROW + (feature.hash_buckets or 0)
     if not isinstance(feature, MultiHotFeature):
         return Input(

@@ -7,16 +7,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from daybreak.errors import PermanentError
 from daybreak.features.schema import FIRST_ROW, MISSING_ROW, Input, Schema
 from daybreak.features.vocabulary import Lookup, entries_and_places, open_lookups
 from daybreak.hashing import hash_text
 from daybreak.rows.lists import count_by_row, from_lengths, list_lengths
 from daybreak.rows.metadata import to_mask
+from daybreak.rows.vectors import as_matrix, commonest_length, count_lengths, from_matrix, of_length
 from daybreak.storage.location import Location
 
 LARGEST = float(np.finfo(np.float32).max)
 MAX_DEVIATIONS = 10.0
 """Standardised values are clipped here, so that one outlier cannot wreck a step."""
+OUTLIER = 100.0
+"""A vector that is so many times as large as the median one does not count towards the means and deviations."""
 
 Floats = NDArray[np.float32]
 
@@ -41,6 +45,23 @@ def fit_numeric(each: Input, sample: Floats) -> Input:
     return each.model_copy(update={"mean": float(values.mean()), "scale": float(values.std()) or 1.0})
 
 
+def fit_vector(each: Input, sample: pa.Array) -> Input:
+    """Fit the mean and the deviation of each of a vector's numbers, to a sample that has no missing vectors."""
+    if not each.length and not len(sample):
+        raise PermanentError(
+            f"No training row has a vector in {each.name!r}, so its length is not known. Check the column and any "
+            f"join; or state it, as {{name: {each.name}, length: 64}} under features.vectors."
+        )
+    length = each.length or commonest_length(count_lengths(sample))
+    values = as_matrix(of_length(sample, length).drop_null(), length).astype(np.float64)
+    sizes = np.abs(values).max(1)
+    values = values[sizes <= OUTLIER * np.median(sizes[sizes > 0])] if sizes.any() else np.zeros((1, length))
+    varies, scales = np.ptp(values, axis=0) > 0, values.std(0)
+    scales = np.where(varies, scales, scales[varies].mean() if varies.any() else 1.0)
+    fitted = {"means": tuple(values.mean(0).tolist()), "scales": tuple(scales.tolist())}
+    return each.model_copy(update=fitted | {"length": length, "is_provisional": not varies.any()})
+
+
 def encode_columns(schema: Schema, folder: Location, clean: pa.Table) -> dict[str, pa.Array]:
     """Encode clean rows as a model's inputs.
 
@@ -50,6 +71,8 @@ def encode_columns(schema: Schema, folder: Location, clean: pa.Table) -> dict[st
     for each in schema.inputs:
         if each.kind == "multi_hot":
             encoded |= _bag(each, lookups, clean)
+        elif each.kind == "vector":
+            encoded[each.name] = from_matrix(_scaled(each, as_matrix(clean[each.name], each.length)))
         elif each.kind == "numeric" and each.transform != "buckets":
             encoded[each.name] = pa.array(_scaled(each, as_floats(clean[each.name])))
         else:
@@ -59,7 +82,7 @@ def encode_columns(schema: Schema, folder: Location, clean: pa.Table) -> dict[st
 
 def _scaled(each: Input, values: Floats) -> Floats:
     if each.transform == "standardise":
-        deviations = (values.astype(np.float64) - each.mean) / each.scale
+        deviations = (values.astype(np.float64) - (each.means or each.mean)) / (each.scales or each.scale)
         return np.clip(deviations, -MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
     return np.copysign(np.log1p(np.abs(values)), values) if each.transform == "log" else values
 

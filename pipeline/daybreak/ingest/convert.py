@@ -28,7 +28,7 @@ from daybreak.ingest.job import count_events, run_plan, writer_for
 from daybreak.ingest.manifest import CleanDay, Conversion, DayManifest
 from daybreak.ingest.plan import ConversionPlan, plan_conversion
 from daybreak.ingest.shaping import shaping_of
-from daybreak.ingest.summary import summarise, with_samples, with_streams
+from daybreak.ingest.summary import corrected_lengths, summarise, with_samples, with_streams
 from daybreak.ingest.tables.find import find_data
 from daybreak.record import fingerprint
 from daybreak.rows.inputs import column_types
@@ -208,6 +208,8 @@ class Converter:
             tallies = earlier.carry_rows(self._cluster, logs, plan_id, folder) if earlier and plan_id else []
             counted, done = list(zip(streams, counts_by_stream, strict=True)), {tally.source for tally in tallies}
             tallies += run_plan(self._cluster, plan, writer, counted, done)
+            if lengths := corrected_lengths(tallies):
+                tallies = run_plan(self._cluster, plan, replace(writer, vector_lengths=lengths), counted)
             days = with_streams(summarise(tallies, logs.layouts, context), tallies, counts_by_stream, config, day)
             require_working_sql(days)
             days = earlier.carry_samples(days, plan_id, folder) if earlier and plan_id else days

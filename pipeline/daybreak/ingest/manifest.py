@@ -106,6 +106,7 @@ class DayManifest(Record):
     duplicate_share: float = 0.0
     shaping: ShapingCounts = ShapingCounts()
     streams: dict[str, StreamDay] = Field(default={})
+    vector_lengths: dict[str, int] = Field(default={})
 
 
 class Conversion(Manifest):

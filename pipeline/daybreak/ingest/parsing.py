@@ -15,7 +15,7 @@ from daybreak.rows.ids import without_float_spellings, without_zero_fractions
 from daybreak.rows.metadata import KEY, LINE, REASON, SOURCE, TEXT, data_columns, reject, to_mask, with_column
 from daybreak.rows.names import MAP_WEIGHTS, respell
 from daybreak.rows.numerals import find_decimal_mark
-from daybreak.rows.values import ARROW_TYPES, EXPECTED, Spelling, convert_column
+from daybreak.rows.values import ARROW_TYPES, Spelling, convert_column, expected
 
 ROW_METADATA = pa.schema(
     {SOURCE: pa.int64(), LINE: pa.int64(), KEY: pa.int64(), REASON: pa.string(), TEXT: pa.string()}
@@ -106,8 +106,8 @@ def with_types(
     """Convert these columns, and reject the rows in which a value does not fit. `tasks` says whose label reads one."""
     converted = {name: convert_column(table[name], kind, spelling) for name, kind in types.items()}
     for name, (_, bad) in converted.items():
-        expected = EXPECTED[types[name].storage] + (f" (for the label of {tasks[name]})" if name in tasks else "")
-        table = reject(table, bad, partial(misfit, name, expected))
+        wanted = expected(types[name]) + (f" (for the label of {tasks[name]})" if name in tasks else "")
+        table = reject(table, bad, partial(misfit, name, wanted))
     columns = dict(zip(table.column_names, table.columns, strict=True))
     return pa.table(columns | {name: values for name, (values, _) in converted.items()})
 
@@ -116,5 +116,5 @@ def _an_object(name: str, _: object) -> str:
     return f"{name} is an object, not a value"
 
 
-def misfit(name: str, expected: str, row: dict[str, object]) -> str:
-    return f"{name} is {row[name]!r:.60}, not {expected}"
+def misfit(name: str, wanted: str, row: dict[str, object]) -> str:
+    return f"{name} is {row[name]!r:.60}, not {wanted}"

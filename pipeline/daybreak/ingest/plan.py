@@ -198,7 +198,9 @@ def plan_conversion(
     needed = [*log_keys, *shaping.dedupe, *lists, *in_sql, *(name for name in roles if name not in made)]
     refuse_clashes(needed, clashes)
     absent = list(dict.fromkeys(name for name in needed if not resolve(name, columns)))
-    early = {name: kind for name, kind in roles.items() if name not in made} | lists | dict.fromkeys(log_keys, TEXT)
+    # A vector's length is looked at after the joins, so that an odd one in a side table costs only its own rows.
+    early = {name: kind.model_copy(update={"length": None}) for name, kind in roles.items() if name not in made}
+    early |= lists | dict.fromkeys(log_keys, TEXT)
     early |= _map_types(logs, {name: name for name in logs.columns}, early, in_sql)
     for (_, side), names in zip(sides, added, strict=True):
         early |= _map_types(side, names, early, in_sql)

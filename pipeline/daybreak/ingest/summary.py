@@ -14,6 +14,7 @@ from daybreak.hashing import Hashes, mix, to_unit
 from daybreak.ingest.events.counts import StreamCounts
 from daybreak.ingest.manifest import DayManifest, LabelCounts, RowCounts, ShapingCounts, Source
 from daybreak.ingest.readers.layout import Layout
+from daybreak.ingest.vector_lengths import commonest_lengths
 from daybreak.ingest.writer import EXAMPLES_KEPT, Tally
 from daybreak.record import fingerprint
 from daybreak.rows.metadata import COPY_BITS, KEY, LINE, keys_of
@@ -81,7 +82,16 @@ def _day(tallies: list[Tally], layouts: Sequence[Layout], context: str) -> DayMa
         sources=sources,
         rejected_files=[tally.rejected_file for tally in tallies if tally.rejected_file],
         rejected_examples=[example for tally in tallies for example in tally.rejected_examples][:EXAMPLES_KEPT],
+        vector_lengths=commonest_lengths(tally.vector_lengths for tally in tallies),
     )
+
+
+def corrected_lengths(tallies: Sequence[Tally]) -> dict[str, dict[str, int]] | None:
+    """Give each day's lengths of vectors, if some block of rows has been held to another."""
+    by_day = _grouped(tallies, lambda tally: tally.day)
+    lengths = {day: commonest_lengths(tally.vector_lengths for tally in group) for day, group in by_day.items()}
+    is_right = all(each.kept == lengths[t.day][name] for t in tallies for name, each in t.vector_lengths.items())
+    return None if is_right else lengths
 
 
 def _grouped(tallies: Sequence[Tally], key: Callable[[Tally], K]) -> dict[K, list[Tally]]:

@@ -1,7 +1,7 @@
 """A row's last steps, in Spark's tasks: it gets its label, weight and time, and is written out and counted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 
 import numpy as np
@@ -15,6 +15,7 @@ from daybreak.ingest.manifest import LabelCounts, Part, RowCounts, ShapingCounts
 from daybreak.ingest.parsing import with_types
 from daybreak.ingest.plan import ConversionPlan
 from daybreak.ingest.shaping import Shaping
+from daybreak.ingest.vector_lengths import LengthCounts, with_one_length
 from daybreak.record import Record
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.lists import list_lengths
@@ -58,6 +59,7 @@ class Finisher:
     late_types: dict[str, ColumnType]
     spelling: Spelling
     weighted_bags: dict[str, str]
+    vectors: tuple[str, ...]
     unlogged: frozenset[str] = frozenset()
     """Tasks whose label reads a column that these logs do not have yet."""
 
@@ -70,7 +72,8 @@ class Finisher:
             for task, label in list(plan.shaping.labels.items())[1:]
             if any(resolve(each.name, absent) for each in label.references(plan.columns))
         )
-        return cls(plan.shaping, plan.late_types, plan.parser.spelling, bags, unlogged)
+        vectors = tuple(name for name, kind in plan.types.items() if kind.storage == "vector")
+        return cls(plan.shaping, plan.late_types, plan.parser.spelling, bags, vectors, unlogged)
 
     def finish(self, block: pa.Table) -> pa.Table:
         """Give rows their label, weight and time. Rows that the filter leaves out need no label, weight or time."""
@@ -172,6 +175,7 @@ class Tally(Record):
     rejected_examples: list[str]
     first_line: int
     last_line: int
+    vector_lengths: dict[str, LengthCounts] = {}  # noqa: RUF012 - pydantic copies it
 
 
 @dataclass(frozen=True)
@@ -180,6 +184,8 @@ class Writer:
     folder: Location
     source_uris: list[str]
     assigns_days: bool
+    vector_lengths: dict[str, dict[str, int]] = field(default_factory=dict, kw_only=True)
+    """By day and column, where they are known."""
 
     def write(self, block: pa.Table) -> Iterator[Tally]:
         if not len(block):
@@ -201,6 +207,7 @@ class Writer:
         return np.asarray(pc.fill_null_backward(pc.fill_null_forward(days)).fill_null(_NO_DAY), dtype=np.int32)
 
     def _write_group(self, rows: pa.Table, day: str) -> Tally:
+        rows, lengths = with_one_length(rows, self.finisher.vectors, self.vector_lengths.get(day, {}))
         source, is_readable = rows[SOURCE][0].as_py(), to_mask(rows[REASON].is_null())
         is_kept = is_readable & to_mask(rows[KEEP])
         kept = rows.drop_columns([name for name in _NOT_STORED if name in rows.column_names])
@@ -234,6 +241,7 @@ class Writer:
             ],
             first_line=first_line,
             last_line=last_line,
+            vector_lengths=lengths,
         )
 
     def _store(self, table: pa.Table, folder: str, **options: object) -> str | None:

@@ -13,6 +13,7 @@ from daybreak.features.schema import Input, Schema
 from daybreak.hashing import positions_in_row
 from daybreak.rows.lists import list_lengths
 from daybreak.rows.metadata import LABEL, WEIGHT
+from daybreak.rows.vectors import as_matrix
 
 
 class Bag(NamedTuple):
@@ -37,7 +38,7 @@ class Batch(NamedTuple):
     """[rows, tasks]"""
     weights: NDArray[np.float32]
     dense: NDArray[np.float32]
-    """[rows, numbers]; NaN where missing."""
+    """[rows, numbers], as `Schema.numbers` lists them; NaN where missing."""
     ids: NDArray[np.int32]
     """[rows, single-id features]"""
     bags: tuple[Bag, ...]
@@ -87,10 +88,12 @@ def batch_of(examples: pa.Table, schema: Schema, labels: Sequence[str] = (LABEL,
         columns = np.array([np.asarray(examples[each.name]) for each in inputs], dtype)
         return np.ascontiguousarray(columns.reshape(len(inputs), len(examples)).T)
 
+    dense = np.asarray(matrix(schema.dense, np.float32), np.float32)
+    vectors = [as_matrix(examples[each.name], each.length) for each in schema.vectors]
     return Batch(
         labels=np.stack([np.asarray(examples[name], dtype=np.float32) for name in labels], 1),
         weights=np.asarray(examples[WEIGHT], dtype=np.float32),
-        dense=np.asarray(matrix(schema.dense, np.float32), np.float32),
+        dense=np.hstack([dense, *vectors]) if vectors else dense,
         ids=np.asarray(matrix(schema.single, np.int32), np.int32),
         bags=tuple(_bag_of(examples, each) for each in schema.bags),
     )
@@ -99,7 +102,7 @@ def batch_of(examples: pa.Table, schema: Schema, labels: Sequence[str] = (LABEL,
 def empty_batch(schema: Schema, tasks: int = 1) -> Batch:
     nothing = np.zeros(0, np.float32)
     bags = (Bag(np.zeros(1, np.int64), np.zeros(0, np.int32), nothing),) * len(schema.bags)
-    dense, ids = np.zeros((0, len(schema.dense)), np.float32), np.zeros((0, len(schema.single)), np.int32)
+    dense, ids = np.zeros((0, len(schema.numbers)), np.float32), np.zeros((0, len(schema.single)), np.int32)
     return Batch(np.zeros((0, tasks), np.float32), nothing, dense, ids, bags)
 
 

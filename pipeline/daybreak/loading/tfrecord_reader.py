@@ -22,6 +22,7 @@ def feature_description(
     number, whole = tf.io.FixedLenFeature([], tf.float32), tf.io.FixedLenFeature([], tf.int64)
     described = {LABEL: whole, WEIGHT: number} | dict.fromkeys(float_labels, number)
     described |= {each.name: number for each in schema.dense} | {each.name: whole for each in schema.single}
+    described |= {each.name: tf.io.RaggedFeature(tf.float32) for each in schema.vectors}
     described |= {each.name: tf.io.RaggedFeature(tf.int64) for each in schema.bags}
     return described | {each.weights_column: tf.io.RaggedFeature(tf.float32) for each in schema.bags if each.weights}
 

@@ -6,6 +6,7 @@ from daybreak.rows.column_types import ColumnType
 from daybreak.rows.metadata import is_reserved
 from daybreak.rows.names import resolve
 from daybreak.rows.values import ARROW_TYPES, Spelling, convert_column
+from daybreak.rows.vectors import of_length
 from daybreak.storage.location import Location
 from daybreak.storage.tables import open_table, read_columns
 
@@ -26,7 +27,8 @@ def column_as(rows: pa.Table, name: str, wanted: ColumnType) -> pa.Array:
     if column is None:
         return pa.nulls(len(rows), arrow_type)
     if rows[column].type == arrow_type:
-        return rows[column].combine_chunks()
+        values = rows[column].combine_chunks()
+        return of_length(values, wanted.length) if wanted.length else values
     return convert_column(rows[column], wanted, _ALREADY_CLEAN).values
 
 

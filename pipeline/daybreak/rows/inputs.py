@@ -1,7 +1,7 @@
 """The config's features, matched to the columns that exist."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
@@ -38,7 +38,12 @@ def resolve_features(config: LogsConfig, columns: Sequence[str], lenient: bool =
         owner = bags.get(getattr(feature, "table", None) or "")
         return feature.model_copy(update={"table": owner.name}) if owner else feature
 
-    resolved = {"numeric": numeric, "categorical": categorical, "multi_hot": bags.values()}
+    resolved: dict[str, Iterable[Feature]] = {
+        "numeric": numeric,
+        "categorical": categorical,
+        "multi_hot": bags.values(),
+    }
+    resolved["vectors"] = _expand(features.vectors, columns, taken, lenient)
     features = features.model_copy(update={kind: tuple(map(with_owner, found)) for kind, found in resolved.items()})
     return resolve_history(features, columns, lenient)
 
@@ -56,7 +61,7 @@ def column_types(features: FeaturesConfig) -> dict[str, ColumnType]:
         types[bag.name] = ColumnType(storage="list", separator=bag.separator)
         if bag.weights:
             types[bag.weights] = ColumnType(storage="number_list", separator=bag.separator)
-    return types
+    return types | {each.name: ColumnType(storage="vector", length=each.length) for each in features.vectors}
 
 
 def missing_column(origin: object, name: str, key: str, columns: Collection[str]) -> PermanentError:

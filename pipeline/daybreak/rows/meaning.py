@@ -39,6 +39,8 @@ class Meaning(Record):
     inputs: dict[str, Storage]
     events: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
     """What counts as an event of each stream."""
+    lengths: dict[str, int] = {}  # noqa: RUF012
+    """Of the inputs that are vectors."""
     tasks: dict[str, TaskConfig] = {}  # noqa: RUF012
     """Empty where the config has `label`."""
 
@@ -51,6 +53,7 @@ class Meaning(Record):
             filter=source.filter,
             derive=source.derive,
             inputs={name: kind.storage for name, kind in columns.items()},
+            lengths={name: kind.length for name, kind in columns.items() if kind.length},
             events={each.name: fingerprint(each.within, each.filter, each.keys) for each in source.events},
             tasks=config.tasks if config.has_tasks else {},
         )
@@ -121,6 +124,10 @@ class Meaning(Record):
         changed = [key for key in keys if self.definition(getattr(self, key)) != other.definition(getattr(other, key))]
         return ["label", *changed] if self.redefined_tasks(other) else changed
 
+    def resized(self, other: "Meaning") -> list[str]:
+        """Name the vectors to which the other gives another length."""
+        return [name for name, length in self.lengths.items() if other.lengths.get(name, length) != length]
+
     def redefined(self, other: "Meaning", names: Collection[str]) -> list[str]:
         """Pick the columns that the other derives in another way."""
 
@@ -140,7 +147,10 @@ def changes(before: Meaning, now: Meaning) -> list[str]:
         found.append(f"Callers must now supply {', '.join(added)}, which the champion does not take in that form.")
     if redefined := before.redefined(now, [name for name in now.inputs if name in before.inputs]):
         found.append(f"Callers must now derive {', '.join(redefined)} in another way.")
-    return found
+    return found + [
+        f"Callers must now send {now.lengths[name]:,} numbers for {name}; the champion takes {before.lengths[name]:,}."
+        for name in before.resized(now)
+    ]
 
 
 def is_same_task(before: Meaning, now: Meaning, columns: Collection[str]) -> bool:
@@ -149,6 +159,7 @@ def is_same_task(before: Meaning, now: Meaning, columns: Collection[str]) -> boo
         before.task_id(next(iter(before.all_tasks))) == now.task_id(next(iter(now.all_tasks)))
         and not {"weight", "filter"} & set(before.changed_targets(now))
         and not before.redefined(now, before.inputs)
+        and not before.resized(now)
         and all(resolve(name, columns) for name in before.inputs)
     )
 

@@ -16,6 +16,7 @@ from daybreak.rows.literals import parse_lists, parse_maps
 from daybreak.rows.metadata import Mask, to_mask
 from daybreak.rows.numerals import parse_integers, parse_numbers
 from daybreak.rows.times import INSTANT, parse_times
+from daybreak.rows.vectors import split_vectors
 
 TEXT_NULLS = ("NULL", "null", "\\N", "\\\\N", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "(null)")
 OTHER_NULLS = (*TEXT_NULLS, "NA", "na", "None", "none", "Null", "NAN", "NaT", "nil", "-", "--", "?", ".", "–", "—")
@@ -31,8 +32,9 @@ ARROW_TYPES: dict[Storage, pa.DataType] = {
     "number_list": pa.list_(pa.float64()),
     "map": pa.map_(pa.string(), pa.string()),
     "number_map": pa.map_(pa.string(), pa.float64()),
+    "vector": pa.list_(pa.float32()),
 }
-EXPECTED: dict[Storage, str] = {
+_EXPECTED: dict[Storage, str] = {
     "text": "one id, as text or an exact integer",
     "integer": "an integer; to allow others, set the column's type under source.types",
     "number": "a finite number",
@@ -42,7 +44,13 @@ EXPECTED: dict[Storage, str] = {
     "number_list": f"a list of at most {MAX_LIST_ITEMS:,} numbers",
     "map": f"a map of at most {MAX_LIST_ITEMS:,} keys",
     "number_map": f"a map from at most {MAX_LIST_ITEMS:,} keys to numbers",
+    "vector": f"a vector: a list of at most {MAX_LIST_ITEMS:,} finite numbers, with none left out",
 }
+
+
+def expected(kind: ColumnType) -> str:
+    """Say what a value of this type looks like."""
+    return f"a vector of {kind.length:,} finite numbers" if kind.length else _EXPECTED[kind.storage]
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,8 @@ def convert_column(column: pa.Array | pa.ChunkedArray, wanted: ColumnType, spell
         return ConvertedColumn(pa.nulls(len(values), ARROW_TYPES[wanted.storage]), np.zeros(len(values), np.bool_))
     if wanted.storage in ("list", "number_list"):
         return _to_lists(values, wanted, spelling)
+    if wanted.storage == "vector":
+        return _to_vectors(values, wanted.length, spelling)
     if wanted.storage in ("map", "number_map"):
         return _to_maps(values, wanted, spelling)
     if pa.types.is_map(values.type):
@@ -172,6 +182,30 @@ def _to_lists(values: pa.Array, wanted: ColumnType, spelling: Spelling) -> Conve
     items = convert_column(values.flatten(), item_type, spelling)
     bad = bad | (count_by_row(lengths, items.bad) > 0) | (lengths > MAX_LIST_ITEMS)
     return ConvertedColumn(from_lengths(lengths, items.values, values.is_null()), bad)
+
+
+def _to_vectors(values: pa.Array, length: int | None, spelling: Spelling) -> ConvertedColumn:
+    """Convert values to vectors. One that is empty, or has only missing numbers, is missing."""
+    if pa.types.is_map(values.type):
+        return ConvertedColumn(pa.nulls(len(values), ARROW_TYPES["vector"]), to_mask(values.is_valid()))
+    if not is_list(values.type) or any(kind in str(values.type.value_type) for kind in ("string", "binary")):
+        if is_list(values.type):  # JSON's numbers keep their spelling, and TFRecord wraps a text in a list
+            texts = from_lengths(list_lengths(values), _decoded(values.flatten()).fill_null("null"), values.is_null())
+            values = pc.binary_join(texts, ";")
+        distinct = _decoded(_without_null_spellings(values, "vector", spelling)).dictionary_encode()
+        vectors, bad = _whole_vectors(split_vectors(distinct.dictionary), length)  # an item's comes again and again
+        return ConvertedColumn(vectors.take(distinct.indices), to_mask(pa.array(bad).take(distinct.indices)))
+    return _whole_vectors(values, length)
+
+
+def _whole_vectors(lists: pa.Array, length: int | None) -> ConvertedColumn:
+    lengths, items = list_lengths(lists), convert_column(lists.flatten(), ColumnType(storage="number"), Spelling())
+    numbers = np.asarray(items.values.cast(pa.float32(), safe=False).fill_null(np.nan))
+    is_whole = (count_by_row(lengths, ~np.isfinite(numbers)) == 0) & (lengths > 0) & (lengths <= MAX_LIST_ITEMS)
+    is_whole &= lengths == (length or lengths)
+    is_missing = count_by_row(lengths, np.isnan(numbers) & ~items.bad) == lengths
+    kept = pa.array(numbers[np.repeat(is_whole, lengths)])
+    return ConvertedColumn(from_lengths(lengths * is_whole, kept, pa.array(~is_whole)), ~is_whole & ~is_missing)
 
 
 def _to_maps(values: pa.Array, wanted: ColumnType, spelling: Spelling) -> ConvertedColumn:

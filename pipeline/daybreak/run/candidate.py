@@ -80,7 +80,7 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
                 parent / "features" if parent else None,
                 folder,
                 train.format,
-                before.redefined(settings.meaning, [feature.name for feature in settings.features.numeric]),
+                before.redefined(settings.meaning, [each.name for each in (*features.numeric, *features.vectors)]),
                 holdout if kind_of(settings.model).has_coordinates else None,
                 settings.tables,
             )

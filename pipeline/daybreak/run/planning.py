@@ -13,7 +13,7 @@ from daybreak.config.training import TrainConfig
 from daybreak.evaluation.gate import CLEARLY
 from daybreak.evaluation.metrics import Comparison
 from daybreak.evaluation.second_look import Look
-from daybreak.features.schema import SCHEMA_FILE, Schema, unfitted
+from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest.manifest import CleanDay, DayReference, SlowDay
 from daybreak.models.kinds import kind_of
 from daybreak.record import Record, fingerprint
@@ -282,8 +282,7 @@ def _why_fresh(settings: RunSettings, ancestor: Ancestor | None) -> str | None:
         return "train.penalty is set, and the champion was learnt without one"
     if settings.code != parent.code:
         return "the model's code has changed"
-    inputs = [unfitted(feature).identity for feature in settings.features.entries]
-    if schema and inputs != [each.identity for each in schema.inputs] and not kind_of(model).adapts_to_features(model):
+    if schema and not schema.is_for(settings.features) and not kind_of(model).adapts_to_features(model):
         return "the features have changed, and this kind of model cannot adapt to that"
     return None
 

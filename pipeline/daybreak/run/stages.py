@@ -371,6 +371,7 @@ class _Stages:
 def _request(config: Config, window: Window, today: CleanDay) -> RunRequest:
     """Take from the config all that decides what is learnt."""
     features, kind = resolve_features(config.logs, today.conversion.columns), kind_of(config.model)
+    features = features.with_lengths(today.manifest.vector_lengths)
     kind.check_features(config.model, [feature.name for feature in features.entries])
     meaning = Meaning.of(config.logs, column_types(features))
     settings = RunSettings(

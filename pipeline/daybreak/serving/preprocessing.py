@@ -13,7 +13,7 @@ from daybreak.rows.column_types import ColumnType, Storage
 from daybreak.rows.ids import without_zero_fractions
 from daybreak.rows.lists import from_lengths, is_list, list_lengths
 from daybreak.rows.metadata import Mask
-from daybreak.rows.values import ARROW_TYPES, EXPECTED, Spelling, convert_column
+from daybreak.rows.values import ARROW_TYPES, Spelling, convert_column, expected
 from daybreak.serving.request import Given, Request, for_each_row
 from daybreak.serving.side_tables import IndexedTable
 from daybreak.serving.sql import Evaluated, SqlEngine
@@ -235,12 +235,12 @@ class RequestColumns:
     def _fitted(self, name: str, step: int | None, needed: Mask | None) -> pa.Array:
         """Make an input, and convert it to the type in which the model takes it, as conversion does."""
         kind, values = self._preprocessor.inputs[name], self._made(name, step, needed)
-        if step is None and values.type == ARROW_TYPES[kind.storage]:
+        if step is None and values.type == ARROW_TYPES[kind.storage] and not kind.length:
             return values
         clean, bad = convert_column(values, kind, Spelling(null_values=self._recipe.null_values))
         if (row := _first(bad, needed)) is not None:
             shown = f"{values[row].as_py()!r:.80}"
-            raise PermanentError(f"Row {row} makes {shown} of {name!r}, not {EXPECTED[kind.storage]}. Correct the row.")
+            raise PermanentError(f"Row {row} makes {shown} of {name!r}, not {expected(kind)}. Correct the row.")
         return clean
 
 

@@ -10,7 +10,7 @@ from daybreak.errors import PermanentError
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.metadata import Mask
 from daybreak.rows.names import resolve
-from daybreak.rows.values import EXPECTED, Spelling, convert_column
+from daybreak.rows.values import Spelling, convert_column, expected
 
 
 class Given(NamedTuple):
@@ -87,11 +87,11 @@ def _typed(name: str, values: Any, kind: ColumnType, spelling: Spelling, place: 
         values = _as_arrow(values, kind)
         clean, bad = convert_column(values, kind, spelling)
     except (pa.ArrowException, UnicodeError, TypeError, RecursionError):
-        raise PermanentError(f"{name!r} has a value of another kind; give {EXPECTED[kind.storage]}.") from None
+        raise PermanentError(f"{name!r} has a value of another kind; give {expected(kind)}.") from None
     if bad.any():
         row = int(bad.argmax())
         raise PermanentError(
-            f"{place or f'Row {row}'} has {values[row].as_py()!r:.80} for {name!r}; give {EXPECTED[kind.storage]}."
+            f"{place or f'Row {row}'} has {values[row].as_py()!r:.80} for {name!r}; give {expected(kind)}."
         )
     return clean
 
@@ -103,6 +103,8 @@ def _as_arrow(values: Any, kind: ColumnType) -> pa.Array:
         text = ColumnType(storage="text")
         values = [None if each is None else {k: _as_text(v, text) for k, v in dict(each).items()} for each in values]
         return pa.array(values, pa.map_(pa.string(), pa.string()))
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        values = list(values)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # mixed types, or ids beyond 2^63
@@ -110,7 +112,7 @@ def _as_arrow(values: Any, kind: ColumnType) -> pa.Array:
 
 
 def _as_text(value: Any, kind: ColumnType) -> str | list[Any] | None:
-    if kind.storage.endswith("list"):
+    if kind.storage.endswith(("list", "vector")):
         items = value if isinstance(value, list | tuple | np.ndarray) else [value]
         return [_as_text(item, ColumnType(storage="text")) for item in items]
     if isinstance(value, Mapping):

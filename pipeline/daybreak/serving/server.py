@@ -24,6 +24,7 @@ from daybreak.cores import cores
 from daybreak.errors import PermanentError
 from daybreak.export.signature import SERVING, input_names
 from daybreak.registry.store import Registry
+from daybreak.rows.column_types import ColumnType
 from daybreak.serving.model import Model, load_model, types_of
 
 POLL_SECONDS, RETRY_SECONDS = 5, 20
@@ -163,16 +164,15 @@ def make_app(name: str, follower: Follower) -> FastAPI:
 
 
 def _signature_def(model: Model) -> dict[str, Any]:
-    def tensor(name: str, is_text: bool, rank: int) -> dict[str, Any]:
-        shape = {"dim": [{"size": "-1", "name": ""}] * rank, "unknown_rank": False}
+    def tensor(name: str, kind: ColumnType) -> dict[str, Any]:
+        sizes = [-1, kind.length] if kind.length else [-1] * (1 + kind.storage.endswith("list"))
+        shape = {"dim": [{"size": str(size), "name": ""} for size in sizes], "unknown_rank": False}
+        is_text = kind.storage in ("text", "list")
         return {"dtype": "DT_STRING" if is_text else "DT_FLOAT", "tensor_shape": shape, "name": name}
 
     names = input_names(model.inputs)
-    inputs = {
-        names[column]: tensor(names[column], kind.storage in ("text", "list"), 1 + kind.storage.endswith("list"))
-        for column, kind in types_of(model).items()
-    }
-    outputs = {"score": tensor("score", False, 1)}
+    inputs = {names[column]: tensor(names[column], kind) for column, kind in types_of(model).items()}
+    outputs = {"score": tensor("score", ColumnType(storage="number"))}
     return {"inputs": inputs, "outputs": outputs, "method_name": "tensorflow/serving/predict"}
 
 

@@ -27,6 +27,7 @@ KINDS = {
     "history": ("multi_hot", lambda r, n, _: ",".join(map(str, r.sample(range(50), r.randrange(1, 6))))),
     "queue": ("multi_hot", lambda r, n, _: " ".join(map(str, r.sample(range(50), r.randrange(1, 6))))),
     "cart": ("multi_hot", lambda r, n, _: json.dumps(r.sample(WORDS, 2))),
+    "title": ("vectors", lambda r, n, _: str([r.random(), r.random()])),
 }
 LEFT_OUT = {
     "request": ("a row id", lambda r, n, _: f"{r.getrandbits(64):x}"),
@@ -34,7 +35,7 @@ LEFT_OUT = {
     "version": ("the same in every row", lambda r, n, _: "v2"),
     "spare": ("empty in every row", lambda r, n, _: ""),
     "review": ("free text", lambda r, n, _: " ".join(r.choices(WORDS, k=8)) + r.choice([".", ", I think."])),
-    "vector": ("lists of fractions", lambda r, n, _: str([r.random(), r.random()])),
+    "shares": ("lists of fractions", lambda r, n, _: str([r.random() for _ in range(1 + n % 3)])),
     "action": ("gives the label away", lambda r, n, click: "tap" if click else "view"),
     "dwell": ("gives the label away", lambda r, n, click: r.random() + click),
     "clicked_at": ("gives the label away", lambda r, n, click: 1772357400 + n if click else ""),

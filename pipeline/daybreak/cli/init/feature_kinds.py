@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -12,18 +12,20 @@ from daybreak.cli.init.sample import MOST, SampledColumn
 from daybreak.ingest.readers.delimited import UNNAMED
 from daybreak.rows.lists import list_lengths
 from daybreak.rows.names import BAG_INDICES, BAG_VALUES
+from daybreak.rows.vectors import commonest_length, count_lengths
 
-Kind = Literal["numeric", "categorical", "multi_hot"]
+Kind = Literal["numeric", "categorical", "multi_hot", "vectors"]
 
 ENOUGH_ROWS = 20
 """With fewer, any column may happen to be constant or to have no repeats."""
-MOST_CODES = 32
+MOST_CODES, VECTORS_SAMPLED = 32, 1000
 _ENTITIES = {"user", "item", "ad", "product", "movie", "customer", "member", "device", "campaign", "advertiser"}
 _ENTITIES |= {"site", "app", "publisher", "creative", "store", "seller", "author", "video", "article", "visitor"}
 _ID_WORDS = {"id", "uid", "uuid", "guid", "key", "code", "zip", "zipcode", "postcode", "sku", "hash", "tract", "area"}
 _CATEGORY_WORDS = {"type", "category", "kind", "class", "group", "segment", "hour", "weekday", "month", "position"}
 _CATEGORY_WORDS |= {"tab", "slot", "channel", "status", "mode", "platform", "scene", "source", "gender", "os"}
 _MEASURES = {"count", "num", "n", "total", "price", "amount", "age", "score", "rate", "cost", "seconds", "days"}
+_VECTOR_WORDS = {"vector", "vec", "embedding", "emb"}
 _ROW_NAME = re.compile(r"((row|request|impression|event|log|record)_?)?(id|uuid|guid)|index|row|unnamed_?0?")
 
 
@@ -44,6 +46,8 @@ def choose_kind(column: SampledColumn, others: Mapping[str, SampledColumn]) -> C
         return Choice(name, None, "empty in every row")
     if rows >= ENOUGH_ROWS and len(np.unique(column.codes)) == 1 and not name.endswith(BAG_INDICES):
         return Choice(name, None, "the same in every row")
+    if length := _vector_length(column):
+        return Choice(name, "vectors", f"lists of {length:,} numbers")
     if column.is_list or column.share(r"^\[.*\]$|^\{[^:]*\}$") >= MOST or column.share("\x02"):
         return _list(column, others)
     if _is_row_id(column):
@@ -55,6 +59,19 @@ def choose_kind(column: SampledColumn, others: Mapping[str, SampledColumn]) -> C
     if separator := _separator(column):
         return Choice(name, "multi_hot", f"lists such as {_example(column, separator)}", {"separator": separator})
     return Choice(name, "categorical", f"{column.distinct:,} different values")
+
+
+def _vector_length(column: SampledColumn) -> int | None:
+    """Tell a vector: nearly all rows have the same number of numbers, and those are not ids."""
+    if column.name.endswith(BAG_VALUES) or column.numbers is not None:
+        return None
+    vectors, bad = replace(column, raw=column.raw.drop_null()[:VECTORS_SAMPLED]).read_as("vector")
+    if not (counts := count_lengths(vectors)):
+        return None
+    length, numbers = commonest_length(counts), np.asarray(vectors.flatten())
+    is_even = length > 1 and counts[length] >= MOST * (sum(counts.values()) + bad.sum())
+    has_no_ids = (numbers != np.floor(numbers)).any() or (numbers < 0).mean() > 0.2
+    return length if is_even and (has_no_ids or column.is_called(_VECTOR_WORDS)) else None
 
 
 def _is_row_id(column: SampledColumn) -> bool:
@@ -146,7 +163,9 @@ def _list(column: SampledColumn, others: Mapping[str, SampledColumn]) -> Choice:
     if bad.mean() > 1 - MOST or pc.match_substring_regex(items, r"^[\[{]").true_count:
         return Choice(name, None, "nested lists or objects")
     if pc.match_substring_regex(items, r"^-?\d*\.\d+([eE][+-]?\d+)?$").true_count > len(items) / 2:
-        return Choice(name, None, "lists of fractions; they can be the weights of a multi_hot feature")
+        return Choice(
+            name, None, "lists of fractions, of several lengths; they can be the weights of a multi_hot feature"
+        )
     return Choice(name, "multi_hot", f"lists of up to {list_lengths(lists).max():,} items")
 
 

@@ -118,7 +118,7 @@ def decimal_mark(sample: LogSample) -> tuple[str, bool]:
 
 def _is_list(text: pa.Array) -> bool:
     """Such as 3,14,15, which is no number with either mark."""
-    return bool(pc.match_substring_regex(text, r",(\d{1,2}|\d{4,}),").true_count > len(text) / 100)
+    return bool(pc.match_substring_regex(text, r",(\d{1,2}|\d{4,}),|\.\d+,.*\.").true_count > len(text) / 100)
 
 
 def _layout(file: Entry, label: str | None, **keys: Any) -> Layout:

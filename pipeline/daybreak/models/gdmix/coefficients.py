@@ -132,8 +132,9 @@ def inherited(stored: Coefficients, before: Design, now: Effect, schema: Schema,
 def _moved_columns(before: Design, now: Design, schema: Schema, features: Location) -> Numbers:
     moved, old, new = np.full(before.width, GONE), before.columns, now.columns
     moved[INTERCEPT_COLUMN] = INTERCEPT_COLUMN
+    kept = {part.name for each in schema.inputs if _means_the_same(each, schema) for part in each.elements}
     for each in now.inputs:
-        if each.name in old and _means_the_same(each, schema):
+        if each.name in old and each.name in kept:
             span, taken = old[each.name], _new_rows(each, features)
             moved[span.start : span.stop] = new[each.name].start + np.arange(len(span))
             moved[span.start + taken[taken < len(span)]] = GONE

@@ -1,7 +1,7 @@
 """The columns of one coordinate, and a batch as a sparse matrix over them.
 
 Column 0 is the intercept. A number then has two columns, its value and whether it is missing; a feature of ids has one
-for each row of its vocabulary.
+for each row of its vocabulary. A vector is as many numbers as it is long.
 """
 
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ class Design(Record):
 
     def matrix(self, batch: Batch, schema: Schema) -> sparse.csr_array:
         """Make the design matrix of a batch that has this schema."""
-        (dense, dense_starts), (single, single_starts) = self.places(schema.dense), self.places(schema.single)
+        (dense, dense_starts), (single, single_starts) = self.places(schema.numbers), self.places(schema.single)
         numbers, ones = batch.dense[:, dense], np.ones((batch.size, len(single) + 1))
         is_missing, ones[:, 0] = np.isnan(numbers), self.has_intercept
         intercept = np.full((batch.size, 1), INTERCEPT_COLUMN)
@@ -135,7 +135,8 @@ def unfitted_effects(model: GdmixSettings, schema: Schema) -> list[Effect]:
         Effect(
             entity=entity,
             design=Design(
-                inputs=tuple(each for each in schema.inputs if each.name in names), has_intercept=intercepts[entity]
+                inputs=tuple(part for each in schema.inputs if each.name in names for part in each.elements),
+                has_intercept=intercepts[entity],
             ),
         )
         for entity, names in selected(model, [each.name for each in schema.inputs]).items()

@@ -42,7 +42,7 @@ def _offset(task: str, schema: Schema, name: str) -> Term:
 def _network(kind: NetworkKind, job: Job, schema: Schema) -> Term:
     (task,) = read_index(folder := job.output / "checkpoint").tasks
     state = restore(kind.build, folder, [task])
-    numbers, single, lists = (places_of(state.schema, among) for among in (schema.dense, schema.single, schema.bags))
+    numbers, single, lists = (places_of(state.schema, among) for among in (schema.numbers, schema.single, schema.bags))
 
     def logits(dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag]) -> Logits:
         own = (tf.gather(matrix, tf.constant(at, tf.int32), axis=1) for matrix, at in ((dense, numbers), (ids, single)))
@@ -75,7 +75,7 @@ class ServedEffect:
 
     def _plain(self, dense: tf.Tensor, ids: tf.Tensor) -> Entries:
         design, count = self._design, tf.shape(ids, tf.int64)[0]
-        (places, starts), (single, firsts) = design.places(self._schema.dense), design.places(self._schema.single)
+        (places, starts), (single, firsts) = design.places(self._schema.numbers), design.places(self._schema.single)
         numbers, ids = tf.gather(dense, places, axis=1), tf.gather(ids, single, axis=1)
         is_missing, intercept = tf.math.is_nan(numbers), tf.fill([count, 1], np.int64(INTERCEPT_COLUMN))
         columns = tf.concat([intercept, ids + firsts, tf.cast(is_missing, tf.int64) + starts], 1)

@@ -45,7 +45,7 @@ def _network(kind: NetworkKind, job: Job, work: Assignment, schema: Schema) -> t
     if best := RankResult.of(report).position.best_checkpoint:
         checkpoint.load(learner.state, job.run / best)
     dense, single, bags = (
-        places_of(learner.state.schema, among) for among in (schema.dense, schema.single, schema.bags)
+        places_of(learner.state.schema, among) for among in (schema.numbers, schema.single, schema.bags)
     )
 
     def logits(batch: Batch) -> Floats:
@@ -59,4 +59,5 @@ def _network(kind: NetworkKind, job: Job, work: Assignment, schema: Schema) -> t
 
 
 def places_of(part: Schema, among: list[Input]) -> list[int]:
-    return [at for at, each in enumerate(among) if each in part.inputs]
+    names = {element.name for each in part.inputs for element in each.elements}
+    return [at for at, each in enumerate(among) if each.name in names]
