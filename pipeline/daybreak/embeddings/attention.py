@@ -8,6 +8,7 @@ SMALL_SQUARE = 0.003
 
 
 def attend(items: tf.Tensor, weights: tf.Tensor, owners: tf.Tensor, candidates: tf.Tensor) -> tf.Tensor:
+    """Pool items [n, width], each of which has a weight and an owner among the candidates [batch, width]."""
     count = tf.shape(candidates)[0]
     items = tf.stop_gradient(items[:, 1:])
     likeness = tf.reduce_sum(_direction(items) * tf.gather(_direction(candidates[:, 1:]), owners), 1, keepdims=True)

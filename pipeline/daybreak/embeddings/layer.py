@@ -12,6 +12,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from daybreak.distributed.collectives import Peers
+from daybreak.embeddings.attention import attend
 from daybreak.embeddings.distinct_ids import distinct_keys, take
 from daybreak.embeddings.fused import FusedTables, partition, span_of
 from daybreak.embeddings.inputs import ids_and_bags
@@ -122,8 +123,9 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         if not bags:
             return tf.reshape(vectors, [count, singles, self.width])
         vectors, *items = tf.split(vectors, tf.stack([tf.size(each) for each in keys]), num=len(keys))
-        pools = [_pool(*each)[:, None] for each in zip(self.schema.bags, bags, items, strict=True)]
-        return tf.concat([tf.reshape(vectors, [count, singles, self.width]), *pools], 1)
+        vectors = tf.reshape(vectors, [count, singles, self.width])
+        pools = [self._pool(*each, vectors)[:, None] for each in zip(self.schema.bags, bags, items, strict=True)]
+        return tf.concat([vectors, *pools], 1)
 
     def apply_gradients(self, gradients: Sequence[tf.IndexedSlices], learning_rate: float | tf.Tensor) -> None:
         self.apply_totals(self.total_gradients(gradients), learning_rate)
@@ -212,12 +214,14 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         ]
         return take(tf.concat(vectors, 0), tf.gather(positions, places), training)
 
-
-def _pool(each: Input, bag: Bag, vectors: tf.Tensor) -> tf.Tensor:
-    """Pool each list's vectors. An empty list pools to zero."""
-    owners = span_of(tf.cast(bag.offsets, tf.int64), tf.range(tf.size(bag.weights, tf.int64)))
-    count = tf.size(bag.offsets) - 1
-    sums = tf.math.unsorted_segment_sum(vectors * bag.weights[:, None], owners, count)
-    if each.combiner == "sum":
-        return sums
-    return tf.math.divide_no_nan(sums, tf.math.unsorted_segment_sum(tf.abs(bag.weights), owners, count)[:, None])
+    def _pool(self, each: Input, bag: Bag, items: tf.Tensor, singles: tf.Tensor) -> tf.Tensor:
+        """Pool each list's vectors. An empty list pools to zero."""
+        owners = span_of(tf.cast(bag.offsets, tf.int64), tf.range(tf.size(bag.weights, tf.int64)))
+        if each.combiner == "attention":
+            candidates = singles[:, [single.name for single in self.schema.single].index(str(each.table))]
+            return attend(items, bag.weights, owners, candidates)
+        count = tf.size(bag.offsets) - 1
+        sums = tf.math.unsorted_segment_sum(items * bag.weights[:, None], owners, count)
+        if each.combiner == "sum":
+            return sums
+        return tf.math.divide_no_nan(sums, tf.math.unsorted_segment_sum(tf.abs(bag.weights), owners, count)[:, None])

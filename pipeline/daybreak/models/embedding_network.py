@@ -12,6 +12,7 @@ import tensorflow as tf
 from daybreak.embeddings.layer import DistributedEmbeddings
 from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag, Batch
+from daybreak.models.projection import Projection
 from daybreak.models.ramps import Ramps
 from daybreak.native import operations as native
 from daybreak.training.network import Labels, Logits, Network, NetworkSpec, Values
@@ -33,10 +34,11 @@ BIAS_PACE, CURVE_PACE, RAW_PACE = 6.0, 4.0, 0.1
 class EmbeddingNetwork(Network):
     """logit = tower(interact(z, e)) + linear(numbers, e) + sum_(i<j) g_i g_j e_i . e_j, for each task.
 
-    z is the bottom MLP's output and e are the embeddings. The bottom MLP sees each number, whether it is missing, its
-    ramps and a constant, so it has an output with no numbers too. The last term is a factorisation machine (Rendle,
-    2010) over z and e, with a learnt gate g for each feature. It leaves out each vector's first column, which is the
-    id's bias in the linear term. With `linear: false` there is only the tower, and there are no ramps.
+    z is the bottom MLP's output and e are the embeddings, with the projection of each feature that is a vector. The
+    bottom MLP sees each number, whether it is missing, its ramps and a constant, so it has an output with no numbers
+    too. The last term is a factorisation machine (Rendle, 2010) over z and e, with a learnt gate g for each feature. It
+    leaves out each embedding's first column, which is the id's bias in the linear term. With `linear: false` there is
+    only the tower, and there are no ramps.
 
     A subclass makes its layers in `build`, with `dense` and `mlp`, and applies them in `interact`.
     """
@@ -46,7 +48,9 @@ class EmbeddingNetwork(Network):
         self.policy = spec.train.dtype_policy
         self.layers, self.weights, self.frozen = [DistributedEmbeddings(schema, settings.embedding_dim)], {}, {}
         self._seeds, self._axes = count(spec.train.seed), dict[str, tuple[Axis, Axis]]()
-        self.vector_names = [each.identity for each in schema.embedded]
+        self._projections = [Projection(*each, settings.embedding_dim, self.dense) for each in schema.vector_columns]
+        self._scalars = slice(len(schema.dense))
+        self.vector_names = [each.identity for each in schema.embedded] + [each.label for each in self._projections]
         self.summary_labels: Labels = [("summary", str(index)) for index in range(settings.bottom_widths[-1])]
         self.embedding_labels: Labels = [
             (name, str(at)) for name in self.vector_names for at in range(settings.embedding_dim)
@@ -76,7 +80,7 @@ class EmbeddingNetwork(Network):
         self._summed: dict[int, int] = {}
         """For each list that is summed, its place among the embeddings, by its place among the lists."""
         self._gates, self._paces = dict[str, tf.Variable](), dict[str, Values]()
-        if settings.linear and schema.embedded:
+        if settings.linear and self.vector_names:
             self._add_gates(schema, suffixes)
             self._add_sizes(spec)
         if settings.linear and spec.train.fixed_penalty:
@@ -97,6 +101,9 @@ class EmbeddingNetwork(Network):
 
     def logits(self, numbers: tf.Tensor, embeddings: tf.Tensor, training: bool = False) -> Logits:
         """Compute all that follows the lookup. `numbers` are NaN where missing."""
+        if self._projections:
+            embeddings = tf.concat([embeddings, *(project(numbers) for project in self._projections)], 1)
+            numbers = numbers[:, self._scalars]
         is_missing, ones = tf.math.is_nan(numbers), tf.ones([tf.shape(numbers)[0], 1])
         ramps = [self._ramps(numbers, training)] if self._ramps else []
         numbers = tf.concat([ones, tf.where(is_missing, 0.0, numbers), tf.cast(is_missing, "float32"), *ramps], 1)
@@ -186,7 +193,7 @@ class EmbeddingNetwork(Network):
         """
         schema = spec.schema
         self._summed = {at: len(schema.single) + at for at, each in enumerate(schema.bags) if each.combiner == "sum"}
-        sizes = np.full((len(schema.embedded), 1), not spec.train.fixed_penalty, np.float32)
+        sizes = np.full((len(self.vector_names), 1), not spec.train.fixed_penalty, np.float32)
         self.frozen["lists/sizes"], self._axes["lists"] = (
             tf.Variable(sizes),
             ([(name,) for name in self.vector_names], 1),
@@ -231,7 +238,9 @@ def _mixed(experts: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
 
 
 def _relative_sizes(schema: Schema) -> Values:
-    return np.minimum(1, np.array([each.rows for each in schema.embedded], np.float32) / LARGE_TABLE)
+    """Give each table's size as a share of a large one's. A vector tells as many things apart as a large table."""
+    rows = [each.rows or LARGE_TABLE for each in (*schema.embedded, *schema.vectors)]
+    return np.minimum(1, np.array(rows, np.float32) / LARGE_TABLE)
 
 
 def through(layers: Sequence[keras.layers.Layer], values: tf.Tensor) -> tf.Tensor:
