@@ -14,12 +14,12 @@ from daybreak.consumer import load_champion
 from daybreak.errors import PermanentError
 from daybreak.export.signature import Signature, describe_inputs
 from daybreak.features.schema import Input, Schema
+from daybreak.ingest.side_tables import IndexedTable
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.metadata import with_column
 from daybreak.serving.preprocessing import KeptTable, Preprocessor, Recipe, Step, read_recipe
 from daybreak.serving.proof import ProvedRecipe, first_difference, without
 from daybreak.serving.request import Request
-from daybreak.serving.side_tables import IndexedTable
 from daybreak.storage.artifacts import checksums
 from daybreak.storage.tables import read_table, write_table
 from daybreak.storage.uris import locate

@@ -26,6 +26,7 @@ from daybreak.ingest.files import pattern_for
 from daybreak.ingest.incremental import EarlierConversion, plan_id_of, record_files
 from daybreak.ingest.job import count_events, run_plan, writer_for
 from daybreak.ingest.manifest import CleanDay, Conversion, DayManifest
+from daybreak.ingest.pieces import parsed_folders
 from daybreak.ingest.plan import ConversionPlan, plan_conversion
 from daybreak.ingest.shaping import shaping_of
 from daybreak.ingest.summary import corrected_lengths, summarise, with_samples, with_streams
@@ -48,6 +49,8 @@ class LatestConversion(Manifest):
     conversion: str
     pattern: str = ""
     """A fingerprint of the path that found its files."""
+    parsed: tuple[str, ...] = ()
+    """The folders of its parsed rows, where it has joins or SQL."""
 
 
 class Converter:
@@ -166,7 +169,9 @@ class Converter:
             folder / "manifest.json", Conversion, partial(self._run, plan, streams, events, earlier, day, folder)
         )
         if not (self._is_guest and latest):
-            (scope / self._latest).write(LatestConversion(conversion=name, pattern=fingerprint(pattern)).to_bytes())
+            parsed = tuple(parsed_folders(plan.logs, plan.parser)) if plan.needs_sql else ()
+            latest = LatestConversion(conversion=name, pattern=fingerprint(pattern), parsed=parsed)
+            (scope / self._latest).write(latest.to_bytes())
         return folder, conversion
 
     def _files_before(self, day: date) -> list[Entry]:
@@ -207,9 +212,10 @@ class Converter:
             counts_by_stream = [count_events(self._cluster, stream, config.timezone, self._now) for stream in streams]
             tallies = earlier.carry_rows(self._cluster, logs, plan_id, folder) if earlier and plan_id else []
             counted, done = list(zip(streams, counts_by_stream, strict=True)), {tally.source for tally in tallies}
-            tallies += run_plan(self._cluster, plan, writer, counted, done)
+            tallies += run_plan(self._cluster, plan, writer, counted, done, folder.parent)
             if lengths := corrected_lengths(tallies):
-                tallies = run_plan(self._cluster, plan, replace(writer, vector_lengths=lengths), counted)
+                writer = replace(writer, vector_lengths=lengths)
+                tallies = run_plan(self._cluster, plan, writer, counted, (), folder.parent)
             days = with_streams(summarise(tallies, logs.layouts, context), tallies, counts_by_stream, config, day)
             require_working_sql(days)
             days = earlier.carry_samples(days, plan_id, folder) if earlier and plan_id else days

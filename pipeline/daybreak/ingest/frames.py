@@ -17,12 +17,13 @@ from daybreak.errors import PermanentError
 from daybreak.ingest.parsing import Parser, ParseTask
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.expressions import Expression, quoted
-from daybreak.rows.metadata import DROPPED, REASON, SQL_FAILURE, TEXT, TIME, is_reserved
+from daybreak.rows.metadata import DROPPED, REASON, SQL_FAILURE, TEXT, TIME
 from daybreak.rows.names import resolve
 from daybreak.rows.values import convert_column
 from daybreak.spark import Cluster, carried
 
 Guard = Callable[[ParseTask, pa.Table], None]
+Read = Callable[[int], Iterator[pa.Table]]
 _BYTES_PER_PARTITION = 16 << 20
 _TRIED = "__tried"
 _DATA_ERROR = re.compile(r"\[[A-Z_.]+\] [^\n]*?(?= SQLSTATE: (?:22|P0))")
@@ -53,8 +54,13 @@ def parsed(
     slots, size = session.sparkContext.defaultParallelism, sum(task.size for task in tasks)
     # Starting a task costs more than reading a small file, and hourly streams have many.
     partitions = min(len(tasks), 8 * slots, max(slots, size // _BYTES_PER_PARTITION))
-    numbers = session.range(len(tasks), numPartitions=max(1, partitions))
-    return numbers.mapInArrow(partial(_batches, parser, tasks, timestamp, guard), from_arrow_schema(schema))
+    return frame_of(session, schema, partial(_parsed, parser, tasks, timestamp, guard), len(tasks), partitions)
+
+
+def frame_of(session: SparkSession, schema: pa.Schema, read: Read, count: int, partitions: int) -> DataFrame:
+    """Make a DataFrame of the blocks that `read` gives for each number below `count`."""
+    numbers = session.range(count, numPartitions=max(1, partitions))
+    return numbers.mapInArrow(partial(_batches, read), from_arrow_schema(schema))
 
 
 def column(name: str) -> Column:
@@ -79,9 +85,9 @@ def dropping(rows: DataFrame, condition: Column, why: int) -> DataFrame:
 
 
 def rejecting(rows: DataFrame, condition: Column, reason: str | Column, shown: Column | None = None) -> DataFrame:
-    """Reject the live rows for which the condition holds. Their text is `shown`, or else all their columns."""
+    """Reject the live rows for which the condition holds. Their text is `shown`, or else is left for the writer."""
     bad = is_live(rows) & condition
-    text = _as_json([name for name in rows.columns if not is_reserved(name)]) if shown is None else shown
+    text = column(TEXT) if shown is None else shown
     return rows.withColumns(
         {TEXT: sql.when(bad, text).otherwise(column(TEXT)), REASON: sql.when(bad, reason).otherwise(column(REASON))}
     )
@@ -142,22 +148,23 @@ def blamed_on(expressions: Sequence[Expression]) -> Iterator[None]:
         ) from None
 
 
-def _batches(
-    parser: Parser,
-    tasks: Sequence[ParseTask],
-    timestamp: str | None,
-    guard: Guard | None,
-    numbers: Iterator[pa.RecordBatch],
-) -> Iterator[pa.RecordBatch]:
+def _batches(read: Read, numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     with carried():
-        for task in (tasks[number] for batch in numbers for number in batch["id"].to_pylist()):
-            for block in parser.blocks(task):
-                if guard:
-                    guard(task, block)
-                yield from (_timed(block, timestamp, parser) if timestamp else block).to_batches()
+        for number in (number for batch in numbers for number in batch["id"].to_pylist()):
+            for block in read(number):
+                yield from block.to_batches()
 
 
-def _timed(block: pa.Table, timestamp: str, parser: Parser) -> pa.Table:
+def _parsed(
+    parser: Parser, tasks: Sequence[ParseTask], timestamp: str | None, guard: Guard | None, number: int
+) -> Iterator[pa.Table]:
+    for block in parser.blocks(tasks[number]):
+        if guard:
+            guard(tasks[number], block)
+        yield timed(block, timestamp, parser) if timestamp else block
+
+
+def timed(block: pa.Table, timestamp: str, parser: Parser) -> pa.Table:
     """Add each row's time. The column is still text where it is also a key."""
     times = convert_column(block[timestamp], ColumnType(storage="timestamp"), parser.spelling).values
     return block.append_column(TIME, times.cast(pa.int64()))

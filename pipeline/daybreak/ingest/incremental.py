@@ -51,13 +51,15 @@ class EarlierConversion:
 
     def layouts(self, files: Sequence[Entry]) -> dict[Location, Layout]:
         """Recall the layouts of the files that have not changed."""
-        known = {file: found for file in files if (found := self.converted.files.get(_id(file)))}
+        known = {file: found for file in files if (found := self.converted.files.get(file_id(file)))}
         return {file.location: Layout(file.location, view=view_of(file), **each.layout) for file, each in known.items()}
 
     def carry_rows(self, cluster: Cluster, logs: FileSample, plan_id: str, folder: Location) -> list[Tally]:
         """Copy the rows of unchanged files into `folder`, and give their tallies. One with a lost part is left out."""
         known = (
-            [self.converted.files.get(_id(file)) for file in logs.files] if plan_id == self.converted.plan_id else []
+            [self.converted.files.get(file_id(file)) for file in logs.files]
+            if plan_id == self.converted.plan_id
+            else []
         )
         tallies = [
             [each.model_copy(update={"source": at}) for each in file.tallies] for at, file in enumerate(known) if file
@@ -85,15 +87,18 @@ def plan_id_of(plan: ConversionPlan, context: str) -> str | None:
 
 
 def record_files(folder: Location, logs: FileSample, tallies: Sequence[Tally], reading_id: str, plan_id: str) -> None:
-    names = [each.name for each in fields(Layout) if each.name not in ("location", "view")]
-    files = [ConvertedFile(layout={name: getattr(each, name) for name in names}, tallies=[]) for each in logs.layouts]
+    files = [ConvertedFile(layout=stored_layout(each), tallies=[]) for each in logs.layouts]
     for tally in tallies:
         files[tally.source].tallies.append(tally)
-    by_id = dict(zip(map(_id, logs.files), files, strict=True))
+    by_id = dict(zip(map(file_id, logs.files), files, strict=True))
     (folder / _FILE).write(ConvertedFiles(reading_id=reading_id, plan_id=plan_id, files=by_id).to_bytes())
 
 
-def _id(file: Entry) -> str:
+def stored_layout(layout: Layout) -> dict[str, Any]:
+    return {each.name: getattr(layout, each.name) for each in fields(Layout) if each.name not in ("location", "view")}
+
+
+def file_id(file: Entry) -> str:
     view = view_of(file)
     return fingerprint(file.location.uri, file.size, file.stamp, view.partition, view.names)
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Literal
 
 from daybreak.errors import PermanentError
-from daybreak.rows.names import resolve
+from daybreak.rows.names import fold, resolve
 
 Use = Literal["number", "order", "text", "list", "map", "other"]
 """What the SQL around a column does with it."""
@@ -54,6 +54,13 @@ class Expression:
             return (Reference((self.text,), 0, len(self.text), use="other"),)
         return _references(self.text, self.key)
 
+    def may_read(self, columns: Sequence[str]) -> list[str]:
+        """List the columns whose names are in the text, as Spark may find more than sqlglot. A star reads all."""
+        if re.search(r"(?i)[(,]\s*\*|\bidentifier\s*\(", re.sub(r"(?i)\bcount\s*\(\s*\*\s*\)", "", self.text)):
+            return list(columns)
+        text, found = fold(self.text), {fold(reference.name) for reference in self.references(columns)}
+        return [name for name in columns if fold(name) in found or _has_word(text, fold(name))]
+
     def to_sql(self, columns: Sequence[str]) -> str:
         """The expression with its columns spelled exactly and quoted, so that `device.os` needs no backticks."""
         sql = self.text
@@ -69,6 +76,10 @@ def references_in(text: str) -> tuple[Reference, ...]:
         return Expression("", text).references([text] if re.fullmatch(r"\w+", text) else [])
     except PermanentError:
         return Expression("", text).references([text])
+
+
+def _has_word(text: str, word: str) -> bool:
+    return word in text and bool(re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", text))
 
 
 def quoted(name: str) -> str:

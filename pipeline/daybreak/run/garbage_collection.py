@@ -195,7 +195,10 @@ class Workdir:
                 stale[folder] = entries
             elif not self.running and read_if_whole(folder / "latest.json", LatestConversion):
                 latest = (read_if_whole(each.location, LatestConversion) for each in folder.glob("latest*.json"))
-                current = {*named, *(folder / each.conversion for each in latest if each)}
+                current = {
+                    *named,
+                    *(folder / name for each in latest if each for name in (each.conversion, *each.parsed)),
+                }
                 conversions = {folder / name: files for name, files in _by_folder(folder, entries).items()}
                 stale |= {each: files for each, files in conversions.items() if each not in current}
         return stale

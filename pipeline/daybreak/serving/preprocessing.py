@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daybreak.errors import PermanentError
+from daybreak.ingest.side_tables import IndexedTable
 from daybreak.record import Record
 from daybreak.rows.column_types import ColumnType, Storage
 from daybreak.rows.ids import without_zero_fractions
@@ -15,7 +16,6 @@ from daybreak.rows.lists import from_lengths, is_list, list_lengths
 from daybreak.rows.metadata import Mask
 from daybreak.rows.values import ARROW_TYPES, Spelling, convert_column, expected
 from daybreak.serving.request import Given, Request, for_each_row
-from daybreak.serving.side_tables import IndexedTable
 from daybreak.serving.sql import Evaluated, SqlEngine
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, read_manifest

@@ -23,6 +23,7 @@ from daybreak.ingest.manifest import CleanDay
 from daybreak.ingest.parsing import Parser, ParseTask
 from daybreak.ingest.plan import ConversionPlan, Join, plan_conversion
 from daybreak.ingest.shaping import shaping_of
+from daybreak.ingest.side_tables import MOST_TABLE_BYTES, read_side_table, side_schema
 from daybreak.ingest.tables.find import find_data
 from daybreak.rows.clean import column_as
 from daybreak.rows.column_types import ColumnType
@@ -42,7 +43,6 @@ from daybreak.serving.preprocessing import (
     Step,
 )
 from daybreak.serving.request import Request, for_each_row
-from daybreak.serving.side_tables import MOST_TABLE_BYTES, read_side_table, side_schema
 from daybreak.serving.sql import SqlEngine, SqlError, translate
 from daybreak.spark import Cluster
 from daybreak.split.reading import read_range

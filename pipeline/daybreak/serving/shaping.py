@@ -13,13 +13,13 @@ from daybreak.config.source import ExplodeConfig
 from daybreak.hashing import positions_in_row
 from daybreak.ingest.file_sample import tasks_of
 from daybreak.ingest.parsing import Parser
-from daybreak.ingest.plan import ConversionPlan, Join
+from daybreak.ingest.plan import ConversionPlan
+from daybreak.ingest.side_tables import MOST_TABLE_BYTES, SideTables
 from daybreak.ingest.writer import Tally, Writer
 from daybreak.rows.lists import list_lengths
 from daybreak.rows.metadata import ITEM, REASON, SQL_FAILURE, reject, to_mask, with_column
 from daybreak.rows.names import resolve
 from daybreak.serving.preprocessing import Recipe, Step
-from daybreak.serving.side_tables import MOST_TABLE_BYTES, IndexedTable, read_side_table, side_schema
 from daybreak.serving.sql import SqlEngine
 from daybreak.spark import InlineCluster
 
@@ -34,18 +34,12 @@ def needs_spark(plan: ConversionPlan, recipe: Recipe) -> bool:
 def shape_here(plan: ConversionPlan, recipe: Recipe, writer: Writer, wanted: Collection[str]) -> list[Tally]:
     """Parse, join, explode and derive, and hand the rows to the writer. Of side tables, only `wanted` is held."""
     parser, tallies = _as_proved(plan.parser, {name: name for name in plan.parser.types}, recipe, plan), list[Tally]()
-    tables = [
-        (join, _indexed(replace(join, parser=_as_proved(join.parser, join.added, recipe, plan)), wanted))
-        for join in plan.joins
-    ]
+    joins = [replace(join, parser=_as_proved(join.parser, join.added, recipe, plan)) for join in plan.joins]
+    tables = SideTables(joins, wanted)
     derive = partial(_derived, SqlEngine(recipe.timezone), recipe.steps) if recipe.steps else None
     for task in tasks_of(InlineCluster(), plan.logs):
         for block in parser.blocks(task):
-            rows = block
-            for join, table in tables:
-                places = table.find([rows[resolve(key, rows.column_names)] for key in join.keys])
-                for name, values in table.columns.items():
-                    rows = with_column(rows, name, values.take(places))
+            rows = tables.joined(block)
             rows = _exploded(rows, plan.shaping.explode) if plan.shaping.explode else rows
             tallies += writer.write(derive(rows) if derive else rows)
     return tallies
@@ -56,14 +50,6 @@ def _as_proved(parser: Parser, columns: Mapping[str, str], recipe: Recipe, plan:
     read = {name for step in recipe.steps for name in step.reads} - plan.shaping.explode.keys()
     found = {theirs: resolve(name, read & recipe.types.keys()) for name, theirs in columns.items()}
     return replace(parser, types=parser.types | {theirs: recipe.types[name] for theirs, name in found.items() if name})
-
-
-def _indexed(join: Join, wanted: Collection[str]) -> IndexedTable:
-    names = [name for name in join.added if resolve(name, wanted)]
-    tasks = tasks_of(InlineCluster(), join.file_sample)
-    blocks = [block for task in tasks for block in read_side_table(join, names, task)]
-    rows = pa.concat_tables([side_schema(join, names).empty_table(), *blocks])
-    return IndexedTable(rows, list(join.keys), join.file_sample.files[0].location)
 
 
 def _exploded(rows: pa.Table, lists: Mapping[str, ExplodeConfig]) -> pa.Table:

@@ -11,9 +11,11 @@ import pyarrow.parquet as pq
 from daybreak.storage.location import DamagedError, Location
 
 
-def write_table(location: Location, table: pa.Table, **options: Any) -> None:
+def write_table(location: Location, table: pa.Table, **options: Any) -> int:
+    """Write a table, and give the file's size."""
     with location.create() as file:
         pq.write_table(table, file, **({"compression": "lz4", "write_statistics": False} | options))
+        return file.tell()
 
 
 @contextmanager

@@ -11,8 +11,6 @@ from daybreak.config.source import ExplodeConfig
 from daybreak.ingest.frames import column, dropping, is_live, named, rejecting
 from daybreak.rows.metadata import DUPLICATE, EMPTY_LIST, ITEM, LINE, SOURCE, TIME
 
-LINES_TOGETHER = 250_000
-
 
 def deduplicated(rows: DataFrame, names: Sequence[str]) -> DataFrame:
     """Drop the rows that repeat a key.
@@ -25,12 +23,6 @@ def deduplicated(rows: DataFrame, names: Sequence[str]) -> DataFrame:
     order = [column(TIME).asc_nulls_last(), *place] if TIME in rows.columns else place
     copies = Window.partitionBy(*keys, sql.when(is_alone, sql.struct(*place))).orderBy(*order)
     return dropping(rows, sql.row_number().over(copies) > 1, DUPLICATE)
-
-
-def in_file_order(rows: DataFrame) -> DataFrame:
-    """Undoes a shuffle by key, which would leave a sliver of each file in each task, and a busy key all in one."""
-    stretch = sql.floor(column(LINE) / LINES_TOGETHER)
-    return rows.repartition(column(SOURCE), stretch).sortWithinPartitions(column(SOURCE), column(LINE))
 
 
 def exploded(
