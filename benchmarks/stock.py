@@ -1,28 +1,44 @@
-"""The stock recipe, from a raw file to a validated model: Spark's CSV reader and joins, Petastorm, plain Keras."""
+"""The stock recipe, from a raw file to a validated model: Spark's CSV reader and joins, Petastorm, plain Keras.
 
+benchmarks.day runs it as: python -m benchmarks.stock FOLDER ROWS STEP...
+"""
+
+import sys
 import time
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from pyspark.sql import SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as sql
-from sklearn.metrics import roc_auc_score
 
 from benchmarks.rivals import BATCH, keras_model
-from benchmarks.workloads import IDS, NUMBERS
-from daybreak.features.examples import ExampleFile
-from daybreak.loading.petastorm_reader import read_with_petastorm
-from daybreak.loading.readers import row_groups
-from daybreak.storage.uris import locate
+from benchmarks.workloads import DERIVE, FILTER, HOLDOUT, IDS, NUMBERS, SIDE_TABLES
 
 TIMED_STEPS = 30
 
 
-def convert(spark: SparkSession, folder: Path) -> None:
+def read_logs(spark: SparkSession, folder: Path) -> DataFrame:
     schema = ", ".join([f"{name} int" for name in ("click", *NUMBERS)] + [f"{name} string" for name in IDS])
-    spark.read.csv(str(folder / "logs"), schema, sep="\t").write.parquet(str(folder / "stock/clean"))
+    return spark.read.csv(str(folder / "logs"), schema, sep="\t")
+
+
+def convert(spark: SparkSession, folder: Path) -> None:
+    read_logs(spark, folder).write.parquet(str(folder / "stock/clean"), "overwrite")
+
+
+def convert_with_sql(spark: SparkSession, folder: Path, variant: str) -> None:
+    """One query from the logs to Parquet. When a `derive` changes, it is run again."""
+    rows = read_logs(spark, folder)
+    for key, (category, number) in SIDE_TABLES.items():
+        side = spark.read.csv(
+            str(folder / f"{key}.csv"), f"{key} string, {category} string, {number} double", header=True
+        )
+        rows = rows.join(sql.broadcast(side), key, "left")
+    rows = rows.withColumns({name: sql.expr(text) for name, text in DERIVE[variant].items()})
+    rows.where(FILTER).write.parquet(str(folder / "stock/shaped"), "overwrite")
 
 
 def encode(spark: SparkSession, folder: Path) -> None:
@@ -30,16 +46,21 @@ def encode(spark: SparkSession, folder: Path) -> None:
     rows = spark.read.parquet(str(folder / "stock/clean"))
     counts = rows.select(sql.posexplode(sql.array(*IDS))).dropna().groupBy("pos", "col").count().where("count >= 2")
     order = Window.partitionBy("pos").orderBy(sql.desc("count"))
-    counts.withColumn("id", sql.row_number().over(order)).write.partitionBy("pos").parquet(str(folder / "stock/ids"))
+    counts.withColumn("id", sql.row_number().over(order)).write.parquet(str(folder / "stock/ids"), "overwrite", "pos")
     for index, name in enumerate(IDS):
         ids = spark.read.parquet(str(folder / f"stock/ids/pos={index}")).select(sql.col("col").alias(name), "id")
         rows = rows.join(sql.broadcast(ids), name, "left").drop(name).withColumnRenamed("id", name)
     rows = rows.fillna(0).withColumns({name: sql.log1p(name).cast("float") for name in NUMBERS})
-    rows.write.parquet(str(folder / "stock/encoded"))
+    rows.write.parquet(str(folder / "stock/encoded"), "overwrite")
 
 
 def batches(folder: Path):
     """Petastorm runs through Daybreak's adapter, as it cannot be imported without one."""
+    from daybreak.features.examples import ExampleFile  # the steps before training do not pay for these imports
+    from daybreak.loading.petastorm_reader import read_with_petastorm
+    from daybreak.loading.readers import row_groups
+    from daybreak.storage.uris import locate
+
     footers = {file.name: pq.read_metadata(file) for file in folder.glob("*.parquet")}
     files = [
         ExampleFile(path=name, group_rows=[footer.row_group(at).num_rows for at in range(footer.num_row_groups)])
@@ -65,6 +86,8 @@ class Model:
         return self._rest(self._model.train_on_batch, rows)
 
     def validate(self, rows: int) -> float:
+        from sklearn.metrics import roc_auc_score
+
         scored = []
         rest = self._rest(
             lambda inputs, labels: scored.append((labels, self._model.predict_on_batch(inputs)[:, 0])), rows
@@ -80,3 +103,24 @@ class Model:
         for batch in islice(self._batches, steps):
             step(*batch)
         return (time.monotonic() - started) / steps * (rows / BATCH - 1 - steps)
+
+
+def main(folder: Path, rows: int, steps: list[str]) -> None:
+    """Take the steps in a plain session. Each leaves a file with the seconds that its untimed part would take."""
+    builder = SparkSession.builder.master("local[*]")
+    spark = builder.config(map={"spark.driver.memory": "4g", "spark.ui.enabled": False}).getOrCreate()
+    spark.conf.set("spark.sql.shuffle.partitions", 2 * spark.sparkContext.defaultParallelism)
+    model = Model(folder)
+    work = {
+        "convert": partial(convert, spark, folder),
+        "encode": partial(encode, spark, folder),
+        "train": partial(model.train, round(rows * (1 - HOLDOUT))),
+        "validate": partial(model.validate, round(rows * HOLDOUT)),
+    } | {variant: partial(convert_with_sql, spark, folder, variant) for variant in DERIVE}
+    for step in steps:
+        untimed = work[step]() or 0
+        (folder / f"stock/{step}.done").write_text(str(untimed))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

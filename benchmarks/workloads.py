@@ -1,14 +1,8 @@
-"""The data that benchmarks share, and how they measure."""
+"""The data that benchmarks share."""
 
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import yaml
 from pyarrow import csv
@@ -21,6 +15,13 @@ IDS = [f"C{number}" for number in range(1, 27)]
 TABLE_ROWS = [(10, 1000, 100_000, 1_000_000)[index % 4] for index in range(len(IDS))]
 ROWS_PER_FILE = 500_000
 HOLDOUT = 0.1
+SIDE_TABLES = {"C2": ("region", "reach"), "C3": ("brand", "bid")}
+"""By its key, each table's category and number."""
+DERIVE = {
+    "sql": {"rate": "bid * I1 / (I2 + 1)", "pair": "concat(C1, '-', region)"},
+    "changed": {"rate": "bid * I1 / (I2 + 10)", "pair": "concat(C1, '-', region)"},
+}
+FILTER = "I3 is null or I3 < 400"
 
 
 def zipf_ids(random: np.random.Generator, rows: int) -> list[np.ndarray]:
@@ -28,20 +29,16 @@ def zipf_ids(random: np.random.Generator, rows: int) -> list[np.ndarray]:
     return [random.zipf(1.1, rows) % size for size in TABLE_ROWS]
 
 
-def write_criteo_shaped(folder: Path, rows: int, vocabulary: int | None = None) -> Config:
-    """Headerless TSV with a label, 13 counts and 26 ids of 8 hex digits, and a config for it.
-
-    With `vocabulary`, each column has so many ids, all equally common.
-    """
+def write_criteo_shaped(folder: Path, rows: int) -> Config:
+    """Headerless TSV with a label, 13 counts and 26 ids of 8 hex digits, and a config for it."""
     random = np.random.default_rng(0)
-    names = pa.array([f"{number * 2654435761 % 2**32:08x}" for number in range(max(TABLE_ROWS))])
+    names = _ids(max(TABLE_ROWS))
     (folder / "logs").mkdir(parents=True)
     for start in range(0, rows, ROWS_PER_FILE):
         size = min(ROWS_PER_FILE, rows - start)
         columns = [pa.array(random.integers(4, size=size) // 3)]
         columns += [pa.array(random.geometric(0.01, size), mask=random.random(size) < 0.1) for _ in NUMBERS]
-        drawn = random.integers(vocabulary, size=(len(IDS), size)) if vocabulary else zipf_ids(random, size)
-        columns += [names.take(pa.array(ids, mask=random.random(size) < 0.05)) for ids in drawn]
+        columns += [names.take(pa.array(ids, mask=random.random(size) < 0.05)) for ids in zipf_ids(random, size)]
         options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
         csv.write_csv(pa.table(columns, ["click", *NUMBERS, *IDS]), folder / f"logs/{start:012}.tsv", options)
     config = {
@@ -57,29 +54,28 @@ def write_criteo_shaped(folder: Path, rows: int, vocabulary: int | None = None) 
     return load_config(folder / "daybreak.yaml")
 
 
-@dataclass
-class Measure:
-    seconds: float = 0.0
-    memory_mb: int = 0
+def write_configs(folder: Path) -> None:
+    """Beside that config, write one with the default model, two with joins and SQL, and their side tables."""
+    config, random = yaml.safe_load((folder / "daybreak.yaml").read_text()), np.random.default_rng(1)
+    for key, (category, number) in SIDE_TABLES.items():
+        size = TABLE_ROWS[IDS.index(key)]
+        columns = {
+            key: _ids(size),
+            category: _ids(100).take(random.integers(100, size=size)),
+            number: random.random(size),
+        }
+        csv.write_csv(pa.table(columns), folder / f"{key}.csv")
+    variants = {"default": {"model": {}, "train": {"batch_size": 4096, "epochs": 1}}}
+    for name, derive in DERIVE.items():
+        joins = [{"path": f"{key}.csv", "key": key} for key in SIDE_TABLES]
+        categories, numbers = zip(*SIDE_TABLES.values(), strict=True)
+        variants[name] = {
+            "source": config["source"] | {"joins": joins, "derive": derive, "filter": FILTER},
+            "features": {"numeric": [*NUMBERS, *numbers, "rate"], "categorical": [*IDS, *categories, "pair"]},
+        }
+    for name, keys in variants.items():
+        (folder / f"{name}.yaml").write_text(yaml.safe_dump(config | keys))
 
 
-@contextmanager
-def measured() -> Iterator[Measure]:
-    """The block's time, and the peak resident memory of this process and all below it together."""
-    measure, ended = Measure(), threading.Event()
-
-    def sample() -> None:
-        while not ended.wait(0.5):
-            sizes = []
-            for member in (psutil.Process(), *psutil.Process().children(recursive=True)):
-                with suppress(psutil.Error):
-                    sizes.append(member.memory_info().rss >> 20)
-            measure.memory_mb = max(measure.memory_mb, sum(sizes))
-
-    threading.Thread(target=sample, daemon=True).start()
-    started = time.monotonic()
-    try:
-        yield measure
-    finally:
-        measure.seconds = time.monotonic() - started
-        ended.set()
+def _ids(count: int) -> pa.Array:
+    return pa.array([f"{number * 2654435761 % 2**32:08x}" for number in range(count)])
