@@ -141,7 +141,6 @@ def _summarise(timings: dict[Side, list[Timing]], ratios: Sequence[Ratio]) -> No
         print(f"  {side.title:30}{spread([each.total() for each in rounds])} s, {peak:.1f} GB at most: {stages}")
     for ratio in (each for each in ratios if each.slow in timings and each.fast in timings):
         pairs = zip(timings[ratio.slow], timings[ratio.fast], strict=True)
-        print(
-            f"  {ratio.title}: {spread([slow.total(ratio.stages) / fast.total(ratio.stages) for slow, fast in pairs])}"
-        )
+        times = [slow.total(ratio.stages) / fast.total(ratio.stages) for slow, fast in pairs]
+        print(f"  {ratio.title}: {spread(times)} times as long")
     sys.stdout.flush()
