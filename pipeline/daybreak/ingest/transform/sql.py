@@ -55,7 +55,8 @@ def _needed(plan: ConversionPlan) -> list[str]:
     """List the columns that Spark's steps may read."""
     shaping, columns = plan.shaping, [*plan.parser.types, *plan.columns]
     names = [*shaping.dedupe, *(listed.column for listed in shaping.explode.values())]
-    names += [key for table in (*plan.joins, *shaping.events) for key in table.keys]
+    names += [key for join in plan.joins for key in join.keys]
+    names += [key for stream in shaping.events for key in stream.keys]
     names += [name for expression in shaping.expressions for name in expression.may_read(columns)]
     folded = set(map(fold, names))
     return [name for name in columns if fold(name) in folded]
