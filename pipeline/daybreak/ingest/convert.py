@@ -203,23 +203,24 @@ class Converter:
         folder: Location,
     ) -> Conversion:
         config, logs, started = self._config, plan.logs, time.monotonic()
+        cluster = self._cluster.sized_for(file_bytes=sum(file.size for file in logs.files))
         writer = writer_for(plan, folder, assigns_days=not config.source.is_daily and not config.source.is_fixed)
         side_tables = [sha256(file.location) for join in plan.joins for file in join.file_sample.files]
-        streams = [open_stream(config, self._cluster, files, logs) for files in found]
+        streams = [open_stream(config, cluster, files, logs) for files in found]
         context = fingerprint(reuse.settings_id(config), side_tables)
         plan_id = plan_id_of(plan, fingerprint(context, writer.assigns_days))
         with progress.timed(f"convert {folder.parent.name}"):
-            counts_by_stream = [count_events(self._cluster, stream, config.timezone, self._now) for stream in streams]
-            tallies = earlier.carry_rows(self._cluster, logs, plan_id, folder) if earlier and plan_id else []
+            counts_by_stream = [count_events(cluster, stream, config.timezone, self._now) for stream in streams]
+            tallies = earlier.carry_rows(cluster, logs, plan_id, folder) if earlier and plan_id else []
             counted, done = list(zip(streams, counts_by_stream, strict=True)), {tally.source for tally in tallies}
-            tallies += run_plan(self._cluster, plan, writer, counted, done, folder.parent)
+            tallies += run_plan(cluster, plan, writer, counted, done, folder.parent)
             if lengths := corrected_lengths(tallies):
                 writer = replace(writer, vector_lengths=lengths)
-                tallies = run_plan(self._cluster, plan, writer, counted, (), folder.parent)
+                tallies = run_plan(cluster, plan, writer, counted, (), folder.parent)
             days = with_streams(summarise(tallies, logs.layouts, context), tallies, counts_by_stream, config, day)
             require_working_sql(days)
             days = earlier.carry_samples(days, plan_id, folder) if earlier and plan_id else days
-            days = with_samples(self._cluster, folder, days)
+            days = with_samples(cluster, folder, days)
         if plan_id:
             record_files(folder, logs, tallies, reuse.reading_id(config), plan_id)
         report_unmatched(plan, days)
