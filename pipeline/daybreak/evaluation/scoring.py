@@ -12,6 +12,7 @@ from daybreak.config.gate import GateConfig
 from daybreak.evaluation.own_rows import OwnRows
 from daybreak.evaluation.segments import GROUP, slice_column, task_column
 from daybreak.export.scorer import Scorer
+from daybreak.features.history.columns import HistoryColumns
 from daybreak.features.training_rows import typed_rows
 from daybreak.hashing import hash_text
 from daybreak.models.base import ModelKind
@@ -40,10 +41,12 @@ class StoredModel:
     """Where the clean rows are not in the form that it learnt."""
     counterparts: Mapping[str, str] | None = field(default=None, compare=False)
     """Where it was made under another config: its own name for each of today's tasks that it has."""
+    history: HistoryColumns = field(default_factory=HistoryColumns, compare=False)
 
     def inputs(self, row_range: RowRange, rows: pa.Table) -> pa.Table | None:
-        """Give the rows of a range in the form that the model learnt, if they can be had so."""
-        return self.own_rows.matching(row_range, rows, list(loaded(self).columns)) if self.own_rows else rows
+        """Give the rows of a range in the form that the model learnt, with their history, if they can be had so."""
+        own = self.own_rows.matching(row_range, rows, list(loaded(self).columns)) if self.own_rows else rows
+        return None if own is None else self.history.added_to(own, row_range, rows[KEY])
 
     def predict(
         self, scorer: Scorer, tasks: Sequence[AnyTask], row_range: RowRange, rows: pa.Table
@@ -151,7 +154,7 @@ def _write(work: Location, model: StoredModel, row_id: str | None, folder: Locat
     scorer, tables = loaded(model), []
     for row_range in group:
         rows = typed_rows(work, row_range, ({row_id: ColumnType(storage="text")} if row_id else {}) | scorer.columns)
-        logits = scorer.coordinates(rows)
+        logits = scorer.coordinates(model.history.added_to(rows, row_range))
         truth = {"id": rows[row_id or KEY].cast(pa.string()), "label": rows[LABEL], "weight": rows[WEIGHT]}
         tables.append(pa.table(truth | {"total": sum(logits.values())} | logits))
     write_table(file := folder / unique_name(".parquet"), pa.concat_tables(tables))

@@ -55,7 +55,7 @@ class Encoder:
             rows = FIRST_ROW + tf.searchsorted(edges, _finite(values), side="right", out_type=tf.int64)
             return tf.where(tf.math.is_nan(values), np.int64(MISSING_ROW), rows)
         if each.hash_buckets:
-            rows = FIRST_ROW + _shifted(hash_text(values), 1) % each.hash_buckets
+            rows = FIRST_ROW + shifted(hash_text(values), 1) % each.hash_buckets
         else:
             rows = tf.ensure_shape(self.lookups[each.table or each.name].lookup(values), [None])
         return tf.where(tf.equal(values, ""), np.int64(MISSING_ROW), rows)
@@ -82,17 +82,18 @@ def hash_text(values: tf.Tensor) -> tf.Tensor:
     index = tf.ragged.range(counts).flat_values
     pieces = tf.strings.substr(tf.gather(values, owners), 8 * index, tf.fill(tf.shape(index), 8))
     words = tf.reshape(tf.io.decode_raw(pieces, tf.int64, fixed_length=8), [-1])
-    terms = _mix(words + tf.cast(index + 1, tf.int64) * _signed(GOLDEN))
-    return _mix(tf.math.unsorted_segment_sum(terms, owners, tf.size(values)) + tf.cast(lengths, tf.int64))
+    terms = mix(words + tf.cast(index + 1, tf.int64) * _signed(GOLDEN))
+    return mix(tf.math.unsorted_segment_sum(terms, owners, tf.size(values)) + tf.cast(lengths, tf.int64))
 
 
-def _mix(values: tf.Tensor) -> tf.Tensor:
+def mix(values: tf.Tensor) -> tf.Tensor:
+    """Scramble the bits as `daybreak.hashing.mix` does."""
     for shift, factor in MIX_STEPS:
-        values = tf.bitwise.bitwise_xor(values, _shifted(values, shift)) * _signed(factor)
-    return tf.bitwise.bitwise_xor(values, _shifted(values, MIX_LAST_SHIFT))
+        values = tf.bitwise.bitwise_xor(values, shifted(values, shift)) * _signed(factor)
+    return tf.bitwise.bitwise_xor(values, shifted(values, MIX_LAST_SHIFT))
 
 
-def _shifted(values: tf.Tensor, bits: int) -> tf.Tensor:
+def shifted(values: tf.Tensor, bits: int) -> tf.Tensor:
     """Shift to the right, as if unsigned."""
     return tf.bitwise.bitwise_and(tf.bitwise.right_shift(values, bits), (1 << 64 - bits) - 1)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daybreak.export.lookup import TableLookup
-from daybreak.export.signature import COORDINATES, SERVING, SIGNATURE_FILE, Signature, request_for
+from daybreak.export.signature import COORDINATES, SIGNATURE_FILE, WITH_HISTORY, Signature, request_for
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.vocabulary import read_admitted
 from daybreak.imports import import_tensorflow
@@ -49,7 +49,10 @@ class SavedModelScorer:
         self._tf = import_tensorflow()
         schema = require_manifest(folder / "features" / SCHEMA_FILE, Schema)
         self.columns = schema.columns
-        self._signature = signature = require_manifest(folder / "saved_model" / SIGNATURE_FILE, Signature)
+        signature = require_manifest(folder / "saved_model" / SIGNATURE_FILE, Signature)
+        if signature.with_history:  # what the model carries is right only for days after its own
+            signature = signature.model_copy(update={"signature": WITH_HISTORY, "inputs": signature.with_history})
+        self._signature = signature
         self._lookup = TableLookup(folder, schema, signature) if signature.tables == "beside" else None
         self._most_items = BATCH_ITEMS // max((each.shape[-1] or 1 for each in signature.vectors), default=1)
         self._former = {  # a SavedModel of format 1 knows its ids only as it read them
@@ -64,7 +67,7 @@ class SavedModelScorer:
         return self.predict(rows)[next(iter(self._signature.tasks), SCORE)]
 
     def predict(self, rows: pa.Table) -> dict[str, NDArray[np.float32]]:
-        batches = list(self._outputs(SERVING, rows))
+        batches = list(self._outputs(self._signature.signature, rows))
         return {
             name: np.concatenate([np.zeros(0, np.float32), *(batch[name] for batch in batches)])
             for name in (SCORE, *self._signature.tasks)

@@ -20,7 +20,7 @@ from daybreak.storage.manifests import Manifest
 from daybreak.tasks.task import SCORE, Task
 
 SIGNATURE_FILE = "signature.json"
-SERVING, COORDINATES = "serving_default", "coordinates"
+SERVING, WITH_HISTORY, COORDINATES = "serving_default", "with_history", "coordinates"
 """The SavedModel's signatures."""
 
 Request = dict[str, np.ndarray]
@@ -35,7 +35,7 @@ class Tensor(Record):
     shape: tuple[int | None, ...]
     missing: str
     origin: str
-    """`logs`, `joined` or `derived`."""
+    """`logs`, `joined`, `derived` or `history`."""
     weighs: str | None = None
     """The list column, for whose items these are the weights."""
     made_from: tuple[str, ...] = ()
@@ -64,6 +64,8 @@ class Signature(Manifest):
     """The arithmetic that makes `score` of them. With none, it is the main task's prediction."""
     tables: TablesPlace = "inside"
     inputs: list[Tensor]
+    with_history: list[Tensor] = []  # noqa: RUF012
+    """Where it carries a history: the inputs of the signatures other than the default, which take values for keys."""
     vectors: list[Vectors] = []  # noqa: RUF012
     sample_request: dict[str, Any] = {}  # noqa: RUF012
     sample_scores: list[float] = []  # noqa: RUF012
@@ -76,12 +78,19 @@ def task_outputs(tasks: Sequence[Task]) -> list[str]:
     return [task.name for task in tasks if task.name != SCORE]
 
 
-def describe_inputs(schema: Schema, origins: Mapping[str, str], takes_rows: bool = False) -> list[Tensor]:
-    """Describe the tensors for a schema's columns. With `takes_rows`, the caller looks up what has a table."""
+def describe_inputs(
+    schema: Schema, origins: Mapping[str, str], takes_rows: bool = False, takes_keys: bool = False
+) -> list[Tensor]:
+    """Describe the tensors for a schema's columns.
+
+    With `takes_rows`, the caller looks up what has a table. With `takes_keys`, the model looks up what it carries.
+    """
+    columns = schema.request_columns if takes_keys else schema.columns
+    origins = {**origins, **{each.name: "history" for each in schema.inputs if each.history}}
     weighed = {bag.weights: bag.name for bag in schema.bags}
     looked_up = {each.name for each in schema.embedded if takes_rows}
-    names, tensors = input_names(list(schema.columns)), []
-    for column, kind in schema.columns.items():
+    names, tensors = input_names(list(columns)), []
+    for column, kind in columns.items():
         is_list, is_text = kind.storage.endswith("list"), kind.storage in ("text", "list")
         missing = str(MISSING_ROW) if column in looked_up else '""' if is_text else "NaN"
         tensors.append(

@@ -138,6 +138,11 @@ class Schema(Manifest):
         inputs = list(map(unfitted, features.entries))
         return len(inputs) == len(self.inputs) and all(map(Input.is_like, inputs, self.inputs))
 
+    @property
+    def request_columns(self) -> dict[str, ColumnType]:
+        """The clean columns that a version takes from callers: the keys of what it carries, in place of the values."""
+        return column_types(self.features)
+
     def features_given(self, supplied: Collection[str]) -> FeaturesConfig:
         """Give `features` for rows that have the values of these histories as columns."""
         history = {each.name: each for each in self.carried if each.name not in supplied}

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
+from daybreak.features.history.columns import HistoryColumns
 from daybreak.hashing import mix, seeded, to_unit
 from daybreak.rows.clean import compact_column_as
 from daybreak.rows.column_types import ColumnType
@@ -38,6 +39,7 @@ class TrainingRows:
     seed: int
     negative_rate: float
     learns: Sequence[AnyTask] = ONE_TASK
+    history: HistoryColumns = field(default_factory=HistoryColumns)
 
     def tasks(self, slots: int, columns: Collection[str]) -> list["TrainingRows"]:
         """Cut the rows into Spark's tasks.
@@ -52,7 +54,7 @@ class TrainingRows:
 
     def read(self, row_range: RowRange, columns: dict[str, ColumnType]) -> pa.Table:
         """Read a task's rows. The key becomes the row's place in the shuffled order, which no partitioning affects."""
-        rows = typed_rows(self.work, row_range, columns)
+        rows = self.history.among(columns).added_to(typed_rows(self.work, row_range, columns), row_range)
         places = seeded(mix(keys_of(rows)) + np.uint64(row_range.day.toordinal()), self.seed, "shuffle")
         rows = rows.drop_columns(KEY).append_column(KEY, pa.array(places))
         return rows if self.negative_rate == 1 else self._sampled(rows, to_unit(mix(places)) < self.negative_rate)
@@ -78,4 +80,5 @@ class TrainingRows:
             group = file.metadata.row_group(0)
             chunks = [group.column(index) for index in range(group.num_columns)]
         lists = [chunk for chunk in chunks if chunk.path_in_schema.rpartition(".list.")[0] in columns]
-        return float(2 + len(columns) + sum(chunk.num_values for chunk in lists) / group.num_rows)
+        items = sum(chunk.num_values for chunk in lists) / group.num_rows + self.history.among(columns).most_items
+        return float(2 + len(columns) + items)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from daybreak.config.history import HistoryFeature
 from daybreak.config.logs import LogsConfig
 from daybreak.config.source import SourceConfig
 from daybreak.config.tasks import SCORE, TaskConfig
@@ -43,6 +44,7 @@ class Meaning(Record):
     """Of the inputs that are vectors."""
     tasks: dict[str, TaskConfig] = {}  # noqa: RUF012
     """Empty where the config has `label`."""
+    history: tuple[HistoryFeature, ...] = ()
 
     @classmethod
     def of(cls, config: LogsConfig, columns: dict[str, ColumnType]) -> "Meaning":
@@ -56,6 +58,7 @@ class Meaning(Record):
             lengths={name: kind.length for name, kind in columns.items() if kind.length},
             events={each.name: fingerprint(each.within, each.filter, each.keys) for each in source.events},
             tasks=config.tasks if config.has_tasks else {},
+            history=config.features.history,
         )
 
     @property
@@ -143,7 +146,8 @@ def changes(before: Meaning, now: Meaning) -> list[str]:
     for old, new in before.redefined_tasks(now).items():
         whose, was, label = f" of {new}" * (new != SCORE), before.all_tasks[old].label, now.all_tasks[new].label
         found.append(f"The label{whose} is now {label!r}; the champion's is {was!r}, as it was defined then.")
-    if added := [name for name, storage in now.inputs.items() if before.inputs.get(name) != storage]:
+    added = [name for name, storage in now.inputs.items() if before.inputs.get(name) != storage]
+    if added := added + [each.name for each in now.history if each.lag and each not in before.history]:
         found.append(f"Callers must now supply {', '.join(added)}, which the champion does not take in that form.")
     if redefined := before.redefined(now, [name for name in now.inputs if name in before.inputs]):
         found.append(f"Callers must now derive {', '.join(redefined)} in another way.")

@@ -9,12 +9,15 @@ from daybreak.config.training import TrainConfig
 from daybreak.errors import DaybreakError
 from daybreak.export.capacity import memory_limit_bytes, require_room_inside
 from daybreak.features.encode import Encoding, encode
+from daybreak.features.history.carried import write_carried
+from daybreak.features.history.state import copy_histories
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.training_rows import TrainingRows
 from daybreak.ingest.manifest import CleanDay
 from daybreak.models.kinds import kind_of
 from daybreak.record import fingerprint
 from daybreak.registry.store import Registry
+from daybreak.run.history import Historian
 from daybreak.run.planning import Run, penalty_of
 from daybreak.run.resources import Resources
 from daybreak.serving.proof import proved_recipe
@@ -57,7 +60,7 @@ class Candidate:
         return plan_reading(self.encoding, self.run.settings.model, self.run.settings.train)[0].rows
 
 
-def encode_run(run: Run, resources: Resources) -> Encoding:
+def encode_run(run: Run, resources: Resources, historian: Historian) -> Encoding:
     """Extend the parent's vocabularies, and write the run's shuffled examples."""
     folder, settings, train = resources.folder_of(run.name), run.settings, run.settings.train
 
@@ -65,6 +68,8 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
         rows = TrainingRows(
             resources.work, run.split.training, run.training_rows, train.seed, train.negative_rate, settings.tasks
         )
+        histories = historian.write_states(settings.features.history)
+        rows = replace(rows, history=historian.columns(histories, [*run.split.training, *run.split.newest]))
         holdout = replace(rows, row_ranges=run.holdout(None), count=run.holdout_rows, negative_rate=1)
         parent = _parent_folder(run, resources.registry, "features")
         version = resources.registry.version(run.parent) if run.parent else None
@@ -84,6 +89,7 @@ def encode_run(run: Run, resources: Resources) -> Encoding:
                 holdout if kind_of(settings.model).has_coordinates else None,
                 settings.tables,
             )
+        write_carried(resources.cluster, histories, run.day, folder / encoding.folder / "features")
         for warning in encoding.warnings:
             progress.say(warning)
         return encoding
@@ -143,7 +149,8 @@ def train_run(
         # Before the fit, which may take hours, while the side tables are still those that were joined.
         with proved_recipe(resources.cluster, resources.work, logs, today, run.holdout(None), folder) as recipe:
             training = kind_of(settings.model).fit(job)
-            return training.model_copy(update={"files": training.files | recipe.add_to(folder / training.folder)})
+            added = recipe.add_to(folder / training.folder) | copy_histories(folder, folder / training.folder)
+            return training.model_copy(update={"files": training.files | added})
 
     try:
         training = once(location, Training, fit)

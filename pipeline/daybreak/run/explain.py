@@ -10,13 +10,16 @@ from daybreak.errors import PermanentError
 from daybreak.evaluation.grouping import user_column
 from daybreak.evaluation.importance import THOROUGH, Importances, permutation_importance
 from daybreak.evaluation.scoring import StoredModel
+from daybreak.features.history.state import HISTORY
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest.convert import Converter
 from daybreak.ingest.errors import NoRowsError
 from daybreak.ingest.unlabelled import as_learnt
 from daybreak.models.kinds import kind_of
 from daybreak.registry.versions import Version
+from daybreak.run.history import Historian
 from daybreak.run.leases import running
+from daybreak.run.repair import scratch_folder
 from daybreak.run.resources import Resources
 from daybreak.split.lineage import untouched
 from daybreak.split.ordering import Ordering
@@ -37,7 +40,9 @@ class Explained(Importances):
 def explain(version: Version, logs: LogsConfig, group_by: str | None, resources: Resources) -> Explained:
     """Measure a version's features. Its rows are made as it knew them, whatever the config has become since."""
     cluster, work = resources.cluster, resources.work
-    model = StoredModel(resources.registry.verified(version, "saved_model", "features"), kind_of(version.model))
+    model = StoredModel(
+        resources.registry.verified(version, "saved_model", "features", HISTORY), kind_of(version.model)
+    )
     features = require_manifest(model.folder / "features" / SCHEMA_FILE, Schema).features
     own = as_learnt(logs, version.shaping, features, version.day)
     own = replace(
@@ -46,8 +51,9 @@ def explain(version: Version, logs: LogsConfig, group_by: str | None, resources:
         tasks=version.meaning.all_tasks,
         weight=version.meaning.weight,
     )
-    with running(work, version.day):
+    with running(work, version.day), scratch_folder(work, version.day) as scratch:
         holdout = _holdout(version, own, resources)
+        model = Historian(resources, own, scratch).prepare(model, holdout)
         files = [work / row_range.path for row_range in holdout]
         group_by = group_by or user_column([each.name for each in features.categorical], files)
         with progress.timed(f"shuffle each of {len(features.entries)} features"):

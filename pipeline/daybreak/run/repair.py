@@ -1,13 +1,14 @@
 """The workdir is a cache, so a damaged file in it is thrown away with the work that rests on it, and made again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date
 from typing import TypeVar
 
 from daybreak import progress
 from daybreak.run.bookmark import BOOKMARKS
 from daybreak.run.planning import PLAN_FILE
-from daybreak.storage.artifacts import delete_files
+from daybreak.storage.artifacts import delete_files, unique_name
 from daybreak.storage.location import DamagedError, Location
 from daybreak.storage.uris import locate
 
@@ -41,6 +42,16 @@ def _discard(work: Location, day: date, file: Location) -> None:
         delete_folder(work / BOOKMARKS / str(day))
     else:
         file.delete()
+
+
+@contextmanager
+def scratch_folder(work: Location, day: date) -> Iterator[Location]:
+    """Lend a folder of the workdir. It is named by a day that the caller has leased, as `gc` goes by that."""
+    folder = work / f"replays/{day}-{unique_name()}"
+    try:
+        yield folder
+    finally:
+        delete_folder(folder)
 
 
 def delete_folder(folder: Location, files: list[Location] | None = None) -> None:

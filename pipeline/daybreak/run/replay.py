@@ -4,8 +4,8 @@ A replay has a workdir and a registry of its own, which end with it. It shares t
 only its scores there. They are found again by the config and the logs, so an interrupted comparison goes on.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
 from importlib import metadata
@@ -32,14 +32,15 @@ from daybreak.registry.store import Registry
 from daybreak.registry.versions import Status
 from daybreak.rows.inputs import resolve_features
 from daybreak.rows.names import LABEL
+from daybreak.run.history import Historian
 from daybreak.run.leases import running
-from daybreak.run.repair import delete_folder
+from daybreak.run.repair import scratch_folder
+from daybreak.run.resources import Resources
 from daybreak.run.results import RunResult, Stage
 from daybreak.run.stages import run_day
 from daybreak.spark import Cluster, InlineCluster
 from daybreak.split.holdout import earlier_days
 from daybreak.split.row_ranges import row_ranges_of
-from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, once
 from daybreak.tasks.task import ONE_TASK, AnyTask, tasks_of
@@ -163,7 +164,7 @@ class Replayer:
         left_out = ", ".join(str(day) for day in wanted if day not in days)
         notes = [f"Not scored, for bad data or for want of an earlier model: {left_out}."] if left_out else []
         measured = GateConfig(slices=(DAY,), group_by=self.group_by).model_copy(update={"max_slice_values": len(days)})
-        with self._scratch() as folder:
+        with scratch_folder(self._work, self.days[-1]) as folder:
             by_day = [{day: each[day] for day in days} for each in scores]
             files, shared = pair_scores(self._cluster, by_day, tasks, folder)
             if shared < LEAST_SHARED_ROWS:
@@ -188,7 +189,7 @@ class Replayer:
             self.is_small and not config.train.hosts and not config.train.hostfile and config.train.device != "gpu"
         )
         with (
-            self._scratch() as scratch,
+            scratch_folder(self._work, self.days[-1]) as scratch,
             progress.bar(title, len(days)) as advance,
             ranks_in_this_process() if is_here else nullcontext(),
         ):
@@ -208,8 +209,10 @@ class Replayer:
         status, metrics = (result.status, result.metrics) if isinstance(result, RunResult) else (None, None)
         files = []
         if in_use and status != "bad_data":
-            rows = row_ranges_of(converter.convert(day, strict=True), self._work, is_fixed=False)
-            models = {SCORE: StoredModel(registry.folder(in_use), kind_of(config.model))}
+            today, resources = converter.convert(day, strict=True), Resources(self._cluster, self._work, registry)
+            rows = row_ranges_of(today, self._work, is_fixed=False)
+            historian = Historian(resources, config.logs, config.work_location, [today], base=max(registry.names()))
+            models = {SCORE: historian.prepare(StoredModel(registry.folder(in_use), kind_of(config.model)), rows)}
             tasks, measured = tasks_of(config.logs.tasks), GateConfig(group_by=self.group_by)
             files = score_holdout(self._cluster, self._work, rows, models, tasks, measured, folder)
         return ReplayedDay(
@@ -233,11 +236,3 @@ class Replayer:
     def _folder(self, name: str) -> Location:
         """Name a folder by a day that is leased, as `gc` goes by that."""
         return self._work / f"replays/{self.days[-1]}-{name}"
-
-    @contextmanager
-    def _scratch(self) -> Iterator[Location]:
-        folder = self._folder(unique_name())
-        try:
-            yield folder
-        finally:
-            delete_folder(folder)

@@ -16,12 +16,14 @@ from daybreak.evaluation.own_rows import needs_own_rows
 from daybreak.evaluation.scoring import StoredModel
 from daybreak.evaluation.second_look import PREDECESSORS, Blame, Look
 from daybreak.evaluation.unseen_days import draw_of, look_at
+from daybreak.features.history.state import HISTORY
 from daybreak.ingest.manifest import CleanDay
 from daybreak.models.kinds import kind_of
 from daybreak.record import fingerprint
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.versions import Outcome, Version, day_of_run
 from daybreak.rows.meaning import is_same_task
+from daybreak.run.history import Historian
 from daybreak.run.planning import Review, RunRequest
 from daybreak.run.resources import Resources
 from daybreak.run.window import Window
@@ -92,7 +94,7 @@ class Reviewer:
                 version = registry.version(name)
                 if not self._can_score(version) or (line and not _is_alike(version, line[0])):
                     break
-                registry.verified(version, "saved_model", "features")
+                registry.verified(version, "saved_model", "features", HISTORY)
             except PermanentError as error:  # a damaged champion is an error where it is needed
                 progress.say(f"Warning: the second look goes without {name}. {error}")
                 break
@@ -126,6 +128,9 @@ class Reviewer:
             for each in line
         }
         with progress.timed("second look"):
+            historian = Historian.of(self.request, self.window, self.days, self.pointer, self.resources, self.logs)
+            rows = [row_range for draw in draws for row_range in draw.row_ranges]
+            models = {name: historian.prepare(model, rows) for name, model in models.items()}
             return look_at(self.resources.cluster, work, draws, models, tasks) if draws else []
 
     def _outcomes_since(self, oldest: str) -> list[Outcome]:
@@ -174,8 +179,8 @@ def _is_alike(version: Version, other: Version) -> bool:
     """Tell whether two versions have one design. Where a person has changed it, the data is not to blame."""
 
     def design(each: Version) -> tuple[object, ...]:
-        meaning = each.meaning
-        return each.model, each.code, meaning.inputs, each.tasks, list(map(meaning.task_id, meaning.all_tasks))
+        meaning, task_ids = each.meaning, list(map(each.meaning.task_id, each.meaning.all_tasks))
+        return each.model, each.code, meaning.inputs, meaning.history, each.tasks, task_ids
 
     return design(version) == design(other)
 

@@ -25,6 +25,7 @@ from daybreak.rows.names import resolve
 from daybreak.run.attempts import Attempt, forget_attempt, record_attempt
 from daybreak.run.bookmark import Bookmark, bookmark_location
 from daybreak.run.candidate import encode_run, require_room, train_run
+from daybreak.run.history import Historian
 from daybreak.run.leases import running
 from daybreak.run.pages import store_failed_check
 from daybreak.run.planning import PLAN_FILE, Run, RunRequest, RunSettings, make_run, run_name, stored_run
@@ -138,6 +139,7 @@ class _Stages:
     """That with which the run has ended before, if it has."""
     _run: Run
     _encoding: Encoding
+    _historian: Historian
     _validator: Validator
 
     def __init__(
@@ -210,7 +212,9 @@ class _Stages:
         if not run.holdout_rows:
             is_reordered = champion and champion.row_ordering != run.settings.ordering
             return self._ended("skipped", _MAY_BE_LEARNT if is_reordered else _NOTHING_TO_JUDGE)
-        if not run.training_rows or not (encoding := encode_run(run, resources)).rows:
+        historian = Historian.of(run, self._window, self._days, self._pointer, resources, self._config.logs)
+        self._historian = historian.without(run.review.refused)
+        if not run.training_rows or not (encoding := encode_run(run, resources, self._historian)).rows:
             return self._ended("skipped", "There are no new rows to learn before the holdout.")
         self._encoding, folder = encoding, resources.folder_of(run.name) / encoding.folder
         schema = require_manifest(folder / "features" / SCHEMA_FILE, Schema)
@@ -240,7 +244,14 @@ class _Stages:
             self._run, self._encoding, resources, speed, config.local_folder, config.logs, self._days[-1]
         )
         self._validator = Validator(
-            candidate, self._window, self._days, resources, config.gate, config.logs, config.without_secrets()
+            candidate,
+            self._window,
+            self._days,
+            resources,
+            config.gate,
+            config.logs,
+            config.without_secrets(),
+            self._historian,
         )
         return Trained(
             day=self._day,

@@ -18,6 +18,7 @@ from daybreak.evaluation.importance import QUICK, Importances, permutation_impor
 from daybreak.evaluation.metrics import Curves, Evaluation
 from daybreak.evaluation.own_rows import OwnRows, make_own_rows, needs_own_rows
 from daybreak.evaluation.scoring import StoredModel, score_holdout, write_row_scores
+from daybreak.features.history.state import HISTORY
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest.manifest import CleanDay
 from daybreak.models.kinds import kind_of
@@ -28,6 +29,7 @@ from daybreak.registry.versions import RunRows, Version
 from daybreak.reports.pages import render
 from daybreak.rows.meaning import changes, is_same_task
 from daybreak.run.candidate import Candidate
+from daybreak.run.history import Historian
 from daybreak.run.resources import Resources
 from daybreak.run.state import earlier_gains
 from daybreak.run.window import Window
@@ -95,6 +97,7 @@ class Validator:
     gate: GateConfig
     logs: LogsConfig
     config_as_written: dict[str, Any]
+    historian: Historian
 
     def validate(self, champion: Version | None, pointer: Pointer) -> Judgement | None:
         """Judge, unless there are no rows to judge on. Scores are kept, so a changed limit costs nothing."""
@@ -235,11 +238,12 @@ class Validator:
                 stored = resources.registry.verified(champion, "saved_model", "features")
                 own, problem = self._own_rows(champion, stored, holdout, folder) if is_reshaped else (None, None)
                 models["champion"] = StoredModel(stored, kind_of(champion.model), own, shared)
+            models = {name: self.historian.prepare(model, holdout) for name, model in models.items()}
             files = score_holdout(resources.cluster, resources.work, holdout, models, tasks, gate, scratch)
             alone = [task.name for task in tasks if task.name not in shared]
             evaluation, curves = evaluate(resources.cluster, files, list(models), gate, tasks=tasks, alone=alone)
             importances = permutation_importance(
-                resources.cluster, resources.work, holdout, rows, self._own_model, tasks, gate.group_by, QUICK
+                resources.cluster, resources.work, holdout, rows, models["candidate"], tasks, gate.group_by, QUICK
             )
         found = Scoring(
             files=[file.relative_to(candidate.folder) for file in files],
@@ -257,7 +261,7 @@ class Validator:
         """Say what keeps a champion from being scored. That is an error, unless a person has asked to start afresh."""
         try:
             if champion:
-                self.resources.registry.verified(champion, "saved_model", "features")
+                self.resources.registry.verified(champion, "saved_model", "features", HISTORY)
         except DamagedVersionError as error:
             if self.candidate.run.settings.train.warm_start:
                 raise
@@ -284,7 +288,8 @@ class Validator:
 
         def write(name: str, rows: list[RowRange]) -> tuple[str, ...]:
             row_id = run.settings.model.id_column
-            files = write_row_scores(resources.cluster, resources.work, rows, model, row_id, folder / name)
+            prepared = self.historian.prepare(model, rows)
+            files = write_row_scores(resources.cluster, resources.work, rows, prepared, row_id, folder / name)
             return tuple(file.relative_to(candidate.folder) for file in files)
 
         def write_both() -> RowScores:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.export.scorer import Scorer
+from daybreak.features.history.carried import CarriedHistory, read_carried
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.vocabulary import is_chain, read_admitted
 from daybreak.models.kinds import kind_of
@@ -27,11 +28,12 @@ class Model:
 
     def __init__(self, version: str, scorer: Scorer) -> None:
         self.version, self._scorer, self._preprocessor = version, scorer, Preprocessor(scorer.columns)
+        self._history = CarriedHistory()
 
     @property
     def inputs(self) -> list[str]:
-        """The columns that the model itself takes, after joins and `derive`."""
-        return list(self._scorer.columns)
+        """The columns that the model itself takes, after joins and `derive`. A history is taken by its keys."""
+        return list(self._preprocessor.inputs)
 
     @property
     def required(self) -> list[str]:
@@ -52,25 +54,32 @@ class Model:
         """
         if not len(rows):
             return np.zeros(0, np.float32)
-        return self._scorer.score(self._preprocessor.make_inputs(Request(rows, context), raw))
+        return self._scorer.score(self._history.filled(self._preprocessor.make_inputs(Request(rows, context), raw)))
 
 
 def types_of(model: Model) -> dict[str, ColumnType]:
-    return model._scorer.columns
+    return model._preprocessor.inputs
 
 
 def with_recipe(model: Model, folder: Location) -> Model:
-    """Give a model the joins and `derive` that its version's folder has."""
-    whole_ids = _whole_ids(folder / "features")
-    model._preprocessor = Preprocessor(model._scorer.columns, read_recipe(folder), folder / PREPROCESSING, whole_ids)
+    """Give a model the joins, `derive` and history that its version's folder has."""
+    schema = require_manifest((features := folder / "features") / SCHEMA_FILE, Schema)
+    inputs, recipe, whole_ids = schema.request_columns, read_recipe(folder), _whole_ids(schema, features)
+    optional = {each.name: schema.columns[each.name] for each in schema.carried}
+    model._preprocessor = Preprocessor(inputs, recipe, folder / PREPROCESSING, whole_ids, optional)
+    model._history = read_carried(features)
     return model
 
 
-def _whole_ids(features: Location) -> list[str]:
-    """List the inputs whose vocabularies have no value such as 1.0 or 1.1, and so lose none if 7.0 is read as 7."""
-    return [
+def _whole_ids(schema: Schema, features: Location) -> list[str]:
+    """List the inputs whose vocabularies have no value such as 1.0 or 1.1, and so lose none if 7.0 is read as 7.
+
+    The keys of a history that have no vocabulary are read so too, as those of a join are.
+    """
+    keys = [name for each in schema.carried for name in each.by if name not in schema.columns]
+    return keys + [
         each.name
-        for each in require_manifest(features / SCHEMA_FILE, Schema).embedded
+        for each in schema.embedded
         if each.vocabulary
         and not is_chain(file := features / each.vocabulary)
         and not pc.any(pc.match_substring_regex(read_admitted(file)["value"], r"\d\.\d")).as_py()

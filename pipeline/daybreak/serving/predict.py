@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -15,6 +16,7 @@ from daybreak.config.operations import SparkConfig
 from daybreak.config.source import JoinConfig
 from daybreak.errors import PermanentError
 from daybreak.evaluation.scoring import StoredModel, loaded
+from daybreak.features.history.carried import read_carried
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest import preflight
 from daybreak.ingest.file_sample import FileSample, sample_logs
@@ -47,6 +49,8 @@ SUCCESS = "_SUCCESS"
 PREDICTIONS = pa.schema({"line": pa.int64(), "score": pa.float32(), "reason": pa.string(), "item": pa.int32()})
 _OWN_FILE = re.compile(rf"{SUCCESS}|scores-\w{{8}}-\d+-\d{{12}}-\w{{16}}\.parquet")
 _OWN_COLUMNS = ("score", "_file", "_line", "_item", "_reason")
+_carried = lru_cache(maxsize=1)(read_carried)
+"""Each worker reads a version's history once."""
 
 
 class Predicted(Record):
@@ -67,7 +71,10 @@ class ScoreWriter(Writer):
 
     def _write_group(self, rows: pa.Table, day: str) -> Tally:
         is_readable, source, lines = to_mask(rows[REASON].is_null()), rows[SOURCE][0].as_py(), rows[LINE].to_numpy()
-        scores = pa.array(loaded(self.model).score(rows if is_readable.all() else rows.filter(is_readable)))
+        inputs = _carried(self.model.folder / "features").filled(
+            rows if is_readable.all() else rows.filter(is_readable)
+        )
+        scores = pa.array(loaded(self.model).score(inputs))
         scored = {name: rows[resolve(name, rows.column_names)] for name in self.keep} | {
             "score": scores.take(pa.array(is_readable.cumsum() - 1, mask=~is_readable)),
             "_file": pa.repeat(self.source_uris[source], len(rows)),
@@ -105,8 +112,8 @@ class Predictor:
         self.version, self._day = registry.find(version_name), day
         folder = registry.verified(self.version, "saved_model", "features", PREPROCESSING)
         self._model, self._recipe = StoredModel(folder, kind_of(self.version.model)), read_recipe(folder)
-        features = require_manifest(folder / "features" / SCHEMA_FILE, Schema).features
-        self._config = self._with_kept_tables(as_learnt(config, self.version.shaping, features, day))
+        self._schema = require_manifest(folder / "features" / SCHEMA_FILE, Schema)
+        self._config = self._with_kept_tables(as_learnt(config, self.version.shaping, self._schema.features, day))
 
     def write(
         self, files: list[Entry], cluster: Cluster, folder: Location, keep: Sequence[str] = (), prefix: str = "scores"
@@ -115,7 +122,10 @@ class Predictor:
         logs, recipe = _sample(self._config, files), self._recipe or Recipe()
         if not logs.with_content:
             return []
-        plan = plan_inputs(self._config, logs, self._day)
+        supplied = [each.name for each in self._schema.carried if resolve(each.name, logs.columns)]
+        # The keys are still read, for the rows that leave a supplied value out.
+        features = self._schema.features_given(supplied).model_copy(update={"history": self._config.features.history})
+        plan = plan_inputs(replace(self._config, features=features), logs, self._day)
         preflight.require_columns(plan, in_every_file=len(files) > 1)
         _require_kept_columns(plan, keep)
         uris = [file.location.uri for file in files]

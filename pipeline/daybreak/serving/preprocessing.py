@@ -1,6 +1,6 @@
 """Make a model's inputs from what a caller has, by the joins and `derive` that its version keeps."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -102,9 +102,13 @@ class Preprocessor:
         recipe: Recipe | None = None,
         folder: Location | None = None,
         whole_ids: Collection[str] = (),
+        optional: Mapping[str, ColumnType] = {},
     ) -> None:
-        """In the inputs of `whole_ids`, as in keys, a caller's 7.0 is the id 7, as it was in the logs."""
-        self.inputs, self.recipe = inputs, recipe or Recipe()
+        """In the inputs of `whole_ids`, as in keys, a caller's 7.0 is the id 7, as it was in the logs.
+
+        The `optional` columns are passed on where a caller sends them.
+        """
+        self.inputs, self.recipe, self.optional = inputs, recipe or Recipe(), optional
         keys = [key for table in self.recipe.tables for key in table.keys]
         self.whole_ids = {name for name in (*whole_ids, *keys) if self.recipe.step_of(name) is None}
         self._replaced = [step.name for step in self.recipe.steps if step.replaces and step.name in inputs]
@@ -122,6 +126,7 @@ class Preprocessor:
         """Make the clean rows that the model takes. `Model.score` explains `raw`."""
         columns = RequestColumns(self, request, self._is_raw(request) if raw is None else raw)
         made = {name: columns.input(name) for name in self.inputs}
+        made |= {name: sent.values for name, kind in self.optional.items() if (sent := columns._given(name, kind))}
         return pa.table({name: for_each_row(values, request.count) for name, values in made.items()})
 
     def _is_raw(self, request: Request) -> bool:
