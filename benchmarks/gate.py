@@ -122,7 +122,9 @@ def print_tasks(trials):
         ("Worse on one side task, and stopped", LOSERS, TASK_COUNTS[1:]),
     ):
         print(
-            f"| {title} | {' | '.join(f'{count} tasks' for count in numbers)} |\n" + "|---" * (len(numbers) + 1) + "|"
+            f"| {title} | {' | '.join(f'{count} task' + 's' * (count > 1) for count in numbers)} |\n"
+            + "|---" * (len(numbers) + 1)
+            + "|"
         )
         for name in cases:
             print(f"| {name} | {' | '.join(f'{counts[name, count] / trials:.1%}' for count in numbers)} |")

@@ -94,12 +94,13 @@ def test_one_huge_amount_does_not_hide_a_worse_ranking(tmp_path):
     ("changed", "decision", "words"),
     [
         (lambda rows: {"label": rows["label"] + 1e-6}, "passed", "Normalized deviance is 0."),
+        (lambda rows: {model: 1.2 * rows[model] - 0.08 for model in MODELS}, "passed", "Normalized deviance is 0."),
         (lambda rows: {"candidate": rows["candidate"] / 3}, "rejected", "times the total"),
         (lambda rows: {"candidate": rows["candidate"] * np.float32("inf")}, "rejected", "not all numbers"),
         (lambda rows: {"label": 0 * rows["label"]}, "held", "0 amounts above 0 and 5,000 of 0"),
         (lambda rows: {"label": 0 * rows["label"] + 3}, "held", "are the same"),
     ],
-    ids=["no zeros", "too low", "overflow", "all zeros", "all alike"],
+    ids=["no zeros", "below zero", "too low", "overflow", "all zeros", "all alike"],
 )
 def test_a_model_of_amounts_alone_is_judged_without_an_auc(tmp_path, changed, decision, words):
     rows = amounts(5000)

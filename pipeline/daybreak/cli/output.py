@@ -63,7 +63,7 @@ def print_result(document: dict[str, Any], as_json: bool) -> None:
 
 
 def _fit_figure(fit: dict[str, Any]) -> str:
-    return f"loss {shown(fit['loss'])}" if fit["auc"] is None else f"AUC {shown(fit['auc'])}"
+    return f"AUC {shown(fit['auc'])}" if fit["rmse"] is None else f"RMSE {shown(fit['rmse'])}"
 
 
 def shown(value: object) -> str:

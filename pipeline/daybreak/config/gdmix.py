@@ -35,6 +35,7 @@ class FixedEffect(Section):
     intercept_l2: float = Field(default=0.0, ge=0, description="The intercept's own penalty; 0 leaves it free.")
     offset: Text | None = Field(default=None, description="A column of logits, added as they are.")
     max_iterations: PositiveInt = Field(default=300, description="Of L-BFGS in each sweep. Each reads the rows once.")
+    poisson: bool = Field(default=False, description="For a number, all coordinates add up to the mean's logarithm.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -43,6 +44,8 @@ class FixedEffect(Section):
             raise ValueError(f"{min(changed)} is a setting of kind: linear. Remove it, or change the kind.")
         if self.features == () and (self.kind != "linear" or not self.intercept):
             raise ValueError("it has nothing to learn. Give it features.")
+        if self.poisson and not self.intercept:
+            raise ValueError("poisson needs the intercept. Remove one of the two keys.")
         return self
 
 

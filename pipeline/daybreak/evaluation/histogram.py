@@ -15,6 +15,8 @@ from daybreak.tasks.metrics import BINARY, NUMBER, Scorecard
 EDGES, AMOUNT_EDGES = 256, 32
 SMALLEST_PROBABILITY = float(np.finfo(np.float32).eps)
 SMALLEST_AMOUNT = float(np.finfo(np.float32).tiny)
+FLOOR_SHARE = 0.01
+"""A linear model may predict 0 or less, which has no deviance. That counts as this share of the mean label."""
 
 Edges = NDArray[np.floating]
 
@@ -42,14 +44,21 @@ class Grid(NamedTuple):
     scores: Edges
     amounts: Edges
     """Of the labels above 0, however few those are."""
+    sums: Floats
+    """The weight, and weight times label."""
 
     @classmethod
     def of(cls, scores: Scores) -> "Grid":
         amounts = scores.labels[scores.labels > 0] if scores.metrics.is_amount else np.zeros(0)
-        return cls(quantiles(EDGES, scores.values), quantiles(AMOUNT_EDGES, amounts))
+        sums = np.array([scores.weights.sum(), (scores.weights * scores.labels).sum()])
+        return cls(quantiles(EDGES, scores.values), quantiles(AMOUNT_EDGES, amounts), sums)
 
     def merged(self, other: "Grid") -> "Grid":
-        return Grid(quantiles(EDGES, self.scores, other.scores), quantiles(AMOUNT_EDGES, self.amounts, other.amounts))
+        scores, amounts = (
+            quantiles(EDGES, self.scores, other.scores),
+            quantiles(AMOUNT_EDGES, self.amounts, other.amounts),
+        )
+        return Grid(scores, amounts, self.sums + other.sums)
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,7 @@ class Histogram(ABC):
         predicted, observed = (np.bincount(bins, weights * each, size).astype(np.float64) for each in (values, labels))
         counts = np.array([len(bins), np.count_nonzero(labels), np.count_nonzero(~np.isfinite(values))])
         with np.errstate(invalid="ignore"):  # from scores that are not numbers, which are counted
-            losses = (kind._losses(labels, values) * weights).sum(axis=1)
+            losses = (kind._losses(grid, labels, values) * weights).sum(axis=1)
         return kind(grid, cells.reshape(classes, size), predicted, observed, losses, counts)
 
     def __add__(self, other: Self) -> Self:
@@ -117,10 +126,10 @@ class Histogram(ABC):
         if not self.can_rank:
             return np.zeros((len(self.metrics.with_errors), len(labels)))
         ranking, _, loss, calibration = map(self.measure().__getitem__, self.metrics.with_errors)
-        total, rivals, losses = self.totals.sum(), self._rivals(), self._losses(labels, values)
+        total, rivals, losses = self.totals.sum(), self._rivals(), self._losses(self.grid, labels, values)
         by_cell = 2 * (self._ranked_rightly() - ranking * rivals[:, None]) / (self.totals @ rivals)
         on_ranking = by_cell[self._classes_of(self.grid, labels), bins_of(self.grid.scores, values)]
-        of_the_mean = self._losses(labels, np.array(self._mean))[0]
+        of_the_mean = self._losses(self.grid, labels, np.array(self._mean))[0]
         on_loss = (losses[0] - loss * of_the_mean) / (total * self._loss_of_the_mean)
         on_calibration = (values - calibration * labels) / self.observed.sum()
         return np.asarray(weights * np.stack([on_ranking, self._on_plain_loss(losses), on_loss, on_calibration]))
@@ -169,7 +178,7 @@ class Histogram(ABC):
 
     @staticmethod
     @abstractmethod
-    def _losses(labels: Floats, values: NDArray[np.floating]) -> Floats:
+    def _losses(grid: Grid, labels: Floats, values: NDArray[np.floating]) -> Floats:
         """Compute [terms, rows]: each row's loss in training, and then any others that the metrics need."""
 
     @property
@@ -193,7 +202,7 @@ class _BinaryHistogram(Histogram):
     @staticmethod
     def _finest_grid(scores: Scores) -> Grid:
         """Give every score a bin of its own, so that the AUC is exact."""
-        return Grid(np.unique(scores.values[np.isfinite(scores.values)]), np.zeros(0))
+        return Grid.of(scores)._replace(scores=np.unique(scores.values[np.isfinite(scores.values)]))
 
     @staticmethod
     def _classes_of(grid: Grid, labels: Floats) -> Integers:
@@ -204,7 +213,7 @@ class _BinaryHistogram(Histogram):
         return np.zeros(2, np.bool_)
 
     @staticmethod
-    def _losses(labels: Floats, values: NDArray[np.floating]) -> Floats:
+    def _losses(grid: Grid, labels: Floats, values: NDArray[np.floating]) -> Floats:
         clipped = np.clip(values.astype(np.float64), SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
         return np.asarray(-np.log(np.where(labels == 1, clipped, 1 - clipped))[None])
 
@@ -239,10 +248,11 @@ class _NumberHistogram(Histogram):
         return np.tile([False, True], len(grid.amounts) + 1)
 
     @staticmethod
-    def _losses(labels: Floats, values: NDArray[np.floating]) -> Floats:
+    def _losses(grid: Grid, labels: Floats, values: NDArray[np.floating]) -> Floats:
         """Compute half of Poisson's deviance, the squared error, and half the deviance of predicting 1."""
-        means = np.maximum(values.astype(np.float64), SMALLEST_AMOUNT)
-        return np.stack([kl_div(labels, means), np.square(labels - means), kl_div(labels, 1)])
+        weight, total = grid.sums
+        means = np.where(values > 0, values.astype(np.float64), FLOOR_SHARE * total / (weight or 1) or SMALLEST_AMOUNT)
+        return np.stack([kl_div(labels, means), np.square(labels - values), kl_div(labels, 1)])
 
     @property
     def _loss_of_the_mean(self) -> float:

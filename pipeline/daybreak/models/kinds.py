@@ -18,6 +18,6 @@ def kind_of(settings: ModelSettings) -> ModelKind:
 
 
 def regressions() -> list[ModelSettings]:
-    """List regressions with several penalties, the likeliest first. Each is GDMix's fixed effect alone."""
-    fixed = ({"l2": l2, "max_iterations": 100} for l2 in (4, 1, 16))
+    """List logistic or Poisson regressions with several penalties, the likeliest first: GDMix's fixed effect."""
+    fixed = ({"l2": l2, "max_iterations": 100, "poisson": True} for l2 in (4, 1, 16))
     return [model_settings({"kind": "gdmix", "sweeps": 1, "fixed": each}) for each in fixed]

@@ -135,7 +135,8 @@ def _alone(base: Config, name: str, replayer: Replayer) -> Config:
 
     task, check = base.tasks[name], base.check.model_copy(update={"max_rejected_share": None})
     alone = TaskConfig(label=sql(name) if task.given else task.label, kind=task.kind)
-    return base.model_copy(update={"tasks": {name: alone}, "score": None, "check": check})
+    source = base.logs.after(base.logs.delays[name]).source
+    return base.model_copy(update={"source": source, "tasks": {name: alone}, "score": None, "check": check})
 
 
 def _regression(base: Config, replayer: Replayer) -> Config:

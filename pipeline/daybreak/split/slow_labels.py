@@ -5,8 +5,13 @@ task learns until the slow labels are known and have been judged there.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date, timedelta
+from itertools import product
 
+from daybreak.config.logs import LogsConfig
+from daybreak.ingest.convert import Converter
+from daybreak.ingest.errors import NoRowsError
 from daybreak.ingest.manifest import CleanDay, Part, SlowDay, reopen_days
 from daybreak.rows.meaning import Meaning
 from daybreak.split.row_ranges import RangeLabel, RowRange, row_ranges_of
@@ -58,6 +63,19 @@ def labelled_ranges(
         for clean in days
         for row_range, part in zip(row_ranges_of(clean, work, is_fixed), clean.parts, strict=True)
     ]
+
+
+def mature_ranges(days: Sequence[CleanDay], logs: LogsConfig, converter: Converter, work: Location) -> list[RowRange]:
+    """Name all rows of past days, with those slow labels that have matured by now. A model may be scored on them."""
+    delays, slow = {task: delay for task, delay in logs.delays.items() if delay}, []
+    for delay, clean in product(set(delays.values()), days):
+        with suppress(NoRowsError):
+            late = converter.after(delay).convert(clean.day, strict=False)
+            tasks = [task for task in delays if delays[task] == delay and late.digests >= clean.digests]
+            slow.append(SlowDay(**dict(late.reference(work)), tasks=tasks))
+    if not delays:
+        return [row_range for clean in days for row_range in row_ranges_of(clean, work, logs.source.is_fixed)]
+    return labelled_ranges(days, slow, Meaning.of(logs, {}), delays, work, logs.source.is_fixed)
 
 
 def _reopened(work: Location, day: SlowDay) -> CleanDay:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 
 from daybreak.config.tasks import TaskConfig
 from daybreak.errors import TransientError
@@ -79,6 +79,28 @@ def test_an_amount_is_learnt_by_the_ridge_regression_of_scikit_learn(work, unit)
     np.testing.assert_allclose(found["watch"], reference.predict(matrix), rtol=2e-4)
     assert stored(job, "fixed")["global model"]["price", ""] == pytest.approx(reference.coef_[0], rel=1e-3)
     assert "RMSE" in str(fits[-1])
+
+
+def test_with_poisson_an_amount_is_learnt_by_the_poisson_regression_of_scikit_learn(work):
+    """The penalty applies to labels in the task's scale, so it means the same in any unit."""
+    rows, effect = amounts(100_000), {"entity": "user", "intercept_l2": 30}
+    fixed = {"features": ["price"], "l2": 30, "poisson": True}
+    job = gdmix_job(data := examples(work, rows, tasks=WATCH), fixed=fixed, random=[effect], sweeps=20)
+    fits = trained_here(job).fits
+
+    labels, weights = rows["__label"].astype(float), rows["__weight"]
+    scale = (weights @ labels**2) / (weights @ labels)
+    matrix = np.column_stack([rows["price"], rows["user"][:, None] == np.unique(rows["user"])])
+    reference = PoissonRegressor(alpha=30 / weights.sum(), tol=1e-9).fit(matrix, labels / scale, weights)
+    expected = scale * reference.predict(matrix)
+    np.testing.assert_allclose(SavedModelScorer(job.output).score(pa.table(rows)), expected, rtol=1e-3)
+    intercept = stored(job, "fixed")["global model"][INTERCEPT]
+    assert intercept == pytest.approx(reference.intercept_ + np.log(scale), abs=1e-3)
+    assert 2 * fits[-1].loss == pytest.approx(np.average((expected - labels) ** 2, weights=weights), rel=1e-3)
+
+    doubled = examples(work, rows | {"__label": 2 * rows["__label"]}, tasks=WATCH, parent=data)
+    trained_here(child := gdmix_job(doubled, job, fixed=fixed, random=[effect]))
+    assert 1.3 < SavedModelScorer(child.output).score(pa.table(rows)).mean() / expected.mean() < 1.7
 
 
 def test_a_network_that_learns_an_amount_gives_its_term_in_the_labels_unit(work):

@@ -21,6 +21,7 @@ MODEL_CLASSES = {
     "number": "com.linkedin.photon.ml.supervised.regression.LinearRegressionModel",
 }
 """By the kind of task."""
+POISSON_CLASS = "com.linkedin.photon.ml.supervised.regression.PoissonRegressionModel"
 _VALUE = {
     "type": "record",
     "name": "NameTermValueAvro",

@@ -19,7 +19,7 @@ from daybreak.models.gdmix.design import EFFECTS_FILE, FIXED, Effect, Effects, F
 from daybreak.models.gdmix.fixed_effect import FixedCoordinate
 from daybreak.models.gdmix.offsets import Offsets
 from daybreak.models.gdmix.random_effect import RandomCoordinate
-from daybreak.models.gdmix.solver import LinearTargets, Targets
+from daybreak.models.gdmix.solver import LinearTargets, PoissonTargets, Targets
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
@@ -40,7 +40,8 @@ class CoordinateDescent:
         )
         found = Effects.model_validate(job.resume_state or {"effects": unfitted_effects(model, self._schema)})
         self._effects, self._fits = list(found.effects), list(found.fits)
-        self._targets = Targets if is_lone_binary(job.tasks) else LinearTargets
+        amounts = PoissonTargets if model.fixed.poisson else LinearTargets
+        self._targets = Targets if is_lone_binary(job.tasks) else amounts
 
     def train(self, offsets: Offsets, report: Report | None) -> Report:
         """Fit the coordinates on top of the offsets. `report` is that of the network that gave them, if one did."""
@@ -80,7 +81,8 @@ class CoordinateDescent:
         beliefs = list(map(self._beliefs, self._effects))
         coordinates = list(map(self._coordinate, self._effects, beliefs))
         logits, targets = [], dict[bool, list[Targets]]({False: [], True: []})
-        for block, is_held in read_blocks(self._job, self._work, self._schema):
+        unit = self._job.tasks[0].scale if self._targets is PoissonTargets else 1
+        for block, is_held in read_blocks(self._job, self._work, self._schema, unit):
             self._say()
             logits.append(offsets(block.batch))
             targets[is_held].append(Targets(*np.array([block.batch.labels[:, 0], block.batch.weights], np.float64)))
@@ -115,11 +117,16 @@ class CoordinateDescent:
         collectives, (learnt, held) = self._collectives, np.split(logits, [len(self._learnt.labels)])
         if not np.isfinite(loss := mean_loss(collectives, self._learnt, learnt)):
             raise PermanentError(f"The loss after {name} is {loss}. Give large numbers a transform.")
-        if self._targets is LinearTargets:
-            found = {"training_auc": None, "auc": None, "rmse": math.sqrt(2 * mean_loss(collectives, self._held, held))}
-        else:
+        if self._targets is Targets:
             found = {"training_auc": auc(collectives, self._learnt, learnt), "auc": auc(collectives, self._held, held)}
+        else:
+            loss = self._rmse(self._learnt, learnt) ** 2 / 2
+            found = {"training_auc": None, "auc": None, "rmse": self._rmse(self._held, held)}
         return CoordinateFit(sweep=sweep, coordinate=name, loss=loss, seconds=time.monotonic() - begun, **found)
+
+    def _rmse(self, targets: Targets, logits: Floats) -> float:
+        unit, means = (self._job.tasks[0].scale, np.exp(logits)) if self._targets is PoissonTargets else (1, logits)
+        return unit * math.sqrt(2 * mean_loss(self._collectives, LinearTargets(*targets), means))
 
     def _write(self, folder: Location, at: int, coordinate: Coordinate, stem: str) -> None:
         self._say(state="saving")
@@ -133,7 +140,8 @@ class CoordinateDescent:
     def _index(self, folder: Location) -> None:
         self._collectives.total([1])  # every rank has written its files
         if self._collectives.rank == 0:
-            (folder / EFFECTS_FILE).write(Effects(effects=tuple(self._effects), fits=tuple(self._fits)).to_bytes())
+            found = Effects(effects=tuple(self._effects), fits=tuple(self._fits), scale=self._job.tasks[0].scale)
+            (folder / EFFECTS_FILE).write(found.to_bytes())
 
     def _say(self, note: str = "", state: str = "step") -> None:
         fields = {"rank": self._collectives.rank, "state": state, "step": len(self._fits), "note": note}
@@ -145,8 +153,8 @@ BLOCK_ROWS = 1 << 16
 AUC_BINS, LARGEST_LOGIT = 1 << 18, 32
 
 
-def read_blocks(job: Job, work: Assignment, schema: Schema) -> Iterator[tuple[RowBlock, bool]]:
-    """Yield blocks of rows, each with whether it is of the holdout. All ranks get the same number."""
+def read_blocks(job: Job, work: Assignment, schema: Schema, unit: float) -> Iterator[tuple[RowBlock, bool]]:
+    """Yield blocks of rows with labels in this unit, and whether each is of the holdout. All ranks get as many."""
     rank, ranks, encoding = work.peers.rank, work.peers.size, job.encoding
     holdout_rows = sum(sum(file.group_rows) for file in encoding.holdout)
     for files, rows, is_held in ((encoding.files, job.shards.rows, False), (encoding.holdout, holdout_rows, True)):
@@ -155,7 +163,8 @@ def read_blocks(job: Job, work: Assignment, schema: Schema) -> Iterator[tuple[Ro
         batches = loader_for(job, work, plan, files, schema).batches(rank, ranks, 0) if rows else ()
         for step, batch in enumerate(batches):
             weights = batch.weights.astype(np.float64) * (not is_held)
-            yield RowBlock(batch, weights, _places(plan, plan.lanes_of(rank, ranks), step)), is_held
+            places = _places(plan, plan.lanes_of(rank, ranks), step)
+            yield RowBlock(batch._replace(labels=batch.labels / unit), weights, places), is_held
 
 
 def _places(plan: ShardPlan, lanes: range, step: int) -> Numbers:

@@ -126,6 +126,8 @@ class Effect(Record):
 class Effects(Manifest):
     effects: tuple[Effect, ...]
     fits: tuple[CoordinateFit, ...] = ()
+    scale: float = 1.0
+    """The task's, which a Poisson regression hands on to its successors."""
 
 
 def unfitted_effects(model: GdmixSettings, schema: Schema) -> list[Effect]:

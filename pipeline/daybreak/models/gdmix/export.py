@@ -10,7 +10,7 @@ from daybreak.export.encoder import Term
 from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag
 from daybreak.models.base import NetworkKind
-from daybreak.models.gdmix.avro import MODEL_CLASSES, write_avro
+from daybreak.models.gdmix.avro import MODEL_CLASSES, POISSON_CLASS, write_avro
 from daybreak.models.gdmix.coefficients import Coefficients, merged, read_coefficients
 from daybreak.models.gdmix.design import EFFECTS_FILE, FIXED, INTERCEPT_COLUMN, Effect, Effects
 from daybreak.models.gdmix.offsets import places_of
@@ -28,7 +28,11 @@ def export_effects(job: Job, settings: GdmixSettings, network: NetworkKind | Non
     terms |= {FIXED: _network(network, job, schema)} if network else {}
     for effect in require_manifest(model / "checkpoint" / EFFECTS_FILE, Effects).effects:
         coefficients = merged(read_coefficients(model / "checkpoint", effect))
-        write_avro(model / "avro", effect, coefficients, schema, model / "features", MODEL_CLASSES[job.tasks[0].kind])
+        whole, model_class = coefficients, MODEL_CLASSES[job.tasks[0].kind]
+        if settings.fixed.poisson and job.tasks[0].metrics.is_amount:  # Avro has the task's scale in the intercept
+            shift = np.log(job.tasks[0].scale) * (effect.entity is None) * (coefficients.keys == INTERCEPT_COLUMN)
+            whole, model_class = coefficients._replace(means=coefficients.means + shift), POISSON_CLASS
+        write_avro(model / "avro", effect, whole, schema, model / "features", model_class)
         served = ServedEffect(task, effect, coefficients, schema)
         terms[effect.name] = Term(served, served.variables)
     return terms

@@ -12,7 +12,8 @@ from daybreak.embeddings.placement import Placement
 from daybreak.errors import PermanentError
 from daybreak.models.base import DistributedKind, NetworkKind
 from daybreak.models.gdmix.design import EFFECTS_FILE, Effects, selected
-from daybreak.storage.manifests import read_manifest
+from daybreak.storage.manifests import read_manifest, require_manifest
+from daybreak.storage.uris import locate
 from daybreak.tasks.task import NumberTask
 from daybreak.training.job import Job
 
@@ -39,7 +40,8 @@ class GdmixKind(DistributedKind):
 
     def prepare(self, job: Job) -> Job:
         if isinstance(task := job.tasks[0], NumberTask):
-            job = job.model_copy(update={"tasks": (task.model_copy(update={"is_linear": True}),)})
+            update = {"scale": _scale(job)} if _own(job.model).fixed.poisson else {"is_linear": True}
+            job = job.model_copy(update={"tasks": (task.model_copy(update=update),)})
         if network := self._network(job):
             job = network.prepare(job.model_copy(update={"network_inputs": _network_inputs(job)}))
         if effects := read_manifest(job.run / "checkpoints" / EFFECTS_FILE, Effects):
@@ -57,8 +59,9 @@ class GdmixKind(DistributedKind):
         return CoordinateDescent(job, _own(job.model), work).train(offsets, report)
 
     def export(self, job: Job) -> None:
-        """Export terms that are in the label's own unit. Only a network learns in another, and its term converts."""
-        super().export(job.model_copy(update={"tasks": (job.tasks[0].model_copy(update={"scale": 1.0}),)}))
+        """Export linear terms in the label's own unit. Only a network learns in another, and its term converts."""
+        scale = job.tasks[0].scale if _own(job.model).fixed.poisson else 1.0
+        super().export(job.model_copy(update={"tasks": (job.tasks[0].model_copy(update={"scale": scale}),)}))
 
     def terms(self, job: Job) -> dict[str, "Term"]:
         from daybreak.models.gdmix.export import export_effects
@@ -72,6 +75,13 @@ class GdmixKind(DistributedKind):
 def _own(settings: ModelSettings) -> GdmixSettings:
     assert isinstance(settings, GdmixSettings)
     return settings
+
+
+def _scale(job: Job) -> float:
+    """Find the unit in which a Poisson regression learns its label: the parent's, or else the label's own."""
+    if job.parent_uri:
+        return require_manifest(locate(job.parent_uri) / "checkpoint" / EFFECTS_FILE, Effects).scale
+    return job.with_heads(()).tasks[0].scale
 
 
 def _network_inputs(job: Job) -> tuple[str, ...]:

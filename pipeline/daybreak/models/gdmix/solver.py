@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, xlogy
 
 from daybreak.models.gdmix.coefficients import LEAST_PRECISION, Prior
 from daybreak.models.gdmix.design import Floats, Numbers
+from daybreak.tasks.task import LARGEST_LOGIT
 
 Mask = NDArray[np.bool_]
 
@@ -57,6 +58,23 @@ class LinearTargets(Targets):
 
     def curvatures(self, logits: Floats) -> Floats:
         return self.weights
+
+
+class PoissonTargets(Targets):
+    """The rows of a Poisson regression. A line search may try any logit, so the exponential goes on as a line."""
+
+    def losses(self, logits: Floats) -> Floats:
+        means = self._means(logits) * (1 + np.maximum(logits - LARGEST_LOGIT, 0))
+        return np.asarray(self.weights * (means - self.labels * (1 + logits) + xlogy(self.labels, self.labels)))
+
+    def slopes(self, logits: Floats) -> Floats:
+        return self.weights * (self._means(logits) - self.labels)
+
+    def curvatures(self, logits: Floats) -> Floats:
+        return self.weights * self._means(logits)
+
+    def _means(self, logits: Floats) -> Floats:
+        return np.asarray(np.exp(np.minimum(logits, LARGEST_LOGIT)))
 
 
 def squared(matrix: sparse.csr_array) -> sparse.csr_array:
