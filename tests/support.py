@@ -29,13 +29,17 @@ def converter_for(config, cluster=None, **options):
     return Converter(config.logs, config.work_location, cluster or InlineCluster(), **options)
 
 
-def check_day(config, clean, excluded, accepted, has_champion=False):
+def checked_window(config, clean, excluded, accepted, has_champion=False):
     """Check a day against those of the two weeks before it that have logs."""
     events = [Event(action="exclude", days=(day,)) for day in excluded]
     events += [Event(action="include", days=(day,), overrides_check=True) for day in accepted]
     checker = Checker(config.check, config.logs, config.work_location, has_champion)
     earlier = [] if config.source.is_fixed else earlier_days(clean.day, config.holdout, config.train.window_days)
-    return check_window(converter_for(config), checker, earlier, clean, Pointer(history=events))[0].check
+    return check_window(converter_for(config), checker, earlier, clean, Pointer(history=events))[0]
+
+
+def check_day(*arguments, **options):
+    return checked_window(*arguments, **options).check
 
 
 def daybreak(*arguments, status=0, quick=False):

@@ -8,7 +8,7 @@ import pyarrow.csv
 
 from daybreak.ingest.convert import Converter
 from daybreak.spark import InlineCluster
-from tests.support import check_day, write_config
+from tests.support import checked_window, write_config
 
 MONDAY = date(2026, 3, 2)
 FEATURES = {
@@ -61,11 +61,14 @@ class Project:
         pyarrow.csv.write_csv(pa.table(columns or ordinary_day(number)), self.folder / f"{day_number(number)}.csv")
         return self.check(number, **overrides)
 
-    def check(self, number, excluded=(), accepted=()):
+    def check(self, number, **overrides):
+        return self.window(number, **overrides).check
+
+    def window(self, number, excluded=(), accepted=()):
         clean = Converter(self.config.logs, self.config.work_location, InlineCluster()).convert(
             day_number(number), strict=False
         )
-        return check_day(self.config, clean, [*map(day_number, excluded)], [*map(day_number, accepted)])
+        return checked_window(self.config, clean, [*map(day_number, excluded)], [*map(day_number, accepted)])
 
 
 def failed(result):

@@ -40,19 +40,15 @@ KEYS = {
 def without_spark(monkeypatch):
     """Match events by their key alone, in this process. These logs have none outside their window."""
 
-    def run_plan(cluster, plan, writer, streams, done):
-        tallies = []
-        for block in (block for task in tasks_of(cluster, plan.logs, done) for block in plan.parser.blocks(task)):
-            for stream, _ in streams:
-                keys = pa.chunked_array(
-                    [
-                        csv.read_csv(file.location.uri)["id"].cast(pa.string()).combine_chunks()
-                        for file in stream.found.files
-                    ]
-                )
-                block = block.append_column(stream.config.name, pc.is_in(block["id"], keys.combine_chunks()))
-            tallies += writer.write(block)
-        return tallies
+    def matched(block, streams):
+        for stream, _ in streams:
+            keys = [str(key) for file in stream.found.files for key in csv.read_csv(file.location.uri)["id"]]
+            block = block.append_column(stream.config.name, pc.is_in(block["id"], pa.array(keys, pa.string())))
+        return block
+
+    def run_plan(cluster, plan, writer, streams, done, *_):
+        blocks = (block for task in tasks_of(cluster, plan.logs, done) for block in plan.parser.blocks(task))
+        return [tally for block in blocks for tally in writer.write(matched(block, streams))]
 
     monkeypatch.setattr(convert, "run_plan", run_plan)
     monkeypatch.setattr(convert, "count_events", lambda *_: StreamCounts({}, 0, 0, None, has_orphans=False))
@@ -131,18 +127,18 @@ def test_each_task_learns_each_row_once_through_bad_luck(tmp_path):
     shop.deliver(2, offset=50_000, name="late.csv", rows=100)
     shop.next_day(5)
     decisions.rollback(shop.registry, None, keep_days=False, reason="")
-    for number in (6, 7, 8):
+    for number in (6, 7, 8, 9):
         last = shop.next_day(number, "gc.keep_days=1")
         assert last.status == "promoted", last.reasons
         collect_garbage(shop.config("gc.keep_days=1"), dry_run=False)
 
     learnt, settled = shop.learnt(), rows_of(1, 2, 3, 4) | {row + 50_000 for row in rows_of(2, rows=100)}
     assert max(learnt.values()) == 1
-    assert {row for task, row in learnt if task == "buy"} == settled
+    assert {row for task, row in learnt if task == "buy"} - rows_of(6) == settled
     assert {row for task, row in learnt if task == "click"} >= settled
-    assert days_of(learnt, "click") == [1, 2, 3, 4, 6, 7, 8]
+    assert days_of(learnt, "click") == [1, 2, 3, 4, 6, 7, 8, 9]
     before = shop.snapshot()
-    assert shop.run(8, "gc.keep_days=1").version == last.version
+    assert shop.run(9, "gc.keep_days=1").version == last.version
     assert {path for path in shop.snapshot() if "clean" in path.parts} <= before.keys()
 
 

@@ -1,4 +1,4 @@
-"""Exactly once: whatever happens from day to day, each task learns each row one time, and never what it is judged on."""
+"""Whatever happens from day to day, each task learns each row one time, and never what it is judged on."""
 
 import random
 from collections import Counter

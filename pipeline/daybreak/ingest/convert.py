@@ -85,6 +85,7 @@ class Converter:
         With `strict`, a column that the config names must exist; without, it reads as missing.
         """
         require_hidden_labels(Meaning.of(self._whole, column_types(self._config.features)))
+        preflight.require_prompt_history(self._whole)
         require_closed_windows(self._config, day, self._now)
         clean = self._clean_day(day, strict)
         require_reach(self._config, day, clean.manifest.streams, self._now)

@@ -53,13 +53,17 @@ def require_label(plan: ConversionPlan) -> None:
 
 
 def require_slow_columns(config: LogsConfig, clean: CleanDay) -> None:
-    """Require today the columns that slow labels will read, and that history reads nothing so slow."""
+    """Require today the columns that slow labels will read."""
     meaning, made = Meaning.of(config, {}), shaping_of(config).made
     for task in config.prompt.waiting if clean.conversion.is_exhaustive else ():
         for name in meaning.columns_behind(config.tasks[task].label):
             if not resolve(name, [*clean.conversion.columns, *made]):
                 raise missing_column("The log", name, f"tasks.{task}.label", clean.conversion.columns)
-    slow = set(made) - set(shaping_of(config.prompt).made)
+
+
+def require_prompt_history(config: LogsConfig) -> None:
+    """Refuse history over a slow stream."""
+    slow = set(shaping_of(config).made) - set(shaping_of(config.prompt).made)
     for feature in config.features.history:
         if read := [name for name in feature.columns if resolve(name, slow)]:
             raise PermanentError(

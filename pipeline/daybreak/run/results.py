@@ -10,7 +10,7 @@ from daybreak.config.airflow import Stage as Stage
 from daybreak.distributed.hardware import Hardware
 from daybreak.evaluation.gate import Decision
 from daybreak.evaluation.metrics import Comparison, Interval, Metrics
-from daybreak.ingest.manifest import EventCounts, RowCounts, ShapingCounts
+from daybreak.ingest.manifest import EventCounts, LabelCounts, RowCounts, ShapingCounts
 from daybreak.record import Record
 from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import Registry
@@ -28,6 +28,8 @@ class Converted(StageResult):
     rows: RowCounts
     shaping: ShapingCounts
     events: dict[str, EventCounts]
+    labels: dict[str, LabelCounts]
+    """By task, with `tasks`. Slow tasks have none yet."""
     files: list[str]
     rejected_files: list[str]
     rejected_examples: list[str]

@@ -176,6 +176,7 @@ class _Stages:
             rows=today.manifest.rows,
             shaping=today.manifest.shaping,
             events={name: stream.counts for name, stream in today.manifest.streams.items()},
+            labels=today.manifest.labels,
             files=[file.uri for file in today.files],
             rejected_files=[(today.folder / path).uri for path in today.manifest.rejected_files],
             rejected_examples=today.manifest.rejected_examples,

@@ -5,6 +5,7 @@ import io
 import random
 import re
 from datetime import date
+from pathlib import Path
 
 from daybreak.cli.init.draft import draft_config
 from daybreak.config.load import load_config
@@ -40,6 +41,13 @@ class Draft:
         self.kinds = {entry.name: kind for kind in type(features).model_fields for entry in getattr(features, kind)}
         self.suspects = dict(re.findall(r"^ +# - (\S+)  # (.*)$", self.text, re.MULTILINE))
         self.left_out = " ".join(self.text.partition("# Left out:")[2].replace("\n#", "").split())
+
+    def take_tasks(self):
+        """Put the suggested tasks in place of the label."""
+        text = re.sub(
+            r"^# (tasks:|  \S+: \{label)", r"\1", re.sub(r"(?m)^label: .*", "", self.text), flags=re.MULTILINE
+        )
+        self.config = load_config(put(Path(self.config.uri), text))
 
     def convert(self, cluster=None):
         clean = Converter(self.config.logs, self.config.work_location, cluster or InlineCluster()).convert(

@@ -63,13 +63,12 @@ def test_a_useless_or_leaking_column_is_left_out_with_its_reason(tmp_path, name)
 
 
 SUSPECTS = {
-    "f1": ("where it is not 0, 9", lambda r, n, click: int(r.random() < (0.7 if click else 0.005))),
+    "f1": ("where it is not 0, 9", lambda r, n, click: 2 * int(r.random() < (0.7 if click else 0.005))),
     "f2": ("alone it reaches an AUC of 0.9", lambda r, n, click: r.gauss(2.3 * click, 1)),
     "f3": ("where it is 0, 0 of", lambda r, n, click: int(click or r.random() < 0.6)),
     "f4": ("where it is 1, 0 of", lambda r, n, click: int(not click and r.random() < 0.3)),
     "landing": ("where it is empty, 0 of", lambda r, n, click: r.choice("ab") if click or n % 2 else ""),
-    "retweet": ("its name", lambda r, n, _: int(r.random() < 0.01)),
-    "isShared": ("its name", lambda r, n, _: int(r.random() < 0.01)),
+    "retweet": ("its name", lambda r, n, _: 2 * int(r.random() < 0.01)),
     "watch_seconds": ("its name", lambda r, n, _: r.random()),
 }
 
@@ -84,6 +83,27 @@ def test_what_looks_like_an_outcome_waits_in_a_comment_and_can_be_taken_back(tmp
     }
     assert "cannot know:\n# - Whether each feature is known when the model is asked" in drafted.text
     assert [each.name for each in load_config(put(tmp_path / "restored.yaml", restored)).features.numeric] == ["f2"]
+
+
+def test_further_outcomes_of_0_and_1_are_suggested_as_tasks_and_never_as_features(tmp_path):
+    outcomes = {
+        "isShared": lambda r, n, _: int(r.random() < 0.02),
+        "shared": lambda r, n, _: r.choice(["no"] * 20 + ["yes", ""]),
+        "got it": lambda r, n, click: int(click and r.random() < 0.7),
+        "77": lambda r, n, click: int(r.random() < (0.7 if click else 0.005)),
+    }
+    drafted = draft(tmp_path, rows_with(3000, **outcomes, copy=lambda r, n, click: click, new=lambda r, n, _: n % 2))
+
+    assert (list(drafted.kinds), drafted.suspects, drafted.config.label) == (["new", "site"], {}, "click")
+    drafted.take_tasks()
+    assert {name: (task.label, task.given) for name, task in drafted.config.tasks.items()} == {
+        "click": ("click", None),
+        "shared": ("isShared", None),
+        "shared_3": ("shared", None),
+        "got_it": ("got it", "click"),
+        "task_5": ("77", None),
+    }
+    assert all(counts.positives for counts in drafted.convert().manifest.labels.values())
 
 
 def test_reactions_of_the_past_are_features(tmp_path):

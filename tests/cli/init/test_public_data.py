@@ -43,6 +43,16 @@ def test_kuairand_loses_its_ten_other_outcomes_and_gets_its_side_tables(tmp_path
     assert (drafted.kinds["author_id"], drafted.kinds["tag"]) == ("categorical", "multi_hot")
 
 
+def test_kuairands_other_reactions_convert_as_tasks(tmp_path, public_data):
+    drafted = Draft(tmp_path, public_data / "kuairand/logs/2022-04-25/log.csv.gz")
+
+    drafted.take_tasks()
+
+    assert list(drafted.convert().manifest.labels) == [
+        *("click", "like", "follow", "comment", "forward", "hate", "long_view", "profile_enter")
+    ]
+
+
 def test_gdmix_gets_its_bag_and_weight(tmp_path, public_data):
     drafted = Draft(tmp_path, public_data / "gdmix/fe_lbfgs/training_data/test.tfrecord")
 

@@ -1,5 +1,6 @@
 """Write the findings as a config that runs as it is, wherever it is saved."""
 
+import keyword
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,8 @@ import yaml
 from daybreak.cli.init.feature_kinds import Choice, Kind
 from daybreak.cli.init.findings import Findings, examine
 from daybreak.cli.init.paths import SourcePath, find_path, with_day
-from daybreak.cli.init.sample import LogSample, decimal_mark, take_sample
+from daybreak.cli.init.sample import LogSample, SampledColumn, decimal_mark, take_sample
+from daybreak.config.tasks import SCORE
 from daybreak.errors import PermanentError
 
 
@@ -29,6 +31,7 @@ def draft_config(uri: str, label: str | None = None, joins: Sequence[str] = ()) 
         _heading(path, sample, findings),
         ["source:", *source],
         _targets(findings),
+        _tasks(findings),
         _features(findings.choices),
         _unknowns(findings),
         _left_out(findings.choices),
@@ -101,6 +104,27 @@ def _targets(findings: Findings) -> list[str]:
     return lines + ([entry(f"weight: {scalar(findings.weight)}", "chosen by its name")] if findings.weight else [])
 
 
+def _tasks(findings: Findings) -> list[str]:
+    """Suggest the further outcomes as tasks."""
+    if not findings.side_tasks:
+        return []
+    names = [_task_name(findings.label.column, [])]
+    lines = ["tasks:", f"  {scalar(names[0])}: {{label: {scalar(findings.label.expression)}}}"]
+    for task in findings.side_tasks:
+        names.append(_task_name(task.column, names))
+        given = f", given: {scalar(names[0])}" if task.is_given else ""
+        keys = f"{{label: {scalar(task.column.name)}{given}}}"
+        lines.append(entry(f"  {scalar(names[-1])}: {keys}", f"{task.rate:.2%} positive"))
+    return [*comment(_FURTHER_LABELS), *(f"# {line}" for line in lines)]
+
+
+def _task_name(column: SampledColumn, taken: Sequence[str]) -> str:
+    """Name a task after its column, as `like` for `isLike`, in a way that an output can be named."""
+    name = "_".join(word for word in column.words if word not in ("is", "has", "was"))
+    is_usable = name and name not in (*taken, SCORE) and not keyword.iskeyword(name)
+    return name if is_usable else f"{name or 'task'}_{len(taken) + 1}"
+
+
 def _features(choices: list[Choice]) -> list[str]:
     lines = ["features:"]
     for kind in get_args(Kind):
@@ -147,6 +171,10 @@ def _left_out(choices: list[Choice]) -> list[str]:
 
 _WIDTH = 116
 _SUSPECTS = "These look like outcomes. Take one back only if it is known before the row is shown:"
+_FURTHER_LABELS = (
+    "These columns look like further outcomes, so they are no features, unless one is known before the row is shown. "
+    "For one model that predicts them all, put this in place of label:"
+)
 _KEYWORDS = {"true", "false", "null", "yes", "no", "on", "off", "y", "n"}
 
 

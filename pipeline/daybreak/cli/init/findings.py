@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from daybreak.cli.init.clocks import Clock, event_clock, find_clock
 from daybreak.cli.init.feature_kinds import Choice, choose_kind
 from daybreak.cli.init.labels import Label, choose_label
-from daybreak.cli.init.outcomes import Suspicion, suspect
+from daybreak.cli.init.outcomes import SideTask, Suspicion, side_task, suspect
 from daybreak.cli.init.sample import LogSample, SampledColumn
 from daybreak.cli.init.side_tables import SideTable, columns_of, find_join
 from daybreak.errors import PermanentError
@@ -21,6 +21,7 @@ class Findings:
     weight: str | None
     choices: list[Choice]
     tables: list[SideTable]
+    side_tasks: list[SideTask]
 
 
 def examine(sample: LogSample, asked: str | None, is_whole: bool, joins: Sequence[str]) -> Findings:
@@ -35,12 +36,19 @@ def examine(sample: LogSample, asked: str | None, is_whole: bool, joins: Sequenc
     others = {column.name: column for column in columns if column is not label.column}
     clocks = {name: clock for name, column in others.items() if (clock := find_clock(column, sample.has_header))}
     clock, weight = event_clock(list(clocks.values()), is_whole), _weight(others)
+    suspicions = {
+        name: suspect(column, label.positives, by_name=True)
+        for name, column in others.items()
+        if name != weight and not (clock and column is clock.column)
+    }
+    found = (side_task(others[name], label.positives, why) for name, why in suspicions.items())
+    tasks = {task.column.name: task for task in found if task and task.column.name not in layout.repeated}
     choices = [
         Choice(name, None, "the header has this name twice")
         if name in layout.repeated
-        else _choose(column, others, clocks.get(name), suspect(column, label.positives, by_name=True))
-        for name, column in others.items()
-        if name != weight and not (clock and column is clock.column)
+        else _choose(others[name], others, clocks.get(name), suspicion)
+        for name, suspicion in suspicions.items()
+        if name not in tasks
     ]
     tables, known = [], list(columns)
     for uri in joins:
@@ -51,7 +59,7 @@ def examine(sample: LogSample, asked: str | None, is_whole: bool, joins: Sequenc
             suspicion = suspect(known[-1], label.positives, by_name=False)  # a table's row is not one impression
             choices.append(_choose(column, beside, find_clock(column, has_names=True), suspicion))
     choices = [_as_id(choice) if choice.name in {table.log_key for table in tables} else choice for choice in choices]
-    return Findings([column.name for column in columns], label, clock, weight, choices, tables)
+    return Findings([column.name for column in columns], label, clock, weight, choices, tables, list(tasks.values()))
 
 
 def _choose(

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from scipy.special import bdtr, bdtrc
 
 from daybreak.cli.init.sample import SampledColumn
-from daybreak.rows.metadata import Mask
+from daybreak.rows.metadata import Mask, to_mask
 
 LEAKING_AUC, SUSPECT_AUC = 0.98, 0.9
 NEARLY_ALWAYS, SUSPECT_ODDS_RATIO = 0.9, 10
 COMMON_SHARE, NEARLY_NEVER = 0.1, 0.02
+PROOF_OF_GIVEN = 300
+"""So many positives that all follow the label show that at least 99% do. `given` would erase the others."""
 _BY_CHANCE = 1e-5
 
 _REACTIONS = {"click", "clicked", "like", "liked", "dislike", "disliked", "hate", "follow", "followed", "comment"}
@@ -32,6 +34,15 @@ _OF_A_THING = {"id", "type", "position", "size"}
 class Suspicion(NamedTuple):
     why: str
     is_certain: bool = False
+    follows_label: bool = False
+    """It varies with the label as a later reaction does, and is not merely a copy or a condition of it."""
+
+
+class SideTask(NamedTuple):
+    column: SampledColumn
+    rate: float
+    is_given: bool
+    """It is 1 only where the label is."""
 
 
 def suspect(column: SampledColumn, positives: Mask, by_name: bool) -> Suspicion | None:
@@ -39,9 +50,22 @@ def suspect(column: SampledColumn, positives: Mask, by_name: bool) -> Suspicion 
     if found := _by_values(column, positives):
         return found
     is_measured = column.numbers is not None or column.fitting("boolean") is not None
-    if by_name and is_measured and column.is_called(_REACTIONS) and not column.is_called(_OF_THE_PAST | _OF_A_THING):
-        return Suspicion("its name is that of a reaction")
-    return None
+    return Suspicion("its name is that of a reaction") if by_name and is_measured and _is_reaction(column) else None
+
+
+def side_task(column: SampledColumn, positives: Mask, suspicion: Suspicion | None) -> SideTask | None:
+    """Tell whether a column that looks like an outcome is a further label of 0 and 1."""
+    if not suspicion or (values := column.fitting("boolean")) is None:
+        return None
+    flags = to_mask(values)
+    if not flags.any() or (flags == positives).all() or not (suspicion.follows_label or _is_reaction(column)):
+        return None
+    is_given = bool(flags.sum() >= PROOF_OF_GIVEN and not (flags & ~positives).any())
+    return SideTask(column, float(flags.mean()), is_given)
+
+
+def _is_reaction(column: SampledColumn) -> bool:
+    return column.is_called(_REACTIONS) and not column.is_called(_OF_THE_PAST | _OF_A_THING)
 
 
 def _by_values(column: SampledColumn, positives: Mask) -> Suspicion | None:
@@ -58,11 +82,12 @@ def _by_values(column: SampledColumn, positives: Mask) -> Suspicion | None:
     if count and bdtrc(with_label - 1, count, hits / rows) < _BY_CHANCE:
         if with_label == count:
             why = f"gives the label away: the same on every negative row, it differs on {count:,} others"
-            return Suspicion(why, is_certain=True)
+            return Suspicion(why, is_certain=True, follows_label=True)
         odds_ratio = with_label / (count - with_label) * (rows - count - hits + with_label) / max(1, hits - with_label)
         if with_label >= NEARLY_ALWAYS * count and odds_ratio >= SUSPECT_ODDS_RATIO:
             usual = _value(column, ~unusual)
-            return Suspicion(f"where it is not {usual}, {with_label / count:.1%} of rows are positive")
+            why = f"where it is not {usual}, {with_label / count:.1%} of rows are positive"
+            return Suspicion(why, follows_label=True)
     if column.numbers is not None and auc >= SUSPECT_AUC and min(hits, rows - hits) >= 20:
         return Suspicion(f"alone it reaches an AUC of {auc:.3f}")
     return _rules_out_label(column, positives)
