@@ -148,3 +148,25 @@ def test_a_new_timestamp_keeps_the_warm_start_and_each_row_is_still_learnt_once(
 
     assert (second.parent, second.rows.trained) == (first.version, ROWS)
     assert not learnt_keys(project, first.version) & learnt_keys(project, second.version)
+
+
+def test_tasks_keep_the_warm_start_and_the_lineage_while_one_of_them_stays(tmp_path):
+    click, other = {"label": "click"}, {"label": "other"}
+    configs = [
+        {"label": "click"},
+        {"click": click, "b": other},
+        {"c": other, "click": click},
+        {"c": other},
+        {"d": click},
+    ]
+    results = []
+    for number, labels in enumerate(configs, 1):
+        (tmp_path / "daybreak.yaml").unlink(missing_ok=True)
+        keys = labels if number == 1 else {"label": None, "tasks": labels}
+        project, rows = Project(tmp_path, model={"kind": "quick"}, **keys), logged(number).rows
+        project.write(number, rows.append_column("other", rows["click"]))
+        results.append(project.run(number))
+
+    assert [result.status for result in results] == ["promoted"] * 4 + ["held"]
+    assert [result.rows.trained for result in results[1:4]] == [6000] * 3
+    assert "Starts fresh: it has no task in common with the champion." in results[-1].notes

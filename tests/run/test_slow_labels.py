@@ -19,7 +19,7 @@ from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.planning import PLAN_FILE, Run, ancestry
 from daybreak.split.reading import read_range
 from daybreak.storage.manifests import require_manifest
-from tests.runs import QUICK, Project, day, logged
+from tests.runs import NETWORK, QUICK, Project, day, logged
 from tests.support import converter_for
 
 ROWS = 2500
@@ -139,7 +139,7 @@ def test_each_task_learns_each_row_once_through_bad_luck(tmp_path):
     assert days_of(learnt, "click") == [1, 2, 3, 4, 6, 7, 8, 9]
     before = shop.snapshot()
     assert shop.run(9, "gc.keep_days=1").version == last.version
-    assert {path for path in shop.snapshot() if "clean" in path.parts} <= before.keys()
+    assert shop.snapshot().keys() == before.keys()
 
 
 @pytest.mark.usefixtures("without_spark")
@@ -166,6 +166,7 @@ def test_a_slow_task_joins_a_running_model_and_can_become_the_main_one(tmp_path)
     assert learnt.keys() >= {(task, row) for task in ("click", "buy") for row in rows_of(1, 2, 3, 4, 5)}
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("without_spark")
 def test_bad_purchases_stop_no_clicks_and_a_change_that_lasts_needs_one_approval(tmp_path):
     shop, results = Shop(tmp_path), {}
@@ -199,7 +200,7 @@ def test_purchases_that_are_overdue_are_learnt_when_they_come(tmp_path):
     assert days_of(shop.learnt(), "buy") == [1, 2]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_spark_matches_the_slow_stream_only_for_the_day_that_is_due(tmp_path, cluster):
     shop = Shop(tmp_path, train={"window_days": 1})
     for number in range(1, 5):
@@ -256,3 +257,16 @@ def test_a_mistake_about_a_slow_label_is_refused_on_the_first_day(tmp_path, keys
 
     with pytest.raises(PermanentError, match=message):
         converter_for(shop.config()).convert(day(1), strict=True)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("without_spark")
+def test_a_network_learns_and_is_judged_on_a_slow_task(tmp_path):
+    shop = Shop(tmp_path, model=NETWORK, train={"window_days": 1, "workers": 1, "epochs": 2, "learning_rate": 0.02})
+    for number in range(1, 5):
+        shop.deliver(number)
+    first, second = shop.run(4), shop.next_day(5)
+
+    assert (first.status, second.status) == ("promoted", "promoted"), second.reasons
+    assert 0.5 < second.tasks["buy"].calibration < 2
+    assert second.champion_tasks["buy"].auc > 0.5

@@ -135,6 +135,7 @@ def train_run(
         train=settings.train.at_speed_of(speed),
         tasks=with_sampled_negatives(settings.tasks, settings.train.negative_rate),
         score=settings.score,
+        alike_tasks=settings.meaning.counterparts(resources.registry.version(run.parent).meaning) if run.parent else {},
         encoding=encoding,
         shards=shards,
         watched=watched,

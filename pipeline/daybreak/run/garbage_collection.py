@@ -205,9 +205,9 @@ class Workdir:
 
     def _is_needed(self, day: date) -> bool:
         """Tell whether a day is in the window or baseline of a recent day, a running one, or the champion's."""
-        reach = max(
-            len(earlier_days(day, self.config.holdout, self.config.window_days)), self.config.check.baseline_days
-        )
+        config = self.config
+        reach = max(len(earlier_days(day, config.holdout, config.train.window_days)), config.check.baseline_days)
+        reach += max(config.logs.delays.values())
         anchors = (self.recent, self.champion_day, *self.running, *map(day_of_run, self.kept))
         return day >= self.recent or any(0 <= (anchor - day).days <= reach for anchor in anchors)
 

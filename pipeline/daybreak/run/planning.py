@@ -274,6 +274,8 @@ def _why_fresh(settings: RunSettings, ancestor: Ancestor | None) -> str | None:
     parent, schema, penalty = ancestor
     if not settings.ordering.has_same_days(parent.row_ordering):
         return "rows are now dealt into days in another way"
+    if (settings.meaning.tasks or parent.meaning.tasks) and not settings.meaning.counterparts(parent.meaning):
+        return "it has no task in common with the champion"
     if changed := model.differences(parent.model):
         return f"model.{changed[0]} has changed"
     if model.network and settings.train.optimizer != parent.optimizer:
