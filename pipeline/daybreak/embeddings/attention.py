@@ -1,21 +1,38 @@
-"""Pooling a list by attention to the candidate, after DIN (Zhou et al., 2018)."""
+"""Pool a list by attention to the candidate, as DIN does (Zhou et al., 2018), with a cosine in place of its MLP.
+
+It has no weights of its own. So it works in any network, and all that it has to learn is which ids are alike.
+"""
 
 import tensorflow as tf
 
 SHARPNESS = 5.0
-SMALL_SQUARE = 0.003
-"""An embedding whose squared norm is below this has hardly a direction, and is like nothing."""
+"""An item that is just like the candidate counts e^5 times as much as one that is unrelated."""
+YOUNG_SQUARE = 0.1
+"""An embedding whose squared norm is below this has little direction yet, and is like no other."""
+MATCH_SCALE = 2.0
+"""Brings a match to the size of an id's bias."""
 
 
 def attend(items: tf.Tensor, weights: tf.Tensor, owners: tf.Tensor, candidates: tf.Tensor) -> tf.Tensor:
-    """Pool items [n, width], each of which has a weight and an owner among the candidates [batch, width]."""
-    count = tf.shape(candidates)[0]
-    items = tf.stop_gradient(items[:, 1:])
-    likeness = tf.reduce_sum(_direction(items) * tf.gather(_direction(candidates[:, 1:]), owners), 1, keepdims=True)
-    shares = tf.exp(SHARPNESS * likeness) * weights[:, None]
-    sums = tf.math.unsorted_segment_sum(tf.concat([likeness, items], 1) * shares, owners, count)
-    return tf.math.divide_no_nan(sums, tf.math.unsorted_segment_sum(tf.abs(shares), owners, count))
+    """Pool items [n, width], each with a weight and the row of its candidate in [batch, width], to [batch, width].
+
+    With a_i = exp(SHARPNESS cos(item_i, candidate)), the result is sum a_i item_i / sum a_i; an empty list gives zeros.
+    The first column is an id's bias, which is neither read nor moved. In its place is the list's match with the
+    candidate, ln(mean a_i) / SHARPNESS: a soft maximum of the cosines. An item learns only from its cosine, so that no
+    outcome of another id's row is put down to it.
+    """
+
+    def total(values: tf.Tensor) -> tf.Tensor:
+        return tf.math.unsorted_segment_sum(values, owners, tf.shape(candidates)[0])
+
+    items, weights = items[:, 1:], weights[:, None]
+    cosines = tf.reduce_sum(_direction(items) * tf.gather(_direction(candidates[:, 1:]), owners), 1, keepdims=True)
+    attention = tf.exp(SHARPNESS * cosines)
+    match = tf.math.log1p(tf.math.divide_no_nan(total(tf.abs(weights) * (attention - 1)), total(tf.abs(weights))))
+    pooled = total(tf.stop_gradient(items * (weights * attention)))
+    pooled = tf.math.divide_no_nan(pooled, tf.stop_gradient(total(tf.abs(weights) * attention)))
+    return tf.concat([match * (MATCH_SCALE / SHARPNESS), pooled], 1)
 
 
 def _direction(vectors: tf.Tensor) -> tf.Tensor:
-    return vectors * tf.math.rsqrt(tf.reduce_sum(tf.square(vectors), 1, keepdims=True) + SMALL_SQUARE)
+    return vectors * tf.math.rsqrt(tf.reduce_sum(tf.square(vectors), 1, keepdims=True) + YOUNG_SQUARE)

@@ -74,14 +74,12 @@ def fit_schema(
 
 
 def _inheriting(each: Input, before: Input | None, is_redefined: bool) -> Input:
-    if before is None or not each.is_like(before) or before.is_provisional:
+    if before is None or not each.is_like(before):
         return each
-    if each.transform and (is_redefined or each.history != before.history):
+    each = each.model_copy(update={"length": before.length})
+    if before.is_provisional or (each.transform and (is_redefined or each.history != before.history)):
         return each
-    fitted = {
-        key: getattr(before, key)
-        for key in ("mean", "scale", "edges", "length", "means", "scales", "rows", "vocabulary")
-    }
+    fitted = {key: getattr(before, key) for key in ("mean", "scale", "edges", "means", "scales", "rows", "vocabulary")}
     return each.model_copy(update=fitted | {"is_inherited": True})
 
 

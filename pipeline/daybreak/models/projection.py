@@ -10,6 +10,8 @@ from daybreak.features.schema import Input
 from daybreak.record import fingerprint
 
 PREFIX = "projection_"
+PACE = 3.0
+"""A multiple of the learning rate, to keep up with the embeddings that it is paired with."""
 START = 0.1
 """The deviation of a new projection's outputs, which is about that of a young embedding's columns."""
 
