@@ -11,7 +11,7 @@ WIDTH = 16
 def build(schema: Schema) -> keras.Model:
     """logit = sum_i w_i + sum_(i<j) e_i . e_j + mlp([e_1, ..., e_n, numbers]) + linear(numbers)"""
     inputs = keras_inputs(schema)
-    numbers = [inputs[each.name] for each in schema.dense]
+    numbers = [inputs[each.name] for each in (*schema.dense, *schema.vectors)]
     weights = DistributedEmbeddings(schema, 1)(inputs)  # [batch, features, 1]
     vectors = DistributedEmbeddings(schema, WIDTH)(inputs)  # [batch, features, WIDTH]
 

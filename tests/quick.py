@@ -125,7 +125,8 @@ def outputs_in(folder):
 
 def matrices(schema, batch):
     """The intercept's columns, and each input's."""
-    designs = {each.identity: Design(inputs=(each,), has_intercept=False) for each in schema.inputs}
+    inputs = (element for each in schema.inputs for element in each.elements)
+    designs = {each.identity: Design(inputs=(each,), has_intercept=False) for each in inputs}
     return {
         name: each.matrix(batch, schema)
         for name, each in ({"": Design(inputs=(), has_intercept=True)} | designs).items()

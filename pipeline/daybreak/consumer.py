@@ -3,6 +3,7 @@
 model = load_champion("s3://models/ads")
 model.score([{"user": "u1", "item": "i7", "price": 9.5}])
 model.score({"item": ["i7", "i8"], "price": [9.5, 20]}, context={"user": "u1"})
+model.predict([{"user": "u1", "item": "i7", "price": 9.5}])  # score, and each task's prediction
 """
 
 from daybreak.serving.model import Model, champion_version, load_champion, load_version

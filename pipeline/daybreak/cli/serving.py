@@ -44,18 +44,24 @@ def predict(
 
 
 def _print_scores(rows: "pa.Table", as_json: bool) -> None:
+    import pyarrow as pa
     from pyarrow import csv
 
     from daybreak import progress
+    from daybreak.serving.predict import PREDICTIONS
 
+    # By place, since a task may be named as one of the other columns is.
+    rows, tasks = rows.select(range(len(PREDICTIONS))), rows.select(range(len(PREDICTIONS), rows.num_columns))
     unreadable = rows.filter(rows["reason"].is_valid())
     for first in unreadable[:1].to_pylist():
         progress.say(f"Rows without a score: {len(unreadable):,}. The first is line {first['line']}: {first['reason']}")
     if as_json:
-        print_json({"lines": rows["line"].to_pylist(), "scores": rows["score"].to_pylist()})
+        by_task = {"tasks": tasks.to_pydict()} if tasks.num_columns else {}
+        print_json({"lines": rows["line"].to_pylist(), "scores": rows["score"].to_pylist()} | by_task)
     else:
-        print_lines("line,score")
-        csv.write_csv(rows.select(["line", "score"]), results().buffer, csv.WriteOptions(include_header=False))
+        shown = pa.table([rows["line"], rows["score"], *tasks.columns], ["line", "score", *tasks.column_names])
+        print(",".join(shown.column_names), file=results(), flush=True)
+        csv.write_csv(shown, results().buffer, csv.WriteOptions(include_header=False))
         results().flush()
 
 

@@ -1,6 +1,6 @@
 """Load a version from the registry, and score a caller's rows with it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.export.scorer import Scorer
+from daybreak.export.signature import task_outputs
 from daybreak.features.history.carried import CarriedHistory, read_carried
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.vocabulary import is_chain, read_admitted
@@ -21,14 +22,20 @@ from daybreak.serving.request import Request
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.uris import locate
+from daybreak.tasks.task import SCORE
 
 
 class Model:
     """A version, in memory. It stays usable whatever then happens to the registry, and from several threads."""
 
-    def __init__(self, version: str, scorer: Scorer) -> None:
+    def __init__(self, version: str, scorer: Scorer, tasks: Sequence[str] = ()) -> None:
         self.version, self._scorer, self._preprocessor = version, scorer, Preprocessor(scorer.columns)
-        self._history = CarriedHistory()
+        self._history, self._tasks = CarriedHistory(), tasks
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names that `predict` gives: `score`, and then those of the config's `tasks`, if it has any."""
+        return [SCORE, *self._tasks]
 
     @property
     def inputs(self) -> list[str]:
@@ -43,7 +50,7 @@ class Model:
     def score(
         self, rows: Any, context: Mapping[str, Any] | None = None, *, raw: bool | None = None
     ) -> NDArray[np.float32]:
-        """Predict a probability for each row, in order.
+        """Score each row, in order: by the config's `score`, or else by the prediction of its label or main task.
 
         `rows` is a list of dicts, a dict of columns, a pandas DataFrame or an Arrow table. `context` has the values
         that all rows share. Inputs that neither has are joined or derived. None or NaN is a missing value.
@@ -52,9 +59,15 @@ class Model:
         logged, and false as derived. By default it is true for a request that lacks an input. Rows that have them all
         are taken as derived; with a context, such a request must say.
         """
+        return self.predict(rows, context, raw=raw)[SCORE]
+
+    def predict(
+        self, rows: Any, context: Mapping[str, Any] | None = None, *, raw: bool | None = None
+    ) -> dict[str, NDArray[np.float32]]:
+        """Give each row's `score`, and then each task's prediction under its name. It takes what `score` does."""
         if not len(rows):
-            return np.zeros(0, np.float32)
-        return self._scorer.score(self._history.filled(self._preprocessor.make_inputs(Request(rows, context), raw)))
+            return {name: np.zeros(0, np.float32) for name in self.outputs}
+        return self._scorer.predict(self._history.filled(self._preprocessor.make_inputs(Request(rows, context), raw)))
 
 
 def types_of(model: Model) -> dict[str, ColumnType]:
@@ -89,7 +102,7 @@ def _whole_ids(schema: Schema, features: Location) -> list[str]:
 def load_model(registry: Registry, version: Version) -> Model:
     """Load a version with its side tables, after checking its files against their SHA-256."""
     folder = registry.verified(version, PREPROCESSING)
-    return with_recipe(Model(version.version, load_scorer(registry, version)), folder)
+    return with_recipe(Model(version.version, load_scorer(registry, version), task_outputs(version.tasks)), folder)
 
 
 def load_scorer(registry: Registry, version: Version) -> Scorer:

@@ -16,6 +16,7 @@ from daybreak.config.operations import SparkConfig
 from daybreak.config.source import JoinConfig
 from daybreak.errors import PermanentError
 from daybreak.evaluation.scoring import StoredModel, loaded
+from daybreak.export.signature import task_outputs
 from daybreak.features.history.carried import read_carried
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.ingest import preflight
@@ -47,6 +48,8 @@ SMALL_BYTES = 32 << 20
 """Up to this size, files are scored in about the time that Spark takes to start."""
 SUCCESS = "_SUCCESS"
 PREDICTIONS = pa.schema({"line": pa.int64(), "score": pa.float32(), "reason": pa.string(), "item": pa.int32()})
+KEPT = "_kept_"
+"""Precedes the name of a kept column, such as a label, that a task has too."""
 _OWN_FILE = re.compile(rf"{SUCCESS}|scores-\w{{8}}-\d+-\d{{12}}-\w{{16}}\.parquet")
 _OWN_COLUMNS = ("score", "_file", "_line", "_item", "_reason")
 _carried = lru_cache(maxsize=1)(read_carried)
@@ -74,9 +77,10 @@ class ScoreWriter(Writer):
         inputs = _carried(self.model.folder / "features").filled(
             rows if is_readable.all() else rows.filter(is_readable)
         )
-        scores = pa.array(loaded(self.model).score(inputs))
-        scored = {name: rows[resolve(name, rows.column_names)] for name in self.keep} | {
-            "score": scores.take(pa.array(is_readable.cumsum() - 1, mask=~is_readable)),
+        outputs, places = loaded(self.model).predict(inputs), pa.array(is_readable.cumsum() - 1, mask=~is_readable)
+        scored = {
+            **{KEPT + name if name in outputs else name: rows[resolve(name, rows.column_names)] for name in self.keep},
+            **{name: pa.array(values).take(places) for name, values in outputs.items()},
             "_file": pa.repeat(self.source_uris[source], len(rows)),
             "_line": rows[LINE],
             "_item": rows[ITEM] if ITEM in rows.column_names else pa.nulls(len(rows), pa.int32()),
@@ -87,7 +91,7 @@ class ScoreWriter(Writer):
         return Tally(
             day=day,
             source=source,
-            rows=RowCounts(read=len(rows), kept=len(scores), rejected=len(rows) - len(scores)),
+            rows=RowCounts(read=len(rows), kept=len(inputs), rejected=len(rows) - len(inputs)),
             shaping=ShapingCounts(),
             positives=0,
             matched={},
@@ -111,6 +115,7 @@ class Predictor:
     def __init__(self, config: LogsConfig, registry: Registry, version_name: str | None, day: date) -> None:
         self.version, self._day = registry.find(version_name), day
         folder = registry.verified(self.version, "saved_model", "features", PREPROCESSING)
+        self.tasks = task_outputs(self.version.tasks)
         self._model, self._recipe = StoredModel(folder, kind_of(self.version.model)), read_recipe(folder)
         self._schema = require_manifest(folder / "features" / SCHEMA_FILE, Schema)
         self._config = self._with_kept_tables(as_learnt(config, self.version.shaping, self._schema.features, day))
@@ -156,7 +161,8 @@ class Predictor:
 def predict(config: LogsConfig, registry: Registry, file: Location, version_name: str | None, day: date) -> pa.Table:
     """Score each of the file's rows, in order, or give the reason for having no score.
 
-    A row whose list is exploded gives one for each item, with its place as `item`.
+    A row whose list is exploded gives one for each item, with its place as `item`. The columns of `PREDICTIONS` are
+    followed by each task's prediction, for a model with `tasks`.
     """
     predictor = Predictor(config, registry, version_name, day)
     if not file.exists():
@@ -166,9 +172,11 @@ def predict(config: LogsConfig, registry: Registry, file: Location, version_name
     with tempfile.TemporaryDirectory(prefix="daybreak-predict-") as scratch, InlineCluster() as cluster:
         tallies = predictor.write([Entry(file, 0, "")], cluster, locate(scratch))
         parts = [read_table(locate(scratch) / tally.part.path) for tally in tallies if tally.part]
-    tables = [each.select(["_line", "score", "_reason", "_item"]).rename_columns(PREDICTIONS.names) for each in parts]
-    rows = pa.concat_tables([PREDICTIONS.empty_table(), *tables], promote_options="default")
-    return rows.sort_by([("line", "ascending"), ("item", "ascending")])
+    schema = pa.schema([*PREDICTIONS, *((name, pa.float32()) for name in predictor.tasks)])
+    if not parts:
+        return schema.empty_table()
+    rows = pa.concat_tables(parts, promote_options="default").sort_by([("_line", "ascending"), ("_item", "ascending")])
+    return pa.table(rows.select(["_line", "score", "_reason", "_item", *predictor.tasks]).columns, schema=schema)
 
 
 def predict_to(

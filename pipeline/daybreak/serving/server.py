@@ -26,6 +26,7 @@ from daybreak.export.signature import SERVING, input_names
 from daybreak.registry.store import Registry
 from daybreak.rows.column_types import ColumnType
 from daybreak.serving.model import Model, load_model, types_of
+from daybreak.tasks.task import SCORE
 
 POLL_SECONDS, RETRY_SECONDS = 5, 20
 MOST_BYTES, MOST_ROWS = 16 << 20, 50_000
@@ -172,7 +173,7 @@ def _signature_def(model: Model) -> dict[str, Any]:
 
     names = input_names(model.inputs)
     inputs = {names[column]: tensor(names[column], kind) for column, kind in types_of(model).items()}
-    outputs = {"score": tensor("score", ColumnType(storage="number"))}
+    outputs = {name: tensor(name, ColumnType(storage="number")) for name in model.outputs}
     return {"inputs": inputs, "outputs": outputs, "method_name": "tensorflow/serving/predict"}
 
 
@@ -203,10 +204,19 @@ def answer(served: Served, body: bytes) -> tuple[str, int]:
         count = len(rows) if form == "instances" else max(map(len, rows.values()), default=0)
         if count > MOST_ROWS or count * len(json.dumps(context)) > 16 * MOST_BYTES:
             raise HTTPException(413, f"The request has {count:,} rows, which is too many. Split it.")
-        scores = served.model.score(rows, context, raw=raw).tolist()
+        outputs = {name: values.tolist() for name, values in served.model.predict(rows, context, raw=raw).items()}
     except PermanentError as error:
         raise HTTPException(400, str(error)) from None
-    return json.dumps({"predictions" if form == "instances" else "outputs": scores}), len(scores)
+    return json.dumps(_reply(form, outputs)), len(outputs[SCORE])
+
+
+def _reply(form: str, outputs: dict[str, list[float]]) -> dict[str, Any]:
+    """Lay outputs out in the request's form, as TensorFlow Serving does. It names them only where there are several."""
+    if form == "inputs":
+        return {"outputs": outputs if len(outputs) > 1 else outputs[SCORE]}
+    if len(outputs) == 1:
+        return {"predictions": outputs[SCORE]}
+    return {"predictions": [dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True)]}
 
 
 def _decoded(value: dict[str, Any]) -> Any:
