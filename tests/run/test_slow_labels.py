@@ -61,7 +61,7 @@ class Shop(Project):
         super().__init__(folder, **KEYS | keys)
         self.bought, self.trained, self.judged = set(), {}, {}
 
-    def deliver(self, number, share=0.4, offset=0, name="part.csv", rows=ROWS):
+    def deliver(self, number, share=0.4, offset=0, name="part.csv", rows=ROWS, buyers=None):
         """Write a day's impressions and their purchases. The stream is then complete up to the end of that day."""
         shown = logged(number, rows).rows
         ids, random = 100_000 * number + offset + np.arange(len(shown)), np.random.default_rng(number)
@@ -70,6 +70,7 @@ class Shop(Project):
             (np.asarray(shown["click"]) == 1) & (random.random(len(ids)) < share),
             random.integers(3, size=len(ids)),
         )
+        buys &= np.asarray(pc.equal(shown["device"], buyers)) if buyers else True
         self.bought.update(ids[buys].tolist())
         for lag in range(3):
             chosen, folder = buys & (lags == lag), self.folder / f"orders/{day(number + lag)}"
@@ -197,6 +198,41 @@ def test_purchases_that_are_overdue_are_learnt_when_they_come(tmp_path):
     assert any(note.startswith("For buy alone") and "not mature" in note for note in result.notes)
     shutil.copytree(tmp_path / "overdue", tmp_path / "orders", dirs_exist_ok=True)
     shop.next_day(5)
+    assert days_of(shop.learnt(), "buy") == [1, 2]
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("without_spark")
+def test_slow_labels_that_keep_spoiling_models_are_left_out(tmp_path):
+    keys = {
+        "features": {"categorical": ["device", "item"]},
+        "train": {"window_days": 8},
+        "gate": KEYS["gate"] | {"max_auc_loss": 0.02, "min_auc": "off", "max_ne": "off", "collapse_share": "off"},
+        "check": dict.fromkeys(("max_label_reversal", "max_rate_jump", "max_positive_rate_ratio", "max_leak"), "off"),
+    }
+    shop = Shop(tmp_path, **keys)
+    for number in range(1, 10):
+        shop.deliver(
+            number,
+            rows=8000,
+            **({"share": 1, "buyers": "laptop"} if number == 2 else {"share": 0.3, "buyers": "phone"}),
+        )
+
+    results = [shop.run(number) for number in (4, 6, 7, 8, 9)]
+
+    assert [result.status for result in results] == ["promoted", "rejected", "rejected", "promoted", "promoted"]
+    assert any(note.startswith(f"For buy alone: {day(2)} is left out") for note in results[-1].notes)
+    assert 2 not in days_of(shop.learnt(), "buy")
+
+
+@pytest.mark.usefixtures("without_spark")
+def test_rows_that_a_slow_task_learns_late_have_their_history(tmp_path):
+    history = [{"name": "liking", "by": "item", "mean": "click", "days": 7}]
+    shop = Shop(tmp_path, features={"categorical": ["user"], "history": history})
+    for number in range(1, 5):
+        shop.deliver(number)
+
+    assert [shop.run(4).status, shop.next_day(5).status] == ["promoted"] * 2
     assert days_of(shop.learnt(), "buy") == [1, 2]
 
 

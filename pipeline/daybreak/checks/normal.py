@@ -170,4 +170,4 @@ class Rulings(Record):
 
     def refusing(self, refused: dict[date, Refusal]) -> "Rulings":
         good = {day: data_id for day, data_id in self.good.items() if day not in refused}
-        return Rulings(normal=self.normal.without(refused), good=good, refused=self.refused | refused, slow=self.slow)
+        return Rulings(normal=self.normal.without(refused), good=good, refused=self.refused | refused)

@@ -1,10 +1,10 @@
 """Plan a run: what it learns, from which parent, and what it is judged on. It is stored once, for all later stages."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import NamedTuple
 
-from daybreak.checks.normal import Refusal
+from daybreak.checks.normal import Refusal, Rulings
 from daybreak.config.export import TablesPlace
 from daybreak.config.features import USUAL_MIN_COUNT, FeaturesConfig
 from daybreak.config.gate import HoldoutConfig
@@ -21,7 +21,7 @@ from daybreak.registry.store import Registry
 from daybreak.registry.versions import LogFile, Version
 from daybreak.rows.meaning import Meaning
 from daybreak.run.resources import Resources
-from daybreak.run.window import describe_refusal
+from daybreak.run.window import about_slow, describe_refusal
 from daybreak.split.holdout import Boundary, Split, earlier_days, first_holdout_day, split_rows
 from daybreak.split.lineage import Learnt, awaiting, untouched
 from daybreak.split.ordering import Ordering
@@ -76,6 +76,15 @@ class RunRequest(Record):
         reach = self.settings.train.window_days + max(self.settings.delays.values(), default=0)
         return earlier_days(self.day, self.settings.holdout, reach)[0]
 
+    def matured_on(self, refused: Mapping[date, Refusal]) -> dict[SlowDay, Refusal]:
+        """Refuse too the slow labels that came with these days. Where models got worse, either may be the cause."""
+        due = {each: each.day + timedelta(self.settings.delays[each.tasks[0]]) for each in self.slow}
+        return {
+            each: Refusal(data_id=each.data_id, reason=f"Its labels came with {day}. {refused[day].reason}")
+            for each, day in due.items()
+            if day in refused
+        }
+
 
 class Plan(Manifest):
     """What is decided for a request. Format 1 stores no more than this."""
@@ -128,6 +137,14 @@ class Run(Plan, RunRequest):
     review: Review = Review()
     lineage_start: date | None = None
     """Where set, the split's lineage leaves out what the parent had learnt before this day."""
+
+    def reviewed(self, rulings: Rulings) -> Rulings:
+        """Add to the checks' rulings what the second look has refused."""
+        slow = dict(rulings.slow)
+        for each, refusal in self.matured_on(self.review.refused).items():
+            delay = self.settings.delays[each.tasks[0]]
+            slow[delay] = slow[delay].refusing({each.day: refusal})
+        return rulings.refusing(self.review.refused).model_copy(update={"slow": slow})
 
     def holdout(self, champion: Version | None) -> list[RowRange]:
         """Find the newest rows that neither the candidate nor this champion has learnt."""
@@ -199,10 +216,13 @@ def make_run(
 ) -> Run:
     """Look up and measure what `plan_run` needs, and count the rows of its answer."""
     cluster, work, settings = resources.cluster, resources.work, request.settings
-    is_fixed, notes = settings.ordering.days_by == "nothing", []
+    is_fixed, notes = settings.ordering.days_by == "nothing", list[str]()
     review = review or Review()
     days = [clean for clean in days if clean.day not in review.refused]
-    rows = labelled_ranges(days, request.slow, settings.meaning, settings.delays, work, is_fixed)
+    suspect = request.matured_on(review.refused)
+    notes += [about_slow(each.tasks, describe_refusal(each.day, refusal)) for each, refusal in suspect.items()]
+    slow = [each for each in request.slow if each not in suspect]
+    rows = labelled_ranges(days, slow, settings.meaning, settings.delays, work, is_fixed)
     boundary = _boundary(resources, rows, FIXED if is_fixed else request.day, settings.holdout)
     if wanted := max(settings.holdout.min_positives, review.min_positives):
         holdout = settings.holdout.model_copy(update={"min_positives": wanted})

@@ -94,7 +94,7 @@ def _version(validator: Validator, judgement: Judgement) -> Version:
         ordering=settings.ordering,
         lineage=run.split.lineage,
         lineage_start=run.lineage_start,
-        rulings=validator.window.rulings.refusing(run.review.refused),
+        rulings=run.reviewed(validator.window.rulings),
         undoes=run.review.undoes,
         logs=run.logs,
         evaluation=judgement.evaluation,

@@ -129,7 +129,7 @@ class _Days:
         return window.model_copy(
             update={
                 "slow": [*window.slow, *(SlowDay(**dict(each), tasks=tasks) for each in good)],
-                "notes": [*window.notes, *(f"For {', '.join(tasks)} alone: {note}" for note in notes[-SLOW_NOTES:])],
+                "notes": [*window.notes, *(about_slow(tasks, note) for note in notes[-SLOW_NOTES:])],
                 "changes": [*window.changes, *changes],
                 "rulings": window.rulings.model_copy(update={"slow": window.rulings.slow | {delay: rulings}}),
             }
@@ -237,6 +237,10 @@ def describe_refusal(day: date, refusal: Refusal) -> str:
     if refusal.limits_id:
         return f"{day} is left out, as it failed its check: {refusal.reason}"
     return f"{day} is left out. {refusal.reason} `daybreak exclude CONFIG --day {day} --undo` takes it back."
+
+
+def about_slow(tasks: Sequence[str], note: str) -> str:
+    return f"For {', '.join(tasks)} alone: {note}"
 
 
 def describe_lost(days: Sequence[date], run_day: date, window_days: int) -> str:
