@@ -1,11 +1,12 @@
 """The reference workload in other libraries, with its data in memory. Prints rows per second.
 
-python benchmarks/rivals.py keras|mlps|torchrec DATA.npz; this file imports nothing of Daybreak's.
+python benchmarks/rivals.py mlps|torchrec DATA.npz; this file imports nothing of Daybreak's.
 """
 
 import sys
 import time
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -32,15 +33,28 @@ def keras_model(table_rows: list[int], with_tables: bool):
     return model
 
 
-def keras_step(table_rows: list[int], with_tables: bool) -> Step:
+def mlps_step() -> Step:
+    """The two MLPs as plain matrix products, with the gradients that DLRM needs of them: no lookup, dots or update."""
     import tensorflow as tf
 
-    model = keras_model(table_rows, with_tables)
-    step, constant = tf.function(model.train_step), tf.random.normal((BATCH, PAIRS))
-    model.train_on_batch(
-        [np.zeros((BATCH, 13)), np.zeros((BATCH, 26), np.int32) if with_tables else constant], np.zeros(BATCH)
-    )
-    return lambda numbers, ids, labels: float(step(((numbers, ids if with_tables else constant), labels))["loss"])
+    def mlp(*widths: int) -> list[tuple[tf.Variable, tf.Variable]]:
+        kernels = (tf.random.normal(shape, stddev=shape[0] ** -0.5) for shape in pairwise(widths))
+        return [(tf.Variable(kernel), tf.Variable(tf.zeros(kernel.shape[1]))) for kernel in kernels]
+
+    def through(layers: list[tuple[tf.Variable, tf.Variable]], values: tf.Tensor) -> tf.Tensor:
+        for kernel, bias in layers[:-1]:
+            values = tf.nn.relu(tf.nn.bias_add(values @ kernel, bias))
+        return tf.nn.bias_add(values @ layers[-1][0], layers[-1][1])
+
+    bottom, top = mlp(13, 64, WIDTH), mlp(WIDTH + PAIRS, 256, 128, 1)
+    numbers, hidden = tf.random.normal((BATCH, 13)), tf.random.normal((BATCH, WIDTH + PAIRS))
+
+    @tf.function(autograph=False)
+    def gradients(numbers: tf.Tensor, hidden: tf.Tensor) -> object:
+        loss = tf.nn.l2_loss(through(bottom, numbers)) + tf.nn.l2_loss(through(top, hidden))
+        return tf.gradients(loss, tf.nest.flatten([bottom, top, hidden]))
+
+    return lambda *_: gradients(numbers, hidden)
 
 
 def torchrec_step(table_rows: list[int]) -> Step:
@@ -72,8 +86,8 @@ def torchrec_step(table_rows: list[int]) -> Step:
 def main(name: str, path: str) -> None:
     data = dict(np.load(path))
     sizes = data.pop("table_rows").tolist()
-    step = torchrec_step(sizes) if name == "torchrec" else keras_step(sizes, with_tables=name == "keras")
-    steps = 10 if name == "keras" else len(data["labels"]) // BATCH
+    step = torchrec_step(sizes) if name == "torchrec" else mlps_step()
+    steps = len(data["labels"]) // BATCH
     for number in range(steps):
         if number == 3:
             started = time.monotonic()

@@ -1,26 +1,29 @@
-"""The reference workload, beside plain Keras, TorchRec and the MLPs alone: python -m benchmarks.training [PYTHON]
+"""Training on the reference workload, beside TorchRec and the MLPs alone: python -m benchmarks.training [PYTHON]
 
-PYTHON is the interpreter of an environment with TorchRec; docs/performance.md says how to make one.
+PYTHON is the interpreter of an environment with TorchRec; docs/benchmarks.md says how to make one. Each round runs
+every case once, in a process of its own, and ratios are taken within a round, as a machine's speed may drift.
 """
 
+import argparse
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from benchmarks.reference import examples, reference_job, run_ranks
 from benchmarks.workloads import IDS, NUMBERS, TABLE_ROWS
 from daybreak import progress
+from daybreak.config.models import DlrmSettings
+from daybreak.native.build import ensure_operations, has_bfloat16
+from daybreak.training.epochs import FIRST_PENALTY
 
-STEPS, ROUNDS = 100, 2
-SETTINGS = {
-    "Daybreak, 1 rank": {"workers": 1},
-    "Daybreak, 2 ranks": {"workers": 2},
-}
+TORCHREC, MLPS, ONE_RANK = "TorchRec", "The MLPs alone", "Reference DLRM, 1 rank"
 
 
 def rival(python: str, name: str, data: Path) -> float:
@@ -32,27 +35,50 @@ def rival(python: str, name: str, data: Path) -> float:
     return float(finished.stdout.split()[-1])
 
 
-def main(torchrec: str | None = None) -> None:
+def daybreak(rows: pa.Table, workers: int = 1, linear: bool = False, **settings: object) -> float:
+    """Train from files under `horovodrun`. All ranks' rows are divided by the slowest rank's time."""
+    with tempfile.TemporaryDirectory() as folder:
+        job = reference_job(Path(folder), rows, workers=workers, **settings)
+        reports = run_ranks(job.model_copy(update={"model": DlrmSettings(linear=linear)}))
+    return sum(each.rows - each.first_rows for each in reports) / max(each.seconds for each in reports)
+
+
+def cases(rows: pa.Table, data: Path, torchrec: str | None) -> dict[str, Callable[[], float]]:
+    numbers, ids = (np.column_stack([rows[name] for name in names]) for names in (NUMBERS, IDS))
+    np.savez(data, numbers=numbers, ids=ids, labels=np.float32(rows["__label"]), table_rows=TABLE_ROWS)
+    found = {
+        TORCHREC: torchrec and partial(rival, torchrec, "torchrec", data),
+        MLPS: partial(rival, sys.executable, "mlps", data),
+        ONE_RANK: partial(daybreak, rows),
+        "Reference DLRM, 2 ranks": partial(daybreak, rows, workers=2),
+        "Reference DLRM, bfloat16": has_bfloat16() and partial(daybreak, rows, mixed_precision="bfloat16"),
+        "The default model": partial(daybreak, rows, linear=True, optimizer="adam", penalty=FIRST_PENALTY),
+    }
+    return {name: measure for name, measure in found.items() if measure}
+
+
+def spread(values: list[float], form: str) -> str:
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def main(torchrec: str | None, steps: int, rounds: int) -> None:
     progress.console.quiet = True
-    rows, speeds = examples(STEPS), defaultdict(list)
+    ensure_operations()  # a rank would go on without them
     with tempfile.TemporaryDirectory() as scratch:
-        data = Path(scratch, "data.npz")
-        numbers, ids = (np.column_stack([rows[name] for name in names]) for names in (NUMBERS, IDS))
-        np.savez(data, numbers=numbers, ids=ids, labels=np.float32(rows["__label"]), table_rows=TABLE_ROWS)
-        speeds["Plain Keras"].append(rival(sys.executable, "keras", data))
-        speeds["The MLPs alone"].append(rival(sys.executable, "mlps", data))
-        for _ in range(ROUNDS):
-            if torchrec:
-                speeds["TorchRec"].append(rival(torchrec, "torchrec", data))
-            for name, settings in SETTINGS.items():
-                with tempfile.TemporaryDirectory() as folder:
-                    reports = run_ranks(reference_job(Path(folder), rows, **settings))
-                speeds[name].append(sum(report.rows_per_second for report in reports))
-    base = statistics.median(speeds["TorchRec" if torchrec else "Plain Keras"])
-    for name, found in speeds.items():
-        speed = statistics.median(found)
-        print(f"{name:32}{speed:9,.0f} rows/s {speed / base:6.2f}   ({min(found):,.0f} to {max(found):,.0f})")
+        measures = cases(examples(steps), Path(scratch, "data.npz"), torchrec)
+        speeds = [{name: measure() for name, measure in measures.items()} for _ in range(rounds)]
+    bases = [name for name in (TORCHREC, MLPS, ONE_RANK) if name in measures]
+    print(f"{'Median (least to most)':28}{'Rows/s':32}", *(f"{'/ ' + base:26}" for base in bases))
+    for name in measures:
+        ratios = (spread([each[name] / each[base] for each in speeds], ".2f") for base in bases)
+        print(f"{name:28}{spread([each[name] for each in speeds], ',.0f'):32}", *(f"{text:26}" for text in ratios))
+    if not has_bfloat16():
+        print("This CPU has no bfloat16 instructions, so that case is left out.")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("torchrec", nargs="?", metavar="PYTHON")
+    parser.add_argument("--steps", type=int, default=120)
+    parser.add_argument("--rounds", type=int, default=3)
+    main(**vars(parser.parse_args()))

@@ -35,7 +35,7 @@ def test_float16_is_another_spelling_of_true_and_bfloat16_is_not():
 
 @pytest.mark.slow
 def test_bfloat16_learns_within_a_thousandth_of_auc_and_warns_of_a_cpu_that_lacks_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("daybreak.training.learner.cpu_features", lambda: {"avx2"})
+    monkeypatch.setattr("daybreak.training.learner.has_bfloat16", lambda: False)
     scores, notes = {}, {}
     for precision in (False, "bfloat16"):
         data = encoded(locate(tmp_path), columns(8000), FEATURES)

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,11 +55,8 @@ def device_type(array: NDArray[Any]) -> tf.DType:
 
 
 def on_device(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Put each batch together and copy it to the GPU, if there is one, while the step before it runs."""
-    if not on_gpu():
-        yield from batches
-        return
-    copies = map(_copied, batches)
+    """Put each batch together as tensors, on the GPU if there is one, while the step before it runs."""
+    copies = map(_copied if on_gpu() else partial(tf.nest.map_structure, tf.constant), batches)
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, copies, None)
         while (batch := coming.result()) is not None:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from daybreak.distributed.collectives import Peers
+from daybreak.distributed.devices import on_gpu
 from daybreak.embeddings.distinct_ids import distinct_keys, sums_by_place, take
 from daybreak.embeddings.optimizers import Rule, Update, apply_whole, native_kernel
 from daybreak.embeddings.placement import Placement, Shard, lay_out
@@ -22,8 +23,10 @@ def partition(labels: tf.Tensor, count: int) -> tuple[list[tf.Tensor], tf.Tensor
     """Find the positions that have each label, and where each position then stands among them all."""
     positions = tf.range(tf.size(labels, tf.int64))
     parts = tf.dynamic_partition(positions, tf.cast(labels, tf.int32), count)
-    # `invert_permutation` would do this on the host.
-    return parts, tf.scatter_nd(tf.concat(parts, 0)[:, None], positions, tf.shape(positions, tf.int64))
+    order = tf.concat(parts, 0)
+    if on_gpu():  # `invert_permutation` is many times as fast, but runs on the host
+        return parts, tf.scatter_nd(order[:, None], positions, tf.shape(positions, tf.int64))
+    return parts, tf.math.invert_permutation(order)
 
 
 def span_of(starts: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:

@@ -31,6 +31,10 @@ def cpu_features() -> set[str]:
     return set()
 
 
+def has_bfloat16() -> bool:
+    return not cpu_features().isdisjoint({"avx512_bf16", "amx_bf16", "bf16"})
+
+
 def ensure_operations() -> Path:
     """Build the library of operations unless it is in the cache, and return its path."""
     options = [*_OPTIONS, *(f"-m{name}" for name in _INSTRUCTIONS if name in cpu_features())]

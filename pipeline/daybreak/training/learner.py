@@ -24,7 +24,7 @@ from daybreak.loading.loader import Loader, reader_for
 from daybreak.loading.readers import Reader, row_groups
 from daybreak.loading.shards import ShardPlan
 from daybreak.native import operations as native
-from daybreak.native.build import cpu_features
+from daybreak.native.build import has_bfloat16
 from daybreak.storage.location import Location
 from daybreak.storage.uris import locate
 from daybreak.tasks.heads import first_logits
@@ -41,7 +41,6 @@ SLOW_RATE = 0.001
 """Under a penalty tables need no learning rate, but one that is set below this slows them in proportion."""
 EVIDENCE_KEPT = 0.9
 """Of its parent's evidence, a run keeps this share. Ids change, and so the newer rows count for more."""
-BFLOAT16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
 def loader_for(
@@ -170,7 +169,7 @@ def _speed_warnings(config: TrainConfig) -> Iterator[str]:
         return
     if obstacle := native.obstacle():
         yield f"training is slower without the native operations, which `daybreak setup` builds. {obstacle}"
-    if config.mixed_precision == "bfloat16" and not BFLOAT16_INSTRUCTIONS & cpu_features():
+    if config.mixed_precision == "bfloat16" and not has_bfloat16():
         yield "this CPU has no bfloat16 instructions, so float32 is faster. Remove train.mixed_precision."
 
 

@@ -1,7 +1,7 @@
 """A network's training state on one rank, and the step that makes the same update on any number of ranks."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +75,14 @@ class Stepper:
 
     def step(self, batch: Batch, rates: Rates) -> tf.Tensor:
         """Learn this rank's rows. Returns the mean loss of all ranks' rows, which a GPU may yet be working on."""
-        return self._traced_step(batch, np.array(rates, np.float32))
+        arrays, traced = tf.nest.flatten([batch, np.array(rates, np.float32)]), self._concrete_step
+        # An ordinary call would match its arguments to the signature anew, while all cores wait.
+        tensors = [tf.convert_to_tensor(array, like.dtype) for array, like in zip(arrays, traced.inputs, strict=False)]
+        return traced._call_flat(tensors, traced.captured_inputs)
+
+    @cached_property
+    def _concrete_step(self) -> tf.types.experimental.ConcreteFunction:
+        return self._traced_step.get_concrete_function()
 
     def _step(self, batch: Batch, rates: tf.Tensor) -> tf.Tensor:
         config, state, weights = self._config, self._state, batch.weights * self._unit
