@@ -14,25 +14,6 @@ BATCH, WIDTH, PAIRS = 4096, 16, 27 * 26 // 2
 Step = Callable[[np.ndarray, np.ndarray, np.ndarray], object]
 
 
-def keras_model(table_rows: list[int], with_tables: bool):
-    import keras
-    import keras_rs
-
-    def mlp(*widths: int) -> keras.Sequential:
-        return keras.Sequential(
-            [*(keras.layers.Dense(each, "relu") for each in widths[:-1]), keras.layers.Dense(widths[-1])]
-        )
-
-    numbers, other = keras.Input((13,)), keras.Input((26,), dtype="int32") if with_tables else keras.Input((PAIRS,))
-    summary, pairs = mlp(64, WIDTH)(numbers), other
-    if with_tables:
-        vectors = [keras.layers.Embedding(rows, WIDTH)(other[:, index]) for index, rows in enumerate(table_rows)]
-        pairs = keras_rs.layers.DotInteraction()([summary, *vectors])
-    model = keras.Model([numbers, other], mlp(256, 128, 1)(keras.ops.concatenate([summary, pairs], 1)))
-    model.compile(keras.optimizers.Adagrad(0.03), keras.losses.BinaryCrossentropy(from_logits=True))
-    return model
-
-
 def mlps_step() -> Step:
     """The two MLPs as plain matrix products, with the gradients that DLRM needs of them: no lookup, dots or update."""
     import tensorflow as tf

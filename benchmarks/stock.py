@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as sql
 
-from benchmarks.rivals import BATCH, keras_model
+from benchmarks.rivals import BATCH, WIDTH
 from benchmarks.workloads import DERIVE, FILTER, HOLDOUT, IDS, NUMBERS, SIDE_TABLES
 
 TIMED_STEPS = 30
@@ -74,6 +74,24 @@ def batches(folder: Path):
             )
 
 
+def keras_model(table_rows: list[int]):
+    import keras
+    import keras_rs
+
+    def mlp(*widths: int) -> keras.Sequential:
+        return keras.Sequential(
+            [*(keras.layers.Dense(each, "relu") for each in widths[:-1]), keras.layers.Dense(widths[-1])]
+        )
+
+    numbers, ids = keras.Input((13,)), keras.Input((26,), dtype="int32")
+    summary = mlp(64, WIDTH)(numbers)
+    vectors = [keras.layers.Embedding(rows, WIDTH)(ids[:, index]) for index, rows in enumerate(table_rows)]
+    pairs = keras_rs.layers.DotInteraction()([summary, *vectors])
+    model = keras.Model([numbers, ids], mlp(256, 128, 1)(keras.ops.concatenate([summary, pairs], 1)))
+    model.compile(keras.optimizers.Adagrad(0.03), keras.losses.BinaryCrossentropy(from_logits=True))
+    return model
+
+
 class Model:
     """Each method does a part of its rows, and returns the seconds that the rest would take."""
 
@@ -82,7 +100,7 @@ class Model:
 
     def train(self, rows: int) -> float:
         sizes = (pq.read_table(self._folder / f"ids/pos={at}", columns=["id"]).num_rows + 1 for at in range(len(IDS)))
-        self._model, self._batches = keras_model(list(sizes), with_tables=True), batches(self._folder / "encoded")
+        self._model, self._batches = keras_model(list(sizes)), batches(self._folder / "encoded")
         return self._rest(self._model.train_on_batch, rows)
 
     def validate(self, rows: int) -> float:

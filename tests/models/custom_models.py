@@ -24,7 +24,7 @@ class Subclassed(keras.Model):
         self.head = layers.Dense(outputs, kernel_regularizer=keras.regularizers.L2(l2))
 
     def call(self, features):
-        vectors = [ops.sum(self.table(features), axis=1) for _ in range(self.count)]
+        vectors = [ops.sum(self.table(features, training=True), axis=1) for _ in range(self.count)]
         return self.head(ops.concatenate([*vectors, features["price"], features["price__missing"]], 1))
 
 

@@ -94,6 +94,8 @@ def test_a_regularizer_counts(tmp_path):
         spreads.append(logits(job, data).std())
 
     assert spreads[1] < spreads[0] / 3
+    # These models always ask their tables to train, and yet the export has no native operation.
+    assert b"Daybreak" not in (job.output / "saved_model/saved_model.pb").read()
 
 
 @pytest.mark.parametrize(

@@ -204,6 +204,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
                 group.write(shard, rows, shard.columns, values * (rows >= FIRST_ROW)[:, None], 0)
 
     def _lookup(self, keys: tf.Tensor, training: bool) -> tf.Tensor:
+        training = training and self.rule is not None  # an export has none, whatever a user's model passes
         distinct, places = distinct_keys(keys, training)
         if len(self._groups) == 1:
             return take(self._groups[0].lookup(distinct, training), places, training)
