@@ -8,6 +8,7 @@ import yaml
 
 from daybreak.run.status import Expectations, Records
 from tests.airflow.receivers import Otlp, receiving
+from tests.cli.test_tasks import TASKS, project_with
 from tests.cluster.minio import program
 from tests.runs import day
 from tests.support import ROOT
@@ -35,6 +36,17 @@ stats.initialize(factory=stats_utils.get_stats_factory(), export_legacy_names=Tr
 metrics.send_status(ModelStatus.model_validate_json(sys.argv[1]))
 metrics.send_stage("test", "convert", datetime.timedelta(seconds=2), {"rows": {"read": 6000}})
 answer(None)
+"""
+SHOW_TASKS = """
+import datetime, json, sys
+from daybreak.run.status import ModelStatus
+from daybreak_airflow import approval, metrics
+
+gauges, result = [], json.loads(sys.argv[2])
+metrics.stats.gauge = lambda name, value, tags=None: gauges.append([name, value, tags])
+metrics.send_status(ModelStatus.model_validate_json(sys.argv[1]))
+metrics.send_stage("test", "validate", datetime.timedelta(seconds=2), result)
+answer([gauges, approval._body(result, datetime.datetime(2026, 3, 3), "link")])
 """
 
 
@@ -74,3 +86,20 @@ def test_each_rule_fires_for_the_model_in_trouble_and_no_other(tmp_path):
     done = subprocess.run([program("promtool"), "test", "rules", path], capture_output=True, text=True, check=False)
 
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_each_task_has_its_own_gauges_and_its_own_lines_in_a_request(ask_new_airflow, tmp_path):
+    project = project_with(tmp_path, {name: TASKS[name] for name in ("watch", "click")}, days=2)
+    project.run(1)
+    result = project.run(2)
+    now = Records(project.registry, project.work, Expectations()).status()
+
+    gauges, request = ask_new_airflow(tmp_path, SHOW_TASKS, now.model_dump_json(), result.model_dump_json())
+
+    watch, click = result.tasks.values()
+    assert ["daybreak.task_champion_rmse", watch.rmse, {"model": "test", "task": "watch"}] in gauges
+    assert ["daybreak.by_model.test.task_candidate_auc.click", click.auc, None] in gauges
+    assert {"daybreak.task_next_day_auc", "daybreak.champion_concordance"} <= {name for name, *_ in gauges}
+    assert "daybreak.champion_auc" not in {name for name, *_ in gauges}
+    assert f"| `watch`, candidate | – | – | {watch.concordance:.4f} | {watch.rmse:.4f} |" in request
+    assert f"Its AUC for `click` differs by **{result.task_gains['click'].value:+.4f}**" in request

@@ -17,6 +17,7 @@ from daybreak.storage.tables import read_table
 from daybreak.storage.uris import locate
 from tests.quick import QuickSettings
 from tests.reports.test_pages import Page
+from tests.run.test_slow_labels import Shop, without_spark  # noqa: F401 - a fixture
 from tests.runs import CONFIG, QUICK, ROWS, Project, day, logged
 
 TASKS = {
@@ -162,3 +163,19 @@ def test_the_real_regressions_take_an_amount_and_a_task_that_follows_another(tmp
         assert theirs.days[0].rows == ours.tasks[name].days[0].rows
         assert abs(theirs.gain.value) < 0.03
         assert theirs.calibration == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("without_spark")
+def test_compare_and_explain_take_in_labels_that_mature_late(tmp_path, command):
+    shop = Shop(tmp_path / "shop", tasks={"click": {"label": "click"}, "buy": {"label": "bought"}})
+    for number in range(1, 7):
+        shop.next_day(number)
+    explained = json.loads(command("explain", shop.path, "--json"))["tasks"]
+    shop.deliver(7)
+    found = json.loads(command("compare", shop.path, "--from", day(1), "--to", day(6), "--json"))
+    ours, regression = (each["tasks"] for each in found["results"])
+
+    assert 0 < explained["buy"]["rows"] < explained["click"]["rows"]
+    assert [each["day"] for each in ours["click"]["days"]] == [str(day(number)) for number in range(2, 7)]
+    assert [each["day"] for each in regression["buy"]["days"]] == [str(day(number)) for number in range(2, 6)]

@@ -24,7 +24,8 @@ from daybreak.run.resources import Resources
 from daybreak.split.lineage import untouched
 from daybreak.split.ordering import Ordering
 from daybreak.split.reading import count_rows
-from daybreak.split.row_ranges import RowRange, row_ranges_of
+from daybreak.split.row_ranges import RowRange
+from daybreak.split.slow_labels import mature_ranges
 from daybreak.storage.manifests import require_manifest
 
 
@@ -69,12 +70,15 @@ def explain(version: Version, logs: LogsConfig, group_by: str | None, resources:
 
 
 def _holdout(version: Version, logs: LogsConfig, resources: Resources) -> list[RowRange]:
-    """Find the rows from the last that a version learnt to the end of its day."""
+    """Find the rows from the last that a version learnt to the end of its day, and those kept back for slow tasks."""
     converter, is_fixed = Converter(logs, resources.work, resources.cluster, is_guest=True), logs.source.is_fixed
     days = [converter.convert(version.day, strict=False)]
     newest_learnt = version.day if is_fixed else max(entry.day for entry in version.lineage)
-    for back in range(1, (version.day - newest_learnt).days + 1):
+    earlier = {version.day - timedelta(back) for back in range(1, (version.day - newest_learnt).days + 1)}
+    first_reserve = version.day - timedelta(max(logs.delays.values()))
+    earlier |= {entry.day for entry in version.lineage if first_reserve <= entry.day < version.day}
+    for day in sorted(earlier, reverse=True):
         with suppress(NoRowsError):
-            days.append(converter.convert(version.day - timedelta(back), strict=False))
-    rows = [row_range for clean in days for row_range in row_ranges_of(clean, resources.work, is_fixed)]
+            days.append(converter.convert(day, strict=False))
+    rows = mature_ranges(days, logs, converter, resources.work)
     return untouched(rows, version.lineage_under(Ordering.of(logs.source, logs.timezone, version.meaning), rows))

@@ -40,7 +40,7 @@ from daybreak.run.results import RunResult, Stage
 from daybreak.run.stages import run_day
 from daybreak.spark import Cluster, InlineCluster
 from daybreak.split.holdout import earlier_days
-from daybreak.split.row_ranges import row_ranges_of
+from daybreak.split.slow_labels import mature_ranges
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, once
 from daybreak.tasks.task import ONE_TASK, AnyTask, tasks_of
@@ -135,10 +135,11 @@ class Replayer:
     def replay(self, config: Config, title: str, days: Sequence[date] = ()) -> Replay:
         """Replay these days, or by default all; or find them replayed."""
         days, converter = days or self.days, self._converter(config)
-        data = []
+        data, converters = [], [converter, *map(converter.after, sorted(set(config.logs.delays.values()) - {0}))]
         for day in (*earlier_days(days[0], config.holdout, config.train.window_days), *days):
             with suppress(PermanentError):
-                data.append((day, converter.convert(day, strict=False).manifest.data_id))
+                for each in converters:
+                    data.append((day, each.convert(day, strict=False).manifest.data_id))
         learning = (config.features, config.model, config.train.learning_settings(), config.holdout)
         code = (metadata.version("daybreak"), kind_of(config.model).code_id(config.model, config.local_folder))
         tasks = [list(config.tasks.items())] if config.tasks else []
@@ -210,7 +211,7 @@ class Replayer:
         files = []
         if in_use and status != "bad_data":
             today, resources = converter.convert(day, strict=True), Resources(self._cluster, self._work, registry)
-            rows = row_ranges_of(today, self._work, is_fixed=False)
+            rows = mature_ranges([today], config.logs, converter, self._work)
             historian = Historian(resources, config.logs, config.work_location, [today], base=max(registry.names()))
             models = {SCORE: historian.prepare(StoredModel(registry.folder(in_use), kind_of(config.model)), rows)}
             tasks, measured = tasks_of(config.logs.tasks), GateConfig(group_by=self.group_by)
