@@ -129,7 +129,7 @@ class Logs:
         config, registry, known = self.project.config(), self.project.registry, self.rows
         folder = registry.folder(run_day(config, self.cluster, today).version)
         resources, by_id = Resources(InlineCluster(), config.work_location, registry), {row["id"]: row for row in known}
-        days = [day for day in DAYS if 0 <= (today - day).days <= WINDOW_DAYS and day not in self.excluded]
+        days = {row["day"] for row in known if (today - row["day"]).days <= WINDOW_DAYS}
         converter = Converter(config.logs, resources.work, self.cluster)
         ranges = [each for day in days for each in row_ranges_of(converter.convert(day, True), resources.work, False)]
         historian = Historian(resources, config.logs, locate(self.project.folder / f"checked/{today}"))
