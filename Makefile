@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BENCHMARKS ?= day convert startup month readers s3 training memory quality entities transform events gate second_look ranking server tables
+BENCHMARKS ?= day convert startup month readers s3 training memory quality entities transform events history gate second_look ranking server tables
 BIN := .venv/bin
 TEST_JOBS ?= 2
 PYTEST := $(BIN)/pytest --numprocesses $(TEST_JOBS) --dist loadfile

@@ -1,5 +1,6 @@
 """History from day to day: what is read, what judges and callers see, and what is refused."""
 
+import json
 import shutil
 
 import numpy as np
@@ -16,7 +17,9 @@ from daybreak.run.explain import explain
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.replay import Replayer
 from daybreak.run.resources import Resources
+from daybreak.serving.server import Served, answer
 from daybreak.spark import InlineCluster
+from tests.docs.pages import ROOT
 from tests.projects import copy_of, with_two_days_run
 from tests.runs import CONFIG, QUICK, Project, day, logged
 
@@ -107,8 +110,16 @@ def check_the_bare_saved_model(project, rows):
 
 @pytest.mark.slow
 @pytest.mark.full
-def test_gdmix_gives_callers_the_scores_of_validation(tmp_path):
-    model = {"kind": "gdmix", "random": [{"entity": "user", "features": ["liking"]}]}
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"kind": "gdmix", "random": [{"entity": "user", "features": ["liking"]}]},
+        {"kind": "custom", "build": "deepfm:build"},
+    ],
+    ids=["gdmix", "custom"],
+)
+def test_other_kinds_give_callers_the_scores_of_validation(model, tmp_path):
+    shutil.copy(ROOT / "examples/deepfm.py", tmp_path)
     project = with_two_days_run(tmp_path, features=FEATURES, model=model, train={"workers": 1})
 
     check_the_bare_saved_model(project, check_callers_get_the_scores_of_validation(project))
@@ -123,6 +134,9 @@ def test_a_callers_values_win_and_an_unknown_key_has_an_empty_history(running):
     (file := running.folder / "asked.csv").write_text("user,item,device,shown\nu1,i1,phone,\nu1,i1,phone,0\n")
 
     assert model.required == KEYS
+    assert json.loads(answer(Served(model, 1, {}), json.dumps({"instances": rows}).encode())[0]) == {
+        "predictions": pytest.approx(scores[:5].tolist())
+    }
     assert scores[0] == scores[1]
     assert len({*scores[1:4]}) == 3
     assert scores[4] == pytest.approx(scores[5])
@@ -202,14 +216,25 @@ def test_a_day_that_fails_its_check_is_left_out(running):
     assert sum(each["value"] for each in shown) == 3 * len(logged(1).rows)
 
 
-def test_damaged_work_is_made_again_and_gc_removes_it(running, own_tmpdir):
+@pytest.mark.parametrize("pattern", ["history", "history/values-*", "encoded/*/features/history/*"])
+def test_damaged_work_is_made_again(running, pattern):
     running.run(3, until="encode")
-    for file in running.folder.glob(f"work/test/runs/{day(3)}-*/history/**/*.parquet"):
+    for file in (torn := list(running.folder.glob(f"work/test/runs/{day(3)}-*/{pattern}/*.parquet"))):
         file.write_bytes(b"torn")
 
+    assert torn
     assert running.run(3).status == "promoted"
-    collect_garbage(running.config("gc.keep_days=1"), dry_run=False)
-    assert [path.parent.name[:10] for path in running.folder.glob("work/**/runs/*/history")] == [str(day(3))]
+    assert not any(file.read_bytes() == b"torn" for file in running.folder.rglob("*.parquet"))
+
+
+def test_gc_removes_the_states_of_old_runs_and_versions(running, own_tmpdir):
+    def days_with_states(parent):
+        return [number for number in (1, 2, 3) if any(running.folder.glob(f"{parent}/{day(number)}-*/history/*"))]
+
+    running.run(3)
+    collect_garbage(running.config("gc.keep_days=1", "gc.keep_champions=1"), dry_run=False)
+
+    assert (days_with_states("work/test/runs"), days_with_states("models/test/versions")) == ([3], [2, 3])
 
 
 def test_a_damaged_state_in_the_registry_is_named_and_a_fresh_start_goes_without(running):

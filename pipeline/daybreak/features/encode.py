@@ -19,7 +19,7 @@ from daybreak.features.transforms import encode_columns
 from daybreak.hashing import to_unit
 from daybreak.rows.metadata import KEY, LABEL, WEIGHT
 from daybreak.spark import Cluster
-from daybreak.storage.artifacts import unique_name
+from daybreak.storage.artifacts import Checksums, unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest
 from daybreak.tasks.task import LabelSums, Task, is_lone_binary
@@ -38,6 +38,8 @@ class Encoding(Manifest):
     """Of the rows whose main label is above 0, and of the others."""
     labels: dict[str, LabelSums] = {}  # noqa: RUF012
     """By column, the labels that are stored as floats, with NaN for unknown. A lone binary label is an integer."""
+    carried: Checksums = {}  # noqa: RUF012
+    """The files in `features` with the history for callers. No stage reads them that would notice damage."""
     seconds: float
     warnings: tuple[str, ...] = ()
 

@@ -89,10 +89,10 @@ def encode_run(run: Run, resources: Resources, historian: Historian) -> Encoding
                 holdout if kind_of(settings.model).has_coordinates else None,
                 settings.tables,
             )
-        write_carried(resources.cluster, histories, run.day, folder / encoding.folder / "features")
         for warning in encoding.warnings:
             progress.say(warning)
-        return encoding
+        carried = write_carried(resources.cluster, histories, run.day, folder / encoding.folder / "features")
+        return encoding.model_copy(update={"carried": carried})
 
     return once(folder / "encoding.json", Encoding, work)
 
@@ -128,6 +128,7 @@ def train_run(
         require_whole(folder / training.folder, records)  # the large files are checked when they are stored
         return Candidate(run, folder, encoding, training)
     require_conditional_writes(resources.registry.root)  # before the training is paid for
+    require_whole(folder / encoding.folder / "features", encoding.carried)
     shards, watched = plan_reading(encoding, settings.model, settings.train)
     parent = _parent_folder(run, resources.registry, "checkpoint")
     job = Job(

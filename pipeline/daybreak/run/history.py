@@ -111,7 +111,7 @@ class Historian:
         for each in histories:
             folder = self.folder / f"{HISTORY}/values-{fingerprint(each.state.files, reshaped and reshaped.folder.uri)}"
             write_column(cluster, work, each, row_ranges, folder, reshape)
-            folders[each.state.definition.feature] = folder
+            folders[each.feature] = folder
         return HistoryColumns(folders)
 
     def current(self, definition: HistoryDefinition, own: History | None = None) -> History:

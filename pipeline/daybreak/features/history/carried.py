@@ -19,6 +19,7 @@ from daybreak.rows.column_types import ColumnType
 from daybreak.rows.metadata import with_column
 from daybreak.rows.values import ARROW_TYPES
 from daybreak.spark import Cluster
+from daybreak.storage.artifacts import Checksums, sha256
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
 from daybreak.storage.tables import read_table, write_table
@@ -27,22 +28,23 @@ UNKNOWN_KEY = np.iinfo(np.int64).max
 """It is the last of every table, and has the empty history."""
 
 
-def write_carried(cluster: Cluster, histories: Sequence[History], day: date, features: Location) -> None:
-    """Write beside a model's schema the values that rows of the day after this one get."""
-    carried = [each for each in histories if not each.state.definition.feature.lag]
+def write_carried(cluster: Cluster, histories: Sequence[History], day: date, features: Location) -> Checksums:
+    """Write beside a model's schema the values that rows of the day after this one get. Returns the files."""
+    carried = [each for each in histories if not each.feature.lag]
     parts = [(each, part) for each in carried for part in range(len(each.state.files))]
-    if parts:
-        cluster = cluster.sized_for(values=sum(each.state.entries for each in carried) * ENTRY_VALUES)
-        cluster.map(partial(_write_part, day + timedelta(1), features), parts)
+    cluster = cluster.sized_for(values=sum(each.state.entries for each in carried) * ENTRY_VALUES)
+    return dict(cluster.map(partial(_write_part, day + timedelta(1), features), parts))
 
 
-def _write_part(day: date, features: Location, item: tuple[History, int]) -> None:
-    (folder, state), part = item
-    feature, entries = state.definition.feature, read_table(folder / state.files[part])
+def _write_part(day: date, features: Location, item: tuple[History, int]) -> tuple[str, str]:
+    history, part = item
+    feature, state, entries = history.feature, history.state, read_table(history.parts[part])
     held = np.asarray(entries["key"])
     keys = np.append(held[run_starts(held)], np.full(int(part == len(state.files) - 1), UNKNOWN_KEY))
     values = values_at(feature, entries, state.totals, day, keys)
-    write_table(_folder_of(feature, features) / f"{part:06}.parquet", pa.table({"key": keys, "value": values}))
+    file = _folder_of(feature, features) / f"{part:06}.parquet"
+    write_table(file, pa.table({"key": keys, "value": values}))
+    return file.relative_to(features), str(sha256(file))
 
 
 def _folder_of(feature: HistoryFeature, features: Location) -> Location:

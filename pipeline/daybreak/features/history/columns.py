@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -106,15 +107,12 @@ class _Join:
         return part, file
 
     def answer(self, asked: tuple[int, Location]) -> Iterator[tuple[int, tuple[int, pa.Array]]]:
-        (part, file), (folder, state) = asked, self.history
-        entries, questions = read_table(folder / state.files[part]).combine_chunks(), read_table(file)
+        (part, file), feature, totals = asked, self.history.feature, self.history.state.totals
+        entries, questions = read_table(self.history.parts[part]).combine_chunks(), read_table(file)
         keys, times, files = (np.asarray(questions[name]) for name in ("key", "time", "file"))
-        for rows in np.split(np.arange(len(files)), np.flatnonzero(np.diff(files)) + 1) if len(files) else ():
-            day = self.row_ranges[asker := int(files[rows[0]])].day
-            yield (
-                asker,
-                (part, values_at(state.definition.feature, entries, state.totals, day, keys[rows], times[rows])),
-            )
+        for start, end in pairwise([*run_starts(files), len(files)]):
+            day = self.row_ranges[asker := int(files[start])].day
+            yield asker, (part, values_at(feature, entries, totals, day, keys[start:end], times[start:end]))
 
     def write(self, file: int, pieces: Iterable[tuple[int, pa.Array]]) -> None:
         values = pa.chunked_array([answers for _, answers in sorted(pieces, key=lambda piece: piece[0])])
@@ -122,7 +120,7 @@ class _Join:
         write_table(_file_for(self.folder, self.row_ranges[file]), found)
 
     def _questions(self, file: int) -> _Questions:
-        feature, row_range = self.history.state.definition.feature, self.row_ranges[file]
+        feature, row_range = self.history.feature, self.row_ranges[file]
         rows = read_clean(self.work / row_range.path, list(feature.by))
         own = self.reshape(row_range, rows, list(feature.by)) if self.reshape else None
         keys, times = keys_of_rows(feature, own or rows), np.asarray(rows[TIME], np.int64) * bool(feature.lag)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from daybreak.config.history import HistoryFeature
 from daybreak.features.history.entries import HistoryDefinition, Totals, entries_of, reduced, split_by_key, totals_of
 from daybreak.ingest.manifest import CleanDay
 from daybreak.rows.clean import read_clean
 from daybreak.spark import Cluster
-from daybreak.storage.artifacts import Checksums, checksums, copy_files, unique_name
+from daybreak.storage.artifacts import Checksums, copy_files, require_whole, sha256, unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, read_manifest
 from daybreak.storage.tables import read_table, write_table
@@ -22,6 +23,7 @@ HISTORY = "history"
 """The folder, within a run's or a version's."""
 STATES_FILE = f"{HISTORY}/states.json"
 ENTRY_VALUES = 6
+"""The columns of an entry, by which work on them is sized."""
 LEAST_PART_ENTRIES, MOST_PART_ENTRIES = 200_000, 2_000_000
 
 
@@ -31,7 +33,7 @@ class HistoryState(Manifest):
     definition: HistoryDefinition
     days: dict[date, str]
     """The `data_id` of each day of that window whose rows it has."""
-    files: list[str]
+    files: Checksums
     """Within the run's or version's folder. Each has one range of keys, in order."""
     entries: int
     totals: dict[int, tuple[float, float]]
@@ -47,6 +49,14 @@ class History(NamedTuple):
     folder: Location
     state: HistoryState
 
+    @property
+    def feature(self) -> HistoryFeature:
+        return self.state.definition.feature
+
+    @property
+    def parts(self) -> list[Location]:
+        return [self.folder / file for file in self.state.files]
+
 
 def read_histories(folder: Location) -> dict[HistoryDefinition, History]:
     found = read_manifest(folder / STATES_FILE, HistoryStates)
@@ -57,8 +67,10 @@ def copy_histories(run: Location, model: Location) -> Checksums:
     """Put a run's states in its model's folder, so that later runs need only the registry. Returns the files."""
     if not (histories := read_histories(run)):
         return {}
-    copy_files(run, model, [STATES_FILE, *(file for each in histories.values() for file in each.state.files)])
-    return {f"{HISTORY}/{name}": digest for name, digest in checksums(model / HISTORY).items()}
+    files = {file: digest for each in histories.values() for file, digest in each.state.files.items()}
+    require_whole(run, files)
+    copy_files(run, model, [STATES_FILE, *files])
+    return files | {STATES_FILE: str(sha256(model / STATES_FILE))}
 
 
 def unread_days(before: History | None, days: Sequence[CleanDay]) -> list[CleanDay]:
@@ -80,7 +92,7 @@ def advance(
     Only the days that it lacks or that have changed are read.
     """
     new = unread_days(before, days)
-    sources = [_Source(before.folder / file, None) for file in before.state.files] if before else []
+    sources = [_Source(part, None) for part in before.parts] if before else []
     sources += [_Source(file, clean.day) for clean in new for file in clean.files]
     size = (before.state.entries if before else 0) + sum(clean.manifest.rows.kept for clean in new)
     cluster = cluster.sized_for(values=size * ENTRY_VALUES)
@@ -92,9 +104,9 @@ def advance(
     return HistoryState(
         definition=definition,
         days={day: held[day] for day in sorted(held) if day >= first_day and day not in left_out},
-        files=[f"{HISTORY}/{name}" for name, _, _ in written],
-        entries=sum(entries for _, entries, _ in written),
-        totals=_added([totals for _, _, totals in written]),
+        files={f"{HISTORY}/{part.name}": part.digest for part in written},
+        entries=sum(part.entries for part in written),
+        totals=_added([part.totals for part in written]),
     )
 
 
@@ -102,6 +114,13 @@ class _Source(NamedTuple):
     file: Location
     day: date | None
     """That of a file of clean rows. A file of entries has none."""
+
+
+class _Part(NamedTuple):
+    name: str
+    digest: str
+    entries: int
+    totals: Totals
 
 
 @dataclass(frozen=True)
@@ -123,10 +142,11 @@ class _Step:
             entries = entries.filter(~np.isin(np.asarray(entries["day"]), self.dropped))
         return enumerate(split_by_key(entries, self.parts))
 
-    def write(self, _: int, pieces: Iterable[pa.Table]) -> tuple[str, int, Totals]:
+    def write(self, _: int, pieces: Iterable[pa.Table]) -> _Part:
         entries = reduced(self.definition.feature, pa.concat_tables(pieces), self.first_day)
         write_table(self.folder / (name := unique_name(".parquet")), entries)
-        return name, len(entries), totals_of(entries) if self.definition.feature.mean else {}
+        totals = totals_of(entries) if self.definition.feature.mean else {}
+        return _Part(name, str(sha256(self.folder / name)), len(entries), totals)
 
 
 def _added(parts: Sequence[Totals]) -> Mapping[int, tuple[float, float]]:
