@@ -1,10 +1,12 @@
 from datetime import timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from daybreak.features.schema import MISSING_ROW, UNSEEN_ROW
-from daybreak.features.vocabulary import read_admitted
+from daybreak.features.schema import MISSING_ROW, UNSEEN_ROW, Input, Schema
+from daybreak.features.vocabulary import open_lookups, read_admitted
+from daybreak.storage.tables import write_table
 from daybreak.storage.uris import locate
 from tests.encoded import DAY, encoded
 
@@ -80,3 +82,15 @@ def test_a_feature_whose_values_almost_never_repeat_is_warned_of(tmp_path):
     (warning,) = encoded(locate(tmp_path), columns, {"categorical": list(columns)}).encoding.warnings
 
     assert "the values of request almost never repeat: 1,980 of 2,000 were seen only once" in warning
+
+
+def test_a_few_values_are_found_in_a_large_vocabulary_that_has_many_waiting(tmp_path):
+    values, admitted = [f"v{at}" for at in range(50_000)], 20_000
+    rows = pa.array(np.arange(2, 50_002, dtype=np.int32), mask=np.arange(50_000) >= admitted)
+    write_table(locate(tmp_path / "v"), pa.table({"value": values, "row": rows, "is_new": [False] * len(values)}))
+    schema = Schema(inputs=(Input(name="id", kind="categorical", vocabulary="v", rows=admitted + 2),))
+
+    found = open_lookups(schema, locate(tmp_path))["v"](pa.chunked_array([["v19999", "v0", "v20000", "w", "v0"]]))
+
+    assert found.tolist() == [20_001, 2, UNSEEN_ROW, UNSEEN_ROW, 2]
+    assert read_admitted(locate(tmp_path / "v"))["value"].to_pylist() == values[:admitted]

@@ -25,17 +25,26 @@ def read_range(
     work: Location, row_range: RowRange, names: Sequence[str] = (), text_as_dictionaries: bool = False
 ) -> pa.Table:
     """Read a range's rows, with the named columns, the row metadata and each task's label as the range has it."""
-    rows = read_clean(work / row_range.path, list(names), text_as_dictionaries)
+    is_cut = row_range.before or row_range.not_before or row_range.labels
+    choose = partial(_in_range, row_range) if is_cut else None
+    rows = read_clean(work / row_range.path, list(names), text_as_dictionaries, choose)
+    if not row_range.labels:
+        return rows
+    labels = {label.column: _labels(work, rows, label, _shown(rows, label)) for label in row_range.labels}
+    return pa.table({name: rows[name] for name in rows.column_names if not name.startswith(label_column(""))} | labels)
+
+
+def _in_range(row_range: RowRange, rows: pa.Table) -> Mask:
     wanted = _come_after(rows, row_range.not_before)
     if row_range.before:
         wanted &= come_before(rows, row_range.before)
     if row_range.labels:
-        shown = {each: _come_after(rows, each.not_before) & (each.state == "known") for each in row_range.labels}
-        wanted &= np.logical_or.reduce(list(shown.values()))
-        labels = {label.column: _labels(work, rows, label, mask) for label, mask in shown.items()}
-        others = {name: rows[name] for name in rows.column_names if not name.startswith(label_column(""))}
-        rows = pa.table(others | labels)
-    return rows if wanted.all() else rows.filter(wanted)
+        wanted &= np.logical_or.reduce([_shown(rows, label) for label in row_range.labels])
+    return wanted
+
+
+def _shown(rows: pa.Table, label: RangeLabel) -> Mask:
+    return _come_after(rows, label.not_before) & (label.state == "known")
 
 
 def _labels(work: Location, rows: pa.Table, label: RangeLabel, shown: Mask) -> pa.Array | pa.ChunkedArray:
