@@ -6,16 +6,18 @@ Each picks its settings on the last tenth of the training rows, learns all of th
 import lightgbm
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
+from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler, TargetEncoder
 
 from benchmarks.datasets import LABEL, Dataset
 
 INVERSE_PENALTIES = (0.03, 0.1, 0.3, 1, 3)
+AMOUNT_PENALTIES = (3, 10, 30)
 TREES = (("target", 15), ("target", 63), ("categorical", 63))
 """How ids are given to the trees, and their number of leaves."""
 
@@ -28,19 +30,38 @@ def inputs(data: Dataset) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame]:
     return table[:cut], rows[LABEL].to_numpy()[:cut], table[cut:]
 
 
-def regression(data: Dataset) -> np.ndarray:
-    """Fit one-hot ids, and the standardised logarithms of numbers."""
+def one_hot(data: Dataset) -> tuple[sparse.csr_matrix, np.ndarray, sparse.csr_matrix]:
+    """Give the inputs as one-hot ids, and the standardised logarithms of numbers."""
     rows, labels, test = inputs(data)
     logarithm = FunctionTransformer(lambda x: np.sign(x) * np.log1p(abs(x)))
     numbers = make_pipeline(logarithm, SimpleImputer(add_indicator=True), StandardScaler())
     columns = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), data.ids), remainder=numbers)
-    matrix, cut = columns.set_params(sparse_threshold=1).fit_transform(rows), len(rows) * 9 // 10
+    return columns.set_params(sparse_threshold=1).fit_transform(rows), labels, columns.transform(test)
+
+
+def regression(data: Dataset) -> np.ndarray:
+    """Fit a logistic regression."""
+    matrix, labels, test = one_hot(data)
+    cut = len(labels) * 9 // 10
 
     def fit(inverse_penalty: float, count: int) -> LogisticRegression:
         return LogisticRegression(C=inverse_penalty, solver="newton-cg", tol=1e-5).fit(matrix[:count], labels[:count])
 
     best = min(INVERSE_PENALTIES, key=lambda each: log_loss(labels[cut:], fit(each, cut).predict_proba(matrix[cut:])))
-    return fit(best, len(rows)).predict_proba(columns.transform(test))[:, 1]
+    return fit(best, len(labels)).predict_proba(test)[:, 1]
+
+
+def amount_regression(data: Dataset, is_poisson: bool) -> np.ndarray:
+    """Fit a linear or a Poisson regression to a label that is an amount."""
+    matrix, labels, test = one_hot(data)
+    cut, unit = len(labels) * 9 // 10, labels.mean()
+
+    def predict(penalty: float, count: int, rows: sparse.csr_matrix) -> np.ndarray:
+        model = PoissonRegressor(alpha=penalty / count, max_iter=500, tol=1e-5) if is_poisson else Ridge(alpha=penalty)
+        return unit * model.fit(matrix[:count], labels[:count] / unit).predict(rows)
+
+    best = min(AMOUNT_PENALTIES, key=lambda each: mean_squared_error(labels[cut:], predict(each, cut, matrix[cut:])))
+    return predict(best, len(labels), test)
 
 
 def boosted_trees(data: Dataset) -> np.ndarray:
