@@ -126,6 +126,7 @@ class Posterior(Rule):
     slots, default_rate = 1, 1.0
     penalty: tf.Variable
     adagrad_rate: float = 0.01
+    bias_columns: Sequence[int] = (0,)
 
     def step(self, update: Update) -> Descent:
         squares, evidence = tf.square(update.gradient), update.state[0]
@@ -137,8 +138,8 @@ class Posterior(Rule):
         return "posterior", [self.penalty, self.adagrad_rate]
 
     def initial_range(self, column: int) -> float:
-        """Start the first column, an id's bias, near zero. The others need a size for their products to grow from."""
-        return 0.06 if column else 0.005
+        """Start an id's biases near zero. The other columns need a size for their products to grow from."""
+        return 0.005 if column in self.bias_columns else 0.06
 
     def fade(self, values: tf.Tensor, evidence: tf.Tensor, kept: float, penalty: float) -> tuple[tf.Tensor, tf.Tensor]:
         """Compute the belief that a share of the evidence gives, under a new penalty."""

@@ -15,6 +15,7 @@ from daybreak.loading.batch import Bag, Batch
 from daybreak.models.projection import Projection
 from daybreak.models.ramps import Ramps
 from daybreak.native import operations as native
+from daybreak.tasks.task import AnyTask
 from daybreak.training.network import Labels, Logits, Network, NetworkSpec, Values
 
 Axis = int | Labels
@@ -29,6 +30,8 @@ BIAS_START, SPREAD_START = 1.7, 0.25
 """The first weights of embeddings in the linear term: of one column under a penalty, and otherwise of each."""
 BIAS_PACE, CURVE_PACE, RAW_PACE = 6.0, 4.0, 0.1
 """Multiples of the learning rate. Few weights draw a whole curve or scale a whole table; raw numbers may be large."""
+SIDE_BIAS_START, SIDE_BIAS_PACE, SIDE_BIAS_SHARE = 2.7, 12.0, 0.5
+"""For each head after the first. Its labels may be rare, and a positive's squared gradient overstates its evidence."""
 
 
 class EmbeddingNetwork(Network):
@@ -39,6 +42,8 @@ class EmbeddingNetwork(Network):
     too. The last term is a factorisation machine (Rendle, 2010) over z and e, with a learnt gate g for each feature. It
     leaves out each embedding's first column, which is the id's bias in the linear term. With `linear: false` there is
     only the tower, and there are no ramps.
+
+    Under a penalty each further task has a column of its own for its biases: that of its head's number.
 
     A subclass makes its layers in `build`, with `dense` and `mlp`, and applies them in `interact`.
     """
@@ -80,6 +85,7 @@ class EmbeddingNetwork(Network):
         self._summed: dict[int, int] = {}
         """For each list that is summed, its place among the embeddings, by its place among the lists."""
         self._gates, self._paces = dict[str, tf.Variable](), dict[str, Values]()
+        self._gradient_shares: dict[str | None, Values] = {}
         if settings.linear and self.vector_names:
             self._add_gates(schema, suffixes)
             self._add_sizes(spec)
@@ -110,12 +116,14 @@ class EmbeddingNetwork(Network):
         summary = through(self._bottom, numbers)
         if self._summed:
             embeddings /= tf.maximum(self.frozen["lists/sizes"], 1.0)
-        hidden = self.interact(summary, tf.cast(embeddings, summary.dtype), training)
+        shares = self._gradient_shares if training else {}
+        hidden = self.interact(summary, tf.cast(_slowed(embeddings, shares.get(None)), summary.dtype), training)
         experts = self._experts(hidden) if self._experts else None
 
         def logit(task: str) -> tf.Tensor:
             terms = [self._linear[task][0](numbers)] if self._linear[task] else []
-            terms += [self._factorisation(task, summary, embeddings, training)] if self._gates else []
+            own = _slowed(embeddings, shares.get(task))
+            terms += [self._factorisation(task, summary, own, training)] if self._gates else []
             tower = through(self._towers[task], _mixed(experts, self._mixers[task](hidden)) if self._mixers else hidden)
             return tf.add_n([tf.cast(term, "float32") for term in (tower, *terms)])[:, 0]
 
@@ -226,9 +234,30 @@ class EmbeddingNetwork(Network):
             self._paces[f"{curves.name}/kernel"][0] = 1  # the constant, whose noise would move every score
             for layer in biases:
                 column = np.eye(width, dtype=np.float32)[task.head % width]
-                start = np.outer(BIAS_START * _relative_sizes(spec.schema) ** 0.125, column).reshape(-1, 1)
+                first, pace = (SIDE_BIAS_START, SIDE_BIAS_PACE) if task.head else (BIAS_START, BIAS_PACE)
+                start = np.outer(first * _relative_sizes(spec.schema) ** 0.125, column).reshape(-1, 1)
                 layer.kernel.assign(start)
-                self._paces[f"{layer.name}/kernel"] = np.float32(BIAS_PACE) * (start > 0)
+                self._paces[f"{layer.name}/kernel"] = np.float32(pace) * (start > 0)
+        if any(task.head for task in spec.tasks):
+            self._gradient_shares = _gradient_shares(spec.tasks, width)
+
+
+def _gradient_shares(tasks: Sequence[AnyTask], width: int) -> dict[str | None, Values]:
+    """Say how much of each task's gradient, and under None of the towers', reaches each column of the embeddings.
+
+    A column of biases hears only its own task, whatever its weight. The others would drown the evidence of a rare one.
+    """
+    columns = {task.name: np.arange(width) == task.head % width for task in tasks}
+    shared = (~np.any(list(columns.values()), 0)).astype(np.float32)
+    own = {task.name: (SIDE_BIAS_SHARE if task.head else 1) / task.loss_weight for task in tasks}
+    return {None: shared, **{name: shared + np.float32(own[name]) * column for name, column in columns.items()}}
+
+
+def _slowed(values: tf.Tensor, shares: Values | None) -> tf.Tensor:
+    """Pass the values on, and these shares of their gradient back."""
+    if shares is None:
+        return values
+    return tf.custom_gradient(lambda x: (tf.identity(x), lambda upstream: upstream * shares))(values)
 
 
 def _mixed(experts: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:

@@ -168,7 +168,13 @@ def tasks_of(configs: Mapping[str, TaskConfig]) -> tuple[AnyTask, ...]:
     kinds: dict[str, type[BinaryTask | NumberTask]] = {"binary": BinaryTask, "number": NumberTask}
     columns = label_columns(configs)
     return tuple(
-        kinds[each.kind](name=name, label_column=columns[name], loss_weight=each.loss_weight, given=each.given, head=at)
+        kinds[each.kind](
+            name=name,
+            label_column=columns[name],
+            loss_weight=each.loss_weight if len(configs) > 1 else 1,
+            given=each.given,
+            head=at,
+        )
         for at, (name, each) in enumerate(configs.items())
     )
 

@@ -183,7 +183,9 @@ def start(build: BuildNetwork, job: Job, peers: Peers) -> tuple[State, Position]
     """Build the job's network with the weights that it starts from."""
     assert job.model.network
     config, schema, penalty = job.train, job.network_schema(), job.train.fixed_penalty
-    rule = Posterior(tf.Variable(penalty)) if penalty else rule_for(config.optimizer, config.accumulator_decay)
+    biases = tuple(task.head % job.model.network.embedding_dim for task in job.tasks)
+    rule = rule_for(config.optimizer, config.accumulator_decay)
+    rule = Posterior(tf.Variable(penalty), bias_columns=biases) if penalty else rule
     spec = NetworkSpec(job.model.network, schema, job.tasks, config)
     seed = None if job.resume_from else config.seed
     state = State(build, spec, JobContext(peers, rule, seed, partial(plan_for, config, peers.size)))
