@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from daybreak.config.models import NetworkSettings
 from daybreak.embeddings.layer import DistributedEmbeddings
 from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag, Batch
@@ -43,7 +44,8 @@ class EmbeddingNetwork(Network):
     leaves out each embedding's first column, which is the id's bias in the linear term. With `linear: false` there is
     only the tower, and there are no ramps.
 
-    Under a penalty each further task has a column of its own for its biases: that of its head's number.
+    Under a penalty each further task has a column of its own for its biases. A slow task sees no other column. The
+    others have learnt its rows already, so there a rare id holds the row's own click, which it would come to trust.
 
     A subclass makes its layers in `build`, with `dense` and `mlp`, and applies them in `interact`.
     """
@@ -73,15 +75,8 @@ class EmbeddingNetwork(Network):
         self._linear = {
             task: self._linear_term(numbers, end) if settings.linear else [] for task, end in suffixes.items()
         }
-        hidden, widths = self.build(settings)
-        self._experts, self._mixers = None, dict[str, keras.layers.Dense]()
-        if experts := settings.experts:
-            self._experts = self.dense("experts", hidden, experts * settings.top_mlp[0], "relu")
-            self._mixers = {
-                task: self.dense(f"mixer{end}", hidden, experts, "softmax") for task, end in suffixes.items()
-            }
-        inputs, widths = (settings.top_mlp[0], widths[1:] or (1,)) if experts else (hidden, widths)
-        self._towers = {task: self.mlp(f"top{end}", inputs, widths) for task, end in suffixes.items()}
+        self._slow = {task.name: _own_column(task, settings.embedding_dim) for task in spec.tasks if task.is_slow}
+        self._add_towers(settings, suffixes)
         self._summed: dict[int, int] = {}
         """For each list that is summed, its place among the embeddings, by its place among the lists."""
         self._gates, self._paces = dict[str, tf.Variable](), dict[str, Values]()
@@ -121,11 +116,14 @@ class EmbeddingNetwork(Network):
         experts = self._experts(hidden) if self._experts else None
 
         def logit(task: str) -> tf.Tensor:
+            z, e = summary, _slowed(embeddings, shares.get(task))
+            inputs = _mixed(experts, self._mixers[task](hidden)) if task in self._mixers else hidden
+            if task in self._slow:
+                z, e = tf.stop_gradient(z), e * self._slow[task]
+                inputs = tf.concat([z, tf.cast(tf.reduce_sum(e, 2), z.dtype)], 1)
             terms = [self._linear[task][0](numbers)] if self._linear[task] else []
-            own = _slowed(embeddings, shares.get(task))
-            terms += [self._factorisation(task, summary, own, training)] if self._gates else []
-            tower = through(self._towers[task], _mixed(experts, self._mixers[task](hidden)) if self._mixers else hidden)
-            return tf.add_n([tf.cast(term, "float32") for term in (tower, *terms)])[:, 0]
+            terms += [self._factorisation(task, z, e, training)] if self._gates else []
+            return tf.add_n([tf.cast(term, "float32") for term in (through(self._towers[task], inputs), *terms)])[:, 0]
 
         return {task: logit(task) for task in self._towers}
 
@@ -178,6 +176,20 @@ class EmbeddingNetwork(Network):
 
     def shift(self, task: str, logit: float) -> None:
         self._towers[task][-1].bias.assign_add([logit])
+
+    def _add_towers(self, settings: NetworkSettings, suffixes: dict[str, str]) -> None:
+        (hidden, widths), experts = self.build(settings), settings.experts
+        self._experts = self.dense("experts", hidden, experts * settings.top_mlp[0], "relu") if experts else None
+        self._towers, self._mixers = dict[str, Layers](), dict[str, keras.layers.Dense]()
+        for task, end in suffixes.items():
+            if task in self._slow:
+                biases: Labels = [("bias", name) for name in self.vector_names]
+                self._towers[task] = self.mlp(f"top{end}", [*self.summary_labels, *biases], settings.top_mlp)
+            elif experts:
+                self._mixers[task] = self.dense(f"mixer{end}", hidden, experts, "softmax")
+                self._towers[task] = self.mlp(f"top{end}", settings.top_mlp[0], widths[1:] or (1,))
+            else:
+                self._towers[task] = self.mlp(f"top{end}", hidden, widths)
 
     def _linear_term(self, numbers: Labels, suffix: str) -> Layers:
         layers = [self.dense(f"linear_numbers{suffix}", numbers, 1, use_bias=False, kernel_initializer="zeros")]
@@ -233,7 +245,7 @@ class EmbeddingNetwork(Network):
             self._paces[f"{curves.name}/kernel"] = np.where(is_raw, RAW_PACE, CURVE_PACE).astype(np.float32)
             self._paces[f"{curves.name}/kernel"][0] = 1  # the constant, whose noise would move every score
             for layer in biases:
-                column = np.eye(width, dtype=np.float32)[task.head % width]
+                column = _own_column(task, width)
                 first, pace = (SIDE_BIAS_START, SIDE_BIAS_PACE) if task.head else (BIAS_START, BIAS_PACE)
                 start = np.outer(first * _relative_sizes(spec.schema) ** 0.125, column).reshape(-1, 1)
                 layer.kernel.assign(start)
@@ -242,13 +254,18 @@ class EmbeddingNetwork(Network):
             self._gradient_shares = _gradient_shares(spec.tasks, width)
 
 
+def _own_column(task: AnyTask, width: int) -> Values:
+    """Mark the column of the embeddings that holds a task's biases."""
+    return (np.arange(width) == task.head % width).astype(np.float32)
+
+
 def _gradient_shares(tasks: Sequence[AnyTask], width: int) -> dict[str | None, Values]:
     """Say how much of each task's gradient, and under None of the towers', reaches each column of the embeddings.
 
     A column of biases hears only its own task, whatever its weight. The others would drown the evidence of a rare one.
     """
-    columns = {task.name: np.arange(width) == task.head % width for task in tasks}
-    shared = (~np.any(list(columns.values()), 0)).astype(np.float32)
+    columns = {task.name: _own_column(task, width) for task in tasks}
+    shared = 1 - np.max(list(columns.values()), 0)
     own = {task.name: (SIDE_BIAS_SHARE if task.head else 1) / task.loss_weight for task in tasks}
     return {None: shared, **{name: shared + np.float32(own[name]) * column for name, column in columns.items()}}
 

@@ -48,4 +48,4 @@ def first_logits(
 
 def _fits(before: AnyTask, task: AnyTask) -> bool:
     """Tell whether one's logit can stand for the other's."""
-    return before.kind == task.kind and bool(before.given) == bool(task.given)
+    return (before.kind, bool(before.given), before.is_slow) == (task.kind, bool(task.given), task.is_slow)

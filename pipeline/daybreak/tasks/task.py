@@ -4,7 +4,7 @@ Stored records hold tasks, so this module loads no array library.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Protocol, Self
 
 from pydantic import Field
@@ -75,6 +75,8 @@ class _Named(Record):
     label_column: str = LABEL
     loss_weight: float = 1.0
     given: str | None = None
+    is_slow: bool = False
+    """It learns each row days after the other tasks have."""
     head: int = 0
     """Numbers the weights that are its own, in a network."""
     scale: float = 1.0
@@ -163,7 +165,7 @@ ONE_TASK = (BinaryTask(),)
 """What a config with `label` asks for."""
 
 
-def tasks_of(configs: Mapping[str, TaskConfig]) -> tuple[AnyTask, ...]:
+def tasks_of(configs: Mapping[str, TaskConfig], slow: Collection[str] = ()) -> tuple[AnyTask, ...]:
     """Make a config's tasks, the main one first."""
     kinds: dict[str, type[BinaryTask | NumberTask]] = {"binary": BinaryTask, "number": NumberTask}
     columns = label_columns(configs)
@@ -173,6 +175,7 @@ def tasks_of(configs: Mapping[str, TaskConfig]) -> tuple[AnyTask, ...]:
             label_column=columns[name],
             loss_weight=each.loss_weight if len(configs) > 1 else 1,
             given=each.given,
+            is_slow=name in slow,
             head=at,
         )
         for at, (name, each) in enumerate(configs.items())
