@@ -10,7 +10,11 @@ source:
   joins:
     - {path: data/kuairand/users.csv*, key: user_id}
     - {path: data/kuairand/videos.csv*, key: video_id}
-label: is_click
+tasks:
+  click: {label: is_click}
+  like: {label: is_like}
+  long_view: {label: long_view}
+  watch: {label: play_time_ms / 1000, kind: number}
 features:
   numeric: [duration_ms, register_days]
   categorical: [user_id, video_id, tab, author_id, upload_type, user_active_degree]

@@ -7,12 +7,14 @@ import pytest
 from daybreak.config.tasks import TaskConfig
 from daybreak.errors import PermanentError
 from daybreak.export.scorer import SavedModelScorer
+from daybreak.models.kinds import NETWORKS
 from daybreak.storage.uris import locate
 from daybreak.tasks.task import ONE_TASK, tasks_of
 from tests.encoded import encoded
 from tests.training.jobs import job_for, train, trained_here
 
 pytestmark = pytest.mark.slow
+DLRM = NETWORKS["dlrm"]
 CONFIGS = {
     "click": TaskConfig(label="click"),
     "buy": TaskConfig(label="buy", given="click", loss_weight=2),
@@ -113,3 +115,26 @@ def test_a_custom_model_gives_named_logits_and_must_have_each_tasks(work):
     assert all(np.corrcoef(found[name], MEANS[name])[0, 1] > 0.85 for name in ("click", "watch"))
     with pytest.raises(PermanentError, match="in a dict with the keys click, buy"):
         trained_here(job_for(examples(work, ["click", "buy"]), model=model))
+
+
+def test_no_task_moves_anothers_biases_and_a_slow_one_moves_only_its_own(work):
+    import tensorflow as tf
+
+    from daybreak.distributed.collectives import Peers
+    from daybreak.training.learner import start
+
+    job = job_for(examples(work, CONFIGS)).model_copy(update={"tasks": tasks_of(CONFIGS, {"buy": 7})})
+    network = start(DLRM.build, DLRM.prepare(job), Peers())[0].model
+    for name, weight in network.weights.items():
+        weight.assign_add(tf.fill(weight.shape, 0.1 * name.startswith("top")))
+    embeddings = tf.Variable(np.random.default_rng(0).random((5, 2, 6), np.float32))
+
+    with tf.GradientTape(persistent=True) as tape:
+        logits = network.logits(tf.zeros([5, 0]), tf.identity(embeddings), training=True)
+
+    moved = {name: np.flatnonzero(np.any(tape.gradient(each, embeddings), (0, 1))) for name, each in logits.items()}
+    assert {name: list(columns) for name, columns in moved.items()} == {
+        "click": [0, 3, 4, 5],
+        "buy": [1],
+        "watch": [2, 3, 4, 5],
+    }

@@ -20,6 +20,7 @@ from daybreak.imports import import_tensorflow
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import read_manifest, require_manifest
 from daybreak.storage.uris import locate
+from daybreak.tasks.task import AnyTask
 from daybreak.training.epochs import FIRST_PENALTY, default_epochs, plan_search
 from daybreak.training.fit import fit_on_ranks
 from daybreak.training.job import INDEX_FILE, LATEST_FILE, Job, LatestCheckpoint, StoredPenalty, Training
@@ -111,12 +112,7 @@ class NetworkKind(DistributedKind):
     def prepare(self, job: Job) -> Job:
         if latest := read_manifest(job.run / LATEST_FILE, LatestCheckpoint):
             progress.say(f"Resuming from {latest.checkpoint}.")
-        parent = (
-            read_manifest(locate(job.parent_uri) / "checkpoint" / INDEX_FILE, StoredPenalty) if job.parent_uri else None
-        )
-        job = job.with_heads(parent.tasks if parent else ()).model_copy(
-            update={"resume_from": latest and latest.checkpoint}
-        )
+        job = job.with_heads(_parents_tasks(job)).model_copy(update={"resume_from": latest and latest.checkpoint})
         train, search = job.train.model_copy(update={"penalty": _first_penalty(job)}), None
         if not train.epochs and not train.early_stopping:
             table_rows, is_fresh = sum(each.rows for each in job.network_schema().tables), job.parent_uri is None
@@ -157,6 +153,12 @@ class NetworkKind(DistributedKind):
 
         network = restore(self.build, job.output / "checkpoint", job.tasks).model
         return {"network": Term(network, network.variables)}
+
+
+def _parents_tasks(job: Job) -> Sequence[AnyTask]:
+    if job.parent_uri is None:
+        return ()
+    return require_manifest(locate(job.parent_uri) / "checkpoint" / INDEX_FILE, StoredPenalty).tasks
 
 
 def _first_penalty(job: Job) -> float | None:

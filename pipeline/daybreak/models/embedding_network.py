@@ -75,7 +75,8 @@ class EmbeddingNetwork(Network):
         self._linear = {
             task: self._linear_term(numbers, end) if settings.linear else [] for task, end in suffixes.items()
         }
-        self._slow = {task.name: _own_column(task, settings.embedding_dim) for task in spec.tasks if task.is_slow}
+        slow = [task for task in spec.tasks if task.is_slow and settings.linear]
+        self._slow = {task.name: _own_column(task, settings.embedding_dim) for task in slow}
         self._add_towers(settings, suffixes)
         self._summed: dict[int, int] = {}
         """For each list that is summed, its place among the embeddings, by its place among the lists."""

@@ -396,7 +396,7 @@ def _request(config: Config, window: Window, today: CleanDay) -> RunRequest:
         origins=dict.fromkeys(today.conversion.joined, "joined") | dict.fromkeys(config.source.derive, "derived"),
         code=kind.code_id(config.model, config.local_folder),
         tables=config.export.tables,
-        tasks=tasks_of(config.logs.tasks),
+        tasks=tasks_of(config.logs.tasks, config.logs.delays),
         score=config.score,
         delays={task: delay for task, delay in config.logs.delays.items() if delay},
     )

@@ -4,7 +4,7 @@ Stored records hold tasks, so this module loads no array library.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Protocol, Self
 
 from pydantic import Field
@@ -165,8 +165,8 @@ ONE_TASK = (BinaryTask(),)
 """What a config with `label` asks for."""
 
 
-def tasks_of(configs: Mapping[str, TaskConfig], slow: Collection[str] = ()) -> tuple[AnyTask, ...]:
-    """Make a config's tasks, the main one first."""
+def tasks_of(configs: Mapping[str, TaskConfig], delays: Mapping[str, int] = {}) -> tuple[AnyTask, ...]:
+    """Make a config's tasks, the main one first. `delays` say how many days late their labels are."""
     kinds: dict[str, type[BinaryTask | NumberTask]] = {"binary": BinaryTask, "number": NumberTask}
     columns = label_columns(configs)
     return tuple(
@@ -175,7 +175,7 @@ def tasks_of(configs: Mapping[str, TaskConfig], slow: Collection[str] = ()) -> t
             label_column=columns[name],
             loss_weight=each.loss_weight if len(configs) > 1 else 1,
             given=each.given,
-            is_slow=name in slow,
+            is_slow=bool(delays.get(name)),
             head=at,
         )
         for at, (name, each) in enumerate(configs.items())
