@@ -57,7 +57,7 @@ def amount_regression(data: Dataset, is_poisson: bool) -> np.ndarray:
     cut, unit = len(labels) * 9 // 10, labels.mean()
 
     def predict(penalty: float, count: int, rows: sparse.csr_matrix) -> np.ndarray:
-        model = PoissonRegressor(alpha=penalty / count, max_iter=500, tol=1e-5) if is_poisson else Ridge(alpha=penalty)
+        model = PoissonRegressor(alpha=penalty / count, max_iter=2000, tol=1e-5) if is_poisson else Ridge(alpha=penalty)
         return unit * model.fit(matrix[:count], labels[:count] / unit).predict(rows)
 
     best = min(AMOUNT_PENALTIES, key=lambda each: mean_squared_error(labels[cut:], predict(each, cut, matrix[cut:])))

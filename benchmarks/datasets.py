@@ -127,12 +127,12 @@ def demo_days(count: int, rows: int, seed: int) -> Dataset:
     return Dataset(learnt, test, ["user", "item", "device"], ["price"], ["tags"])
 
 
-def kuairand(folder: Path) -> Dataset:
-    """Read KuaiRand as `examples/kuairand.yaml` does. The last two days are scored."""
+def kuairand(folder: Path, count: int | None = None) -> Dataset:
+    """Read KuaiRand's days, or its first `count`, as `examples/kuairand.yaml` does. The last two are scored."""
     users, videos = (pd.read_csv(next(folder.glob(f"{name}.csv*"))) for name in ("users", "videos"))
     days = [
         pd.read_csv(file).rename(columns={"is_click": LABEL}).merge(users, "left").merge(videos, "left")
-        for file in sorted(folder.glob("logs/*/log.csv*"))
+        for file in sorted(folder.glob("logs/*/log.csv*"))[:count]
     ]
     ids = ["user_id", "video_id", "tab", "author_id", "upload_type", "user_active_degree"]
     return Dataset(days[:-2], pd.concat(days[-2:]), ids, ["duration_ms", "register_days"])
