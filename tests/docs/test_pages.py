@@ -28,7 +28,10 @@ def test_the_config_reference_is_that_of_the_models():
 def test_a_piece_of_config_is_valid(text, tmp_path):
     piece = yaml.safe_load(text)
     source = CONFIG["source"] | piece.get("source", {})
-    (path := tmp_path / "daybreak.yaml").write_text(yaml.safe_dump(CONFIG | piece | {"source": source}))
+    others = {key: value for key, value in CONFIG.items() if key != "label" or "tasks" not in piece}
+    (path := tmp_path / "daybreak.yaml").write_text(
+        yaml.safe_dump(others | piece | {"source": source}, sort_keys=False)
+    )
 
     assert load_config(path).model_fields_set >= piece.keys()
 

@@ -257,7 +257,7 @@ class EmbeddingNetwork(Network):
 
 def _own_column(task: AnyTask, width: int) -> Values:
     """Mark the column of the embeddings that holds a task's biases."""
-    return (np.arange(width) == task.head % width).astype(np.float32)
+    return np.asarray(np.arange(width) == task.head % width, np.float32)
 
 
 def _gradient_shares(tasks: Sequence[AnyTask], width: int) -> dict[str | None, Values]:
