@@ -229,12 +229,13 @@ def test_damaged_work_is_made_again(running, pattern):
 
 def test_gc_removes_the_states_of_old_runs_and_versions(running, own_tmpdir):
     def days_with_states(parent):
-        return [number for number in (1, 2, 3) if any(running.folder.glob(f"{parent}/{day(number)}-*/history/*"))]
+        return [number for number in range(1, 5) if any(running.folder.glob(f"{parent}/{day(number)}-*/history/*"))]
 
-    running.run(3)
+    assert [running.run(3).status, running.run(4).status] == ["promoted", "promoted"]
     collect_garbage(running.config("gc.keep_days=1", "gc.keep_champions=1"), dry_run=False)
 
-    assert (days_with_states("work/test/runs"), days_with_states("models/test/versions")) == ([3], [2, 3])
+    assert days_with_states("work/test/runs") == [4]
+    assert days_with_states("models/test/versions") == [2, 3, 4]
 
 
 def test_a_damaged_state_in_the_registry_is_named_and_a_fresh_start_goes_without(running):
