@@ -25,7 +25,7 @@ print(json.dumps(model.signatures["serving_default"](**request)["score"].numpy()
 
 
 def test_raw_logs_in_s3_become_a_promoted_model(tmp_path, bucket):
-    local, config = Project(tmp_path, days=2), bucket / "daybreak.yaml"
+    local, config = Project(tmp_path, days=2, spark={"master": "local[2]"}), bucket / "daybreak.yaml"
     for entry in locate(tmp_path).walk():
         copy_file(entry.location, bucket / entry.location.relative_to(locate(tmp_path)))
 

@@ -80,6 +80,7 @@ class UnluckyMonth:
         rows, started = self._logs.deliver(self._bucket, number), time.monotonic()
         self._where, overrides = f"Day {number} ({name or 'no fault'})", [self._logs.features(number)]
         overrides += {"three workers": ["train.workers=3"], "one worker": ["train.workers=1"]}.get(name, [])
+        overrides += ["spark.master=local[2]"] * (number % 2)  # by default the driver does such small days itself
         tries = self._try(number, overrides, self._faults.get(name), count=1 + (name == "two runs at once"))
         while any(each.status not in (0, 2) for each in tries[-1:]) and len(tries) < TRIES:
             tries += self._try(number, overrides)

@@ -130,13 +130,14 @@ def _suggest_force(result: dict[str, Any], config_path: str, as_json: bool) -> N
 def _run_days(config: "Config", first: date, last: date, as_json: bool, mode: "Mode") -> dict[str, Any]:
     """Run each day in turn, and return the last result. One that is absent or bad does not stop those after it."""
     from daybreak import progress
+    from daybreak.distributed.launcher import keeping_rank
     from daybreak.ingest.convert import Converter
     from daybreak.ingest.errors import NoRowsError
     from daybreak.run.stages import run_day
     from daybreak.spark import Cluster
 
     runs = []
-    with Cluster(config.spark) as cluster:
+    with Cluster(config.spark) as cluster, keeping_rank():
         converter = Converter(config.logs, config.work_location, cluster)
         for day in (first + timedelta(offset) for offset in range((last - first).days + 1)):
             try:

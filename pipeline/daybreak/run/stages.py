@@ -1,5 +1,6 @@
 """A day's stages, in order. Any can be asked for alone: a plain loop does those before it, or finds them done."""
 
+from dataclasses import replace
 from datetime import date, timedelta
 from typing import get_args
 
@@ -7,7 +8,7 @@ from daybreak import progress
 from daybreak.checks.day import Checker
 from daybreak.config.root import Config
 from daybreak.config.training import TrainConfig
-from daybreak.distributed.launcher import rank_count
+from daybreak.distributed.launcher import keeping_rank, rank_count
 from daybreak.errors import TransientError
 from daybreak.features.encode import Encoding
 from daybreak.features.schema import SCHEMA_FILE, Schema
@@ -24,7 +25,7 @@ from daybreak.rows.meaning import Meaning
 from daybreak.rows.names import resolve
 from daybreak.run.attempts import Attempt, forget_attempt, record_attempt
 from daybreak.run.bookmark import Bookmark, bookmark_location
-from daybreak.run.candidate import encode_run, require_room, train_run
+from daybreak.run.candidate import TRAINING_FILE, encode_run, require_room, train_run
 from daybreak.run.history import Historian
 from daybreak.run.leases import running
 from daybreak.run.pages import store_failed_check
@@ -50,7 +51,7 @@ from daybreak.run.state import Mode, final_outcome, why_stopped
 from daybreak.run.status import bad_data_remedy
 from daybreak.run.validation import Validator
 from daybreak.run.window import Window, check_window, days_with_logs, describe_lost
-from daybreak.spark import Cluster
+from daybreak.spark import Cluster, InlineCluster
 from daybreak.split.holdout import earlier_days
 from daybreak.split.ordering import LARGEST_SHIFT, Ordering
 from daybreak.storage.manifests import once, read_manifest, require_manifest
@@ -115,7 +116,7 @@ def run_day(
             location.write(bookmark.to_bytes())
         return result
 
-    with running(resources.work, day):
+    with running(resources.work, day), keeping_rank():
         try:
             result = with_repairs(resources.work, day, attempt)
         except Exception as error:
@@ -200,16 +201,20 @@ class _Stages:
         return Checked(day=day, findings=window.check.findings, notes=window.notes)
 
     def encode(self) -> Encoded | RunResult:
-        request, resources = _request(self._config, self._window, self._days[-1]), self._resources
+        request = _request(self._config, self._window, self._days[-1])
         request = request.model_copy(update={"name": self.bookmark.run or request.name})
         self.bookmark = self.bookmark.model_copy(update={"run": request.name})
-        run, self._outcome = stored_run(request, resources), self._final_outcome(request.name)
+        run, self._outcome = stored_run(request, self._resources), self._final_outcome(request.name)
         if self._outcome and (self._until == "promote" or run is None):
             return self._result(self._outcome)
         champion = self._version(self._pointer.champion)
         if not self._outcome and (reason := self._why_stopped(champion, run.parent if run else None)):
             return self._ended("skipped", reason)
+        self._size_up(max(clean.manifest.rows.kept for clean in self._days))
+        self._warm_up(request)
         self._run = run = run or self._plan(request, champion)
+        self._size_up(run.training_rows + run.holdout_rows)
+        resources = self._resources
         if not run.holdout_rows:
             is_reordered = champion and champion.row_ordering != run.settings.ordering
             return self._ended("skipped", _MAY_BE_LEARNT if is_reordered else _NOTHING_TO_JUDGE)
@@ -330,6 +335,18 @@ class _Stages:
             each.format_version == 1 and digests == {log.digest for log in each.logs if log.day == self._day}
             for each in versions
         )
+
+    def _size_up(self, rows: int) -> None:
+        """Go on with Spark, or without it, as suits work on so many rows."""
+        cluster = self._resources.cluster.sized_for(values=rows * len(self._days[-1].conversion.columns))
+        self._resources = replace(self._resources, cluster=cluster)
+
+    def _warm_up(self, request: RunRequest) -> None:
+        """Start what training and scoring need, if the day is so small that their starts are most of it."""
+        is_trained = (self._resources.folder_of(request.name) / TRAINING_FILE).exists()
+        will_score_here = self._until in ("validate", "promote") and isinstance(self._resources.cluster, InlineCluster)
+        if will_score_here and not is_trained:
+            kind_of(self._config.model).warm_up(self._config.train, has_own_code=request.settings.code is not None)
 
     def _plan(self, request: RunRequest, champion: Version | None) -> Run:
         """Plan the run and store it. One with nothing to do is not kept, as another champion may leave more."""

@@ -1,0 +1,62 @@
+"""Which work the driver does itself."""
+
+import shutil
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+from daybreak.config.operations import SparkConfig
+from daybreak.spark import Cluster, InlineCluster
+from daybreak.spark.cluster import SMALL_FILE_BYTES, SMALL_VALUES
+from tests.runs import QUICK, Project
+
+
+@pytest.fixture
+def unstarted(monkeypatch):
+    """A cluster with the default settings, in a process that cannot import Spark."""
+    for name in ("pyspark", "pyspark.sql"):
+        monkeypatch.setitem(sys.modules, name, None)
+    return Cluster(SparkConfig())
+
+
+@pytest.mark.parametrize("size", [{"file_bytes": SMALL_FILE_BYTES + 1}, {"values": SMALL_VALUES + 1}])
+def test_large_work_goes_to_spark_even_after_small_work(unstarted, size):
+    driver = unstarted.sized_for(file_bytes=SMALL_FILE_BYTES, values=SMALL_VALUES)
+
+    assert isinstance(driver, InlineCluster)
+    assert driver.sized_for(**size) is unstarted
+
+
+@pytest.mark.usefixtures("unstarted")
+@pytest.mark.parametrize("settings", [{"master": "yarn"}, {"master": "local[2]"}, {"conf": {"spark.ui.enabled": True}}])
+def test_a_spark_that_the_config_sets_up_gets_all_the_work(settings):
+    cluster = Cluster(SparkConfig(**settings))
+
+    assert cluster.sized_for(values=1) is cluster
+
+
+def test_so_does_spark_submits(unstarted, monkeypatch):
+    monkeypatch.setenv("PYSPARK_GATEWAY_PORT", "1")
+
+    assert unstarted.sized_for(values=1) is unstarted
+
+
+def test_a_small_day_needs_no_spark(project, unstarted):
+    assert project.run(3, cluster=unstarted).status == "promoted"
+
+
+@pytest.mark.slow
+@pytest.mark.full
+def test_the_driver_learns_and_measures_what_spark_does(tmp_path, cluster, monkeypatch):
+    def examples(project):
+        return [pq.read_table(file.removeprefix("file://")) for file in project.run(1, until="encode").files]
+
+    monkeypatch.setattr("daybreak.spark.cluster.cores", lambda: cluster.slots)
+    monkeypatch.setattr("daybreak.spark.cluster._has_session", lambda: False)
+    here = Project(tmp_path / "here", days=1, model=QUICK)
+    there = Project(shutil.copytree(here.folder, tmp_path / "there"))
+    ours, theirs = here.run(1, cluster=Cluster(SparkConfig())), there.run(1, cluster=cluster)
+
+    assert examples(here) == examples(there)
+    assert (ours.version, ours.metrics) == (theirs.version, theirs.metrics)
