@@ -3,12 +3,12 @@
 import shutil
 import sys
 
-import pyarrow.parquet as pq
 import pytest
 
 from daybreak.config.operations import SparkConfig
 from daybreak.spark import Cluster, InlineCluster
 from daybreak.spark.cluster import SMALL_FILE_BYTES, SMALL_VALUES
+from daybreak.storage.uris import locate
 from tests.runs import QUICK, Project
 
 
@@ -50,7 +50,7 @@ def test_a_small_day_needs_no_spark(project, unstarted):
 @pytest.mark.full
 def test_the_driver_learns_and_measures_what_spark_does(tmp_path, cluster, monkeypatch):
     def examples(project):
-        return [pq.read_table(file.removeprefix("file://")) for file in project.run(1, until="encode").files]
+        return [locate(file).read() for file in project.run(1, until="encode").files]
 
     monkeypatch.setattr("daybreak.spark.cluster.cores", lambda: cluster.slots)
     monkeypatch.setattr("daybreak.spark.cluster._has_session", lambda: False)
@@ -59,4 +59,4 @@ def test_the_driver_learns_and_measures_what_spark_does(tmp_path, cluster, monke
     ours, theirs = here.run(1, cluster=Cluster(SparkConfig())), there.run(1, cluster=cluster)
 
     assert examples(here) == examples(there)
-    assert (ours.version, ours.metrics) == (theirs.version, theirs.metrics)
+    assert (ours.rows, ours.metrics) == (theirs.rows, theirs.metrics)
