@@ -41,6 +41,16 @@ def examples(work, form="parquet", **options):
     return encoded(work, columns(), FEATURES, files=3, form=form, **options)
 
 
+def richer_examples(work):
+    """The same rows, with a vector, and with attention for the list of items."""
+    rows = columns()
+    titles = [
+        [price, int(item), 1] if price < 5 else None for price, item in zip(rows["price"], rows["item"], strict=True)
+    ]
+    lists = [{"name": "seen", "table": "item", "combiner": "attention"}, "tags"]
+    return encoded(work, rows | {"title": pa.array(titles)}, FEATURES | {"multi_hot": lists, "vectors": ["title"]})
+
+
 def job_for(data, parent=None, model=None, watched=0, tables="inside", **settings):
     config = TrainConfig(**{"workers": 2, "batch_size": 64, "epochs": None if watched else 1} | settings)
     groups, rows = [rows for file in data.encoding.files for rows in file.group_rows], data.encoding.rows

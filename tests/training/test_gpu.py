@@ -14,7 +14,7 @@ from daybreak.storage.uris import locate
 from daybreak.training.job import Position
 from tests.distributed.logical_gpus import with_gpus
 from tests.docs.pages import ROOT
-from tests.training.jobs import examples, job_for, launch, logits, train, trained_here
+from tests.training.jobs import examples, job_for, launch, logits, richer_examples, train, trained_here
 
 pytestmark = pytest.mark.slow
 MOST_BYTES = 1024
@@ -78,6 +78,15 @@ def test_every_operation_of_a_step_has_a_gpu_kernel_and_no_rows_pass_through_the
     monkeypatch.syspath_prepend(ROOT / "examples")
     as_if_on_a_gpu()
     found = audited(data, **settings)
+
+    assert found.without_kernel == set()
+    assert sum(found.copied.values()) < MOST_BYTES, found.copied
+    assert max(found.copied.values()) <= SHAPE_BYTES, found.copied
+
+
+def test_attention_and_vectors_stay_on_the_gpu_too(tmp_path, as_if_on_a_gpu):
+    as_if_on_a_gpu()
+    found = audited(richer_examples(locate(tmp_path)), placement=EVERY_PLACEMENT)
 
     assert found.without_kernel == set()
     assert sum(found.copied.values()) < MOST_BYTES, found.copied

@@ -10,7 +10,7 @@ import pytest
 
 from daybreak.errors import PermanentError, TransientError
 from daybreak.storage.uris import locate
-from tests.training.jobs import examples, job_for, launch, logits, train, trained_here
+from tests.training.jobs import examples, job_for, launch, logits, richer_examples, train, trained_here
 
 pytestmark = pytest.mark.slow
 SHARDED = {"user": "rows", "item": "columns", "tags": "whole"}
@@ -44,6 +44,18 @@ def test_a_job_killed_on_two_ranks_and_resumed_on_three_equals_an_unbroken_one_o
     np.testing.assert_allclose(logits(resumed, data), logits(unbroken, data), atol=1e-4)
     assert {name.split("/")[1] for name in found.files if "checkpoint/" in name} == {"dense", "sparse", "index.json"}
     assert not list((tmp_path / "cache").iterdir())
+
+
+@pytest.mark.full
+def test_two_ranks_with_sharded_tables_learn_attention_and_vectors_as_one_does(tmp_path):
+    data, twin = (richer_examples(locate(tmp_path)) for _ in range(2))
+    alone, sharded = job_for(data, epochs=2), job_for(twin, epochs=2, placement=SHARDED)
+
+    trained_here(alone)
+    found = train(sharded)
+
+    assert len(found.rows_by_rank) == 2
+    np.testing.assert_allclose(logits(sharded, data), logits(alone, data), atol=1e-4)
 
 
 def test_a_rank_that_sleeps_for_ever_is_named_by_the_deadline(data, plant):
