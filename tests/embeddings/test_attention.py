@@ -22,7 +22,8 @@ def test_attention_needs_a_candidate():
 
 
 @pytest.mark.slow
-def test_the_item_that_is_like_the_candidate_counts_most_and_no_bias_is_read_or_moved():
+@pytest.mark.parametrize("biases", [1, 2])
+def test_the_item_that_is_like_the_candidate_counts_most_and_no_bias_is_moved(biases):
     import tensorflow as tf
 
     from daybreak.embeddings.attention import attend
@@ -31,12 +32,12 @@ def test_the_item_that_is_like_the_candidate_counts_most_and_no_bias_is_read_or_
     candidates = tf.constant([[5.0, 100, 0], [5, 100, 0], [5, 100, 0]])
     with tf.GradientTape() as tape:
         tape.watch([items, candidates])
-        pooled = attend(items, tf.ones(3), tf.constant([0, 0, 2], tf.int64), candidates)
+        pooled = attend(items, tf.ones(3), tf.constant([0, 0, 2], tf.int64), candidates, np.arange(3) < biases)
     share, gradients = expit(5), tape.gradient(pooled, [items, candidates])
 
     match = 2 * np.log((np.exp(5) + 1) / 2) / 5
     np.testing.assert_allclose(pooled, [[match, 100 * share, 100 * (1 - share)], [0, 0, 0], [0, 0, 100]], rtol=1e-3)
-    assert [np.flatnonzero(np.any(each, 0)).tolist() for each in gradients] == [[1, 2], [1, 2]]
+    assert [np.flatnonzero(np.any(each, 0)).tolist() for each in gradients] == [list(range(biases, 3))] * 2
 
 
 def clicks(rows, seed):

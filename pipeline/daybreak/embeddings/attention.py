@@ -3,7 +3,9 @@
 It has no weights of its own. So it works in any network, and all that it has to learn is which ids are alike.
 """
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 SHARPNESS = 5.0
 """An item that is just like the candidate counts e^5 times as much as one that is unrelated."""
@@ -13,18 +15,22 @@ MATCH_SCALE = 2.0
 """Brings a match to the size of an id's bias."""
 
 
-def attend(items: tf.Tensor, weights: tf.Tensor, owners: tf.Tensor, candidates: tf.Tensor) -> tf.Tensor:
+def attend(
+    items: tf.Tensor, weights: tf.Tensor, owners: tf.Tensor, candidates: tf.Tensor, is_bias: NDArray[np.bool_]
+) -> tf.Tensor:
     """Pool items [n, width], each with a weight and the row of its candidate in [batch, width], to [batch, width].
 
     With a_i = exp(SHARPNESS cos(item_i, candidate)), the result is sum a_i item_i / sum a_i; an empty list gives zeros.
     The first column is an id's bias, which is neither read nor moved. In its place is the list's match with the
-    candidate, ln(mean a_i) / SHARPNESS: a soft maximum of the cosines. An item learns only from its cosine, so that no
-    outcome of another id's row is put down to it.
+    candidate, ln(mean a_i) / SHARPNESS: a soft maximum of the cosines. An item learns only from its cosine, and not in
+    the columns that `is_bias` flags, so that no outcome of another id's row is put down to it.
     """
 
     def total(values: tf.Tensor) -> tf.Tensor:
         return tf.math.unsorted_segment_sum(values, owners, tf.shape(candidates)[0])
 
+    if is_bias[1:].any():
+        items, candidates = (tf.where(is_bias, tf.stop_gradient(each), each) for each in (items, candidates))
     items, weights = items[:, 1:], weights[:, None]
     cosines = tf.reduce_sum(_direction(items) * tf.gather(_direction(candidates[:, 1:]), owners), 1, keepdims=True)
     attention = tf.exp(SHARPNESS * cosines)

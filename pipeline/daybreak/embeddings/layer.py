@@ -91,6 +91,8 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         if {each.table: each.rows for each in placed} != sizes:
             raise ValueError(f"The plan is not for the schema's tables, which have these rows: {sizes}.")
         self.plan, self.calls = tuple(placed), 0
+        self.is_bias = np.arange(width) == 0
+        """Flags the columns that attention must not move. A network may keep biases in more than the first."""
         grouped = defaultdict(list)
         for each in placed:
             grouped[group_of(each)].append(each)
@@ -220,7 +222,7 @@ class DistributedEmbeddings(keras.layers.Layer):  # type: ignore[misc]
         owners = span_of(tf.cast(bag.offsets, tf.int64), tf.range(tf.size(bag.weights, tf.int64)))
         if each.combiner == "attention":
             candidates = singles[:, [single.name for single in self.schema.single].index(str(each.table))]
-            return attend(items, bag.weights, owners, candidates)
+            return attend(items, bag.weights, owners, candidates, self.is_bias)
         count = tf.size(bag.offsets) - 1
         sums = tf.math.unsorted_segment_sum(items * bag.weights[:, None], owners, count)
         if each.combiner == "sum":

@@ -13,7 +13,7 @@ from daybreak.config.models import NetworkSettings
 from daybreak.embeddings.layer import DistributedEmbeddings
 from daybreak.features.schema import Schema
 from daybreak.loading.batch import Bag, Batch
-from daybreak.models.projection import Projection
+from daybreak.models.projection import PROJECTION, Projection
 from daybreak.models.ramps import Ramps
 from daybreak.native import operations as native
 from daybreak.tasks.task import AnyTask
@@ -29,8 +29,9 @@ PAIRS_NORM = 2.0
 """The root of the summed squares of all pairs' first weights, so that more features add no more noise."""
 BIAS_START, SPREAD_START = 1.7, 0.25
 """The first weights of embeddings in the linear term: of one column under a penalty, and otherwise of each."""
-BIAS_PACE, CURVE_PACE, RAW_PACE = 6.0, 4.0, 0.1
-"""Multiples of the learning rate. Few weights draw a whole curve or scale a whole table; raw numbers may be large."""
+BIAS_PACE, CURVE_PACE, RAW_PACE, PROJECTION_PACE = 6.0, 4.0, 0.1, 3.0
+"""Multiples of the learning rate. Few weights draw a whole curve or scale a whole table; raw numbers may be large; and
+a projection has to keep up with the embeddings that it is paired with."""
 SIDE_BIAS_START, SIDE_BIAS_PACE, SIDE_BIAS_SHARE = 2.7, 12.0, 0.5
 """For each head after the first. Its labels may be rare, and a positive's squared gradient overstates its evidence."""
 
@@ -151,21 +152,30 @@ class EmbeddingNetwork(Network):
         return [None if isinstance(axis, int) else list(axis) for axis in self._axes[layer][weight == "bias" :]]
 
     def fitted(self, name: str, stored: Values, labels: list[Labels | None], variable: tf.Variable) -> Values:
-        """Move a parent's values to their labels' places. New places are zero, so no score changes."""
+        """Move a parent's values to their labels' places. New places are zero, so no score changes.
+
+        Of a new vector it is the projection that is zero, which could never grow behind a shut gate. So its gate and
+        its linear weights start as in a new model.
+        """
         for axis, (old, new) in enumerate(zip(labels, self.axis_labels(name), strict=True)):
             if old is not None and new is not None and old != new:
                 places = {label: index for index, label in enumerate(old)}
                 stored = np.insert(stored, len(old), 0, axis).take([places.get(label, len(old)) for label in new], axis)
+                if name.startswith(("pairs", "linear_embeddings")):
+                    vectors = {each.label for each in self._projections}
+                    is_opened = np.array([[label[0] in vectors and label not in places] for label in new])
+                    stored = np.where(is_opened, variable.numpy(), stored)
         return stored
 
     def missing(self, name: str, variable: tf.Variable) -> Values:
-        """Shut the gates of a parent that had none, and leave its lists unscaled, so that no score changes."""
+        """Shut the gates and projections that a parent lacks, and leave its lists unscaled, so no score changes."""
         if name == "lists/sizes":
             return np.ones(variable.shape, np.float32)
-        return super().missing(name, variable) * np.float32(name != "pairs/gates")
+        is_shut = name == "pairs/gates" or name.startswith(PROJECTION)
+        return super().missing(name, variable) * np.float32(not is_shut)
 
     def pace(self, name: str) -> Values | float:
-        return self._paces.get(name, 1.0)
+        return self._paces.get(name, PROJECTION_PACE if name.startswith(PROJECTION) else 1.0)
 
     def adapt(self, sample: Batch) -> None:
         if self._ramps:
@@ -240,19 +250,22 @@ class EmbeddingNetwork(Network):
         kernel = self._bottom[0].kernel
         kernel.assign(np.where(is_raw, 0, kernel.numpy()))
         self._paces["bottom_0/kernel"] = np.where(is_raw, RAW_PACE, 1).astype(np.float32)
+        # Attention puts a list's match with the candidate in the first column, and that is of use to every task.
+        has_match = [[each.combiner == "attention"] for each in (*spec.schema.embedded, *spec.schema.vectors)]
         for task in spec.tasks:
             (curves, *biases), last = self._linear[task.name], self._towers[task.name][-1]
             last.kernel.assign(tf.zeros_like(last.kernel))
             self._paces[f"{curves.name}/kernel"] = np.where(is_raw, RAW_PACE, CURVE_PACE).astype(np.float32)
             self._paces[f"{curves.name}/kernel"][0] = 1  # the constant, whose noise would move every score
             for layer in biases:
-                column = _own_column(task, width)
+                columns = np.where(has_match, np.arange(width) == 0, _own_column(task, width))
                 first, pace = (SIDE_BIAS_START, SIDE_BIAS_PACE) if task.head else (BIAS_START, BIAS_PACE)
-                start = np.outer(first * _relative_sizes(spec.schema) ** 0.125, column).reshape(-1, 1)
+                start = (first * _relative_sizes(spec.schema)[:, None] ** 0.125 * columns).reshape(-1, 1)
                 layer.kernel.assign(start)
                 self._paces[f"{layer.name}/kernel"] = np.float32(pace) * (start > 0)
         if any(task.head for task in spec.tasks):
             self._gradient_shares = _gradient_shares(spec.tasks, width)
+            self.layers[0].is_bias = self._gradient_shares[None] == 0
 
 
 def _own_column(task: AnyTask, width: int) -> Values:

@@ -9,9 +9,8 @@ import tensorflow as tf
 from daybreak.features.schema import Input
 from daybreak.record import fingerprint
 
-PREFIX = "projection_"
-PACE = 3.0
-"""A multiple of the learning rate, to keep up with the embeddings that it is paired with."""
+PROJECTION = "projection_"
+"""How the names of projections' weights start."""
 START = 0.1
 """The deviation of a new projection's outputs, which is about that of a young embedding's columns."""
 
@@ -25,7 +24,7 @@ class Projection:
     def __init__(self, vector: Input, columns: slice, width: int, dense: Callable[..., keras.layers.Dense]) -> None:
         """Make the layer with `dense`, under a name that stays as long as the vector's meaning and length do."""
         self.label, self._columns = f"{vector.identity}{vector.length}", columns
-        self.layer = dense(PREFIX + fingerprint(self.label), vector.length + 1, width, use_bias=False)
+        self.layer = dense(PROJECTION + fingerprint(self.label), vector.length + 1, width, use_bias=False)
         start = self.layer.kernel.numpy()
         start *= START / start.std()
         start[:, 0] = start[-1] = 0  # the bias, and the missing vector
