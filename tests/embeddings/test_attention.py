@@ -22,22 +22,31 @@ def test_attention_needs_a_candidate():
 
 
 @pytest.mark.slow
+def test_the_item_that_is_like_the_candidate_counts_most_and_an_empty_list_gives_zeros():
+    from daybreak.embeddings.attention import attend
+
+    items, candidates = np.float32([[7, 100, 0], [8, 0, 100], [9, 0, 100]]), np.float32([[5, 100, 0]] * 3)
+    share, match = expit(5), 2 * np.log((np.exp(5) + 1) / 2) / 5
+
+    pooled = attend(items, np.ones(3, np.float32), np.array([0, 0, 2]), candidates, np.arange(3) == 0)
+
+    np.testing.assert_allclose(pooled, [[match, 100 * share, 100 * (1 - share)], [0, 0, 0], [0, 0, 100]], rtol=1e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("biases", [1, 2])
-def test_the_item_that_is_like_the_candidate_counts_most_and_no_bias_is_moved(biases):
+def test_no_gradient_reaches_a_bias_and_so_no_evidence_does(biases):
     import tensorflow as tf
 
     from daybreak.embeddings.attention import attend
 
-    items = tf.constant([[7.0, 100, 0], [8, 0, 100], [9, 0, 100]])
-    candidates = tf.constant([[5.0, 100, 0], [5, 100, 0], [5, 100, 0]])
+    items, candidates = embeddings = tf.unstack(tf.random.stateless_normal([2, 3, 4], [0, 0]))
     with tf.GradientTape() as tape:
-        tape.watch([items, candidates])
-        pooled = attend(items, tf.ones(3), tf.constant([0, 0, 2], tf.int64), candidates, np.arange(3) < biases)
-    share, gradients = expit(5), tape.gradient(pooled, [items, candidates])
+        tape.watch(embeddings)
+        pooled = attend(items, tf.ones(3), np.array([0, 0, 2]), candidates, np.arange(4) < biases)
 
-    match = 2 * np.log((np.exp(5) + 1) / 2) / 5
-    np.testing.assert_allclose(pooled, [[match, 100 * share, 100 * (1 - share)], [0, 0, 0], [0, 0, 100]], rtol=1e-3)
-    assert [np.flatnonzero(np.any(each, 0)).tolist() for each in gradients] == [list(range(biases, 3))] * 2
+    for gradient in tape.gradient(pooled, embeddings):
+        assert np.flatnonzero(np.any(gradient, 0)).tolist() == list(range(biases, 4))
 
 
 def clicks(rows, seed):

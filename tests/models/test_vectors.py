@@ -89,7 +89,7 @@ def test_every_kind_of_model_learns_from_a_vector_at_any_scale(work, model, sett
     form, tables = settings.get("format", "parquet"), settings.get("tables", "inside")
     data = encoded(work, clicks(1, unit=unit), FEATURES, form=form, tables=tables)
 
-    trained_here(job := job_for(data, model=model, **settings))
+    trained_here(job := job_for(data, model=model, epochs=None, **settings))
 
     assert auc_on_new_items(job, unit) > 0.7
 
