@@ -83,7 +83,7 @@ SIDES = (World(0.026, 0.9, 0), Amounts(0), World(0.005, 0.9, 0)) * 2 + (World(0.
 LOSERS = {
     "20% positives, AUC lower by 0.01": World(0.2, 0.9, 0.01),
     "2.6% positives, AUC lower by 0.03": World(0.026, 0.9, 0.03),
-    "an amount, concordance lower by 0.013": Amounts(0.05),
+    "an amount, concordance lower by 0.012": Amounts(0.05),
 }
 TASK_COUNTS = (1, 4, 8)
 

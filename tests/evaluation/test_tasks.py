@@ -149,7 +149,7 @@ def model(*sides, **keys):
         (model(found({}, {}), found({"auc": 0.74}, {})), "rejected", "side1: AUC is 0.7400 against the champion's"),
         (model(found({"auc": 0.746}, {})), "passed", "side0: AUC is 0.7460"),
         (model(found({"auc": 0.6}, {}, positives=10)), "passed", "side0: The holdout has 10 positives"),
-        (model(Evaluation(rows=0, positives=0, candidate=Metrics())), "passed", "side0: The holdout has 0 positives"),
+        (model(Evaluation(rows=0, positives=0, candidate=Metrics())), "passed", "side0: No row of the holdout has"),
         (model(found({"auc": 0.505, "ne": 1.0})), "passed", "not clearly below 0.5"),
         (model(found({"auc": 0.4})), "rejected", "side0: AUC is 0.4000 (0.3922 to 0.4078), clearly below"),
         (model(found({"calibration": 3})), "rejected", "side0: It predicts 3.00"),

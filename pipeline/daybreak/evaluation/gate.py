@@ -147,7 +147,9 @@ class _TaskGate:
             return self._finding("scores", "rejected", reason)
         more, rest = ("amounts above 0", "of 0") if is_amount else ("positives", "negatives")
         reason = f"The holdout has {found.positives:,} {more} and {found.rows - found.positives:,} {rest}"
-        if is_few:
+        if not found.rows:
+            reason = "No row of the holdout has its label, so it is not judged."
+        elif is_few:
             reason += f": too few to judge by (gate.min_positives is {fewest}). "
             reason += f"Enlarge it with {'holdout.min_positives or ' * self.is_main}holdout.days."
         elif is_amount:

@@ -200,6 +200,7 @@ class Validator:
             f"Warning: without {each.name} the {task.metrics.ranking.noun}{task.for_task} falls by {each.loss:.2f}. "
             "Check that it is known when the model is asked, and is not written after the outcome."
             for task in found.by_task.values()
+            if task is found or task.rarer_class_rows >= self.gate.min_positives
             if (importances := scoring.importances_for(task.task))
             for each in importances.features
             if each.name in new and each.low > SUSPECT_AUC_LOSS
