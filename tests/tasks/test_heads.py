@@ -35,7 +35,9 @@ def test_a_scale_is_inherited_until_the_label_is_defined_anew():
     assert with_heads([WATCH], in_thousandths, parents, {}) == (NumberTask(name="watch", scale=8000),)
 
 
-@pytest.mark.parametrize("changed", [NumberTask(name="like"), BinaryTask(name="like", given="click")])
+@pytest.mark.parametrize(
+    "changed", [NumberTask(name="like"), BinaryTask(name="like", given="click"), BinaryTask(name="like", is_slow=True)]
+)
 def test_a_logit_that_means_something_else_starts_again(changed):
     parents = with_heads([CLICK, LIKE], SUMS, (), {})
 

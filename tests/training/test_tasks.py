@@ -60,7 +60,7 @@ def work(tmp_path):
     ("model", "settings"),
     [
         ({}, {"epochs": None, "negative_rate": 0.5}),
-        pytest.param({"kind": "dcnv2", "experts": 3}, {"tables": "beside", "format": "tfrecord"}),
+        ({"kind": "dcnv2", "experts": 3}, {"tables": "beside", "format": "tfrecord"}),
         pytest.param({"experts": 2}, {"watched": 1000}, marks=pytest.mark.full),
         pytest.param({"kind": "dcnv2", "structure": "parallel", "experts": 2}, {}, marks=pytest.mark.full),
     ],

@@ -63,7 +63,7 @@ def amounts(unit):
 WATCH = tasks_of({"watch": TaskConfig(label="watch", kind="number")})
 
 
-@pytest.mark.parametrize("unit", [0.001, 1000])
+@pytest.mark.parametrize("unit", [0.001, pytest.param(1000, marks=pytest.mark.full)])
 def test_an_amount_is_learnt_by_the_ridge_regression_of_scikit_learn(work, unit):
     """An entity's intercepts are one-hot columns under their own penalty, so one regression has all coordinates."""
     rows, effect = amounts(unit), {"entity": "user", "intercept_l2": 30}
