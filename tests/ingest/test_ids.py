@@ -9,6 +9,7 @@ import pytest
 
 from daybreak.checks.samples import DaySample
 from daybreak.config.features import CategoricalFeature
+from daybreak.export.signature import Signature
 from daybreak.features.vocabulary import COUNTS, count_values, extend_vocabulary, read_admitted, read_lookup
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.metadata import LABEL, TIME, with_column
@@ -81,14 +82,19 @@ def test_the_data_check_sees_no_drift_from_the_spellings_of_format_1():
 
 @pytest.mark.full
 @pytest.mark.slow
-def test_a_saved_model_that_knows_its_ids_only_with_a_fraction_scores_their_plain_spelling_alike(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_format_1", [True, False])
+def test_a_model_that_learnt_its_ids_with_a_fraction_scores_their_plain_spelling_alike(
+    tmp_path, monkeypatch, is_format_1
+):
     project, rows = Project(tmp_path, source=CONFIG["source"] | {"types": {"item": "text"}}), logged(1).rows
     numbers = rows["item"].combine_chunks().dictionary_encode().indices.to_pylist()
     fractions, plain, unseen = (
         project.write(day, with_column(rows, "item", pa.array(map(form.format, numbers), pa.string())))
         for day, form in enumerate(("{}.0", "{}", "x{}"), 1)
     )
-    monkeypatch.setattr("daybreak.export.encoder.read_lookup", read_admitted)  # as format 1 was exported
+    if is_format_1:
+        monkeypatch.setattr("daybreak.export.encoder.read_lookup", read_admitted)
+        monkeypatch.setattr("daybreak.export.saved_model.Signature", lambda takes_plain_ids, **keys: Signature(**keys))
     version = project.run(1, "model.kind=dlrm").version
 
     scores = [project.predict(file, version=version) for file in (fractions, plain, unseen)]

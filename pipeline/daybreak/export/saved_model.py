@@ -75,6 +75,7 @@ def export_model(
     signature = Signature(
         tasks=task_outputs(tasks),
         score=score,
+        takes_plain_ids=True,
         inputs=tensors,
         with_history=with_history if histories else [],
         sample_request=sample,

@@ -58,7 +58,7 @@ class SavedModelScorer:
         self._former = {  # a SavedModel of format 1 knows its ids only as it read them
             each.name: former_spellings(read_admitted(folder / "features" / each.vocabulary)["value"])
             for each in schema.inputs
-            if each.vocabulary and not self._lookup
+            if each.vocabulary and not self._lookup and not signature.takes_plain_ids
         }
         with (folder / "saved_model").as_local_folder() as path:
             self._model = self._tf.saved_model.load(str(path))

@@ -63,6 +63,8 @@ class Signature(Manifest):
     score: str | None = None
     """The arithmetic that makes `score` of them. With none, it is the main task's prediction."""
     tables: TablesPlace = "inside"
+    takes_plain_ids: bool = False
+    """Its vocabularies also have each id as clean rows spell it. One of format 1 knows them only as it read them."""
     inputs: list[Tensor]
     with_history: list[Tensor] = []  # noqa: RUF012
     """Where it carries a history: the inputs of the signatures other than the default, which take values for keys."""

@@ -39,7 +39,12 @@ def without_float_spellings(ids: pa.Array) -> pa.Array:
     if not characters_in(ids, ".") or not pc.ends_with(ids, "0").true_count:
         return ids
     others = ids.filter(pc.invert(pc.match_substring_regex(ids, _WHOLE)))
-    return ids if pc.match_substring_regex(others, r"\d\.\d").true_count else without_zero_fractions(ids)
+    return ids if has_fractions(others) else without_zero_fractions(ids)
+
+
+def has_fractions(ids: pa.Array | pa.ChunkedArray) -> bool:
+    """Tell whether any id has a point between digits, as 1.1 has."""
+    return bool(characters_in(ids, ".") and pc.any(pc.match_substring_regex(ids, r"\d\.\d")).as_py())
 
 
 def uuid_text(ids: pa.Array) -> pa.Array:

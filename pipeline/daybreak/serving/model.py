@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daybreak.export.scorer import Scorer
@@ -17,6 +16,7 @@ from daybreak.models.kinds import kind_of
 from daybreak.registry.store import Registry
 from daybreak.registry.versions import Version
 from daybreak.rows.column_types import ColumnType
+from daybreak.rows.ids import has_fractions
 from daybreak.serving.preprocessing import PREPROCESSING, Preprocessor, read_recipe
 from daybreak.serving.request import Request
 from daybreak.storage.location import Location
@@ -95,7 +95,7 @@ def _whole_ids(schema: Schema, features: Location) -> list[str]:
         for each in schema.embedded
         if each.vocabulary
         and not is_chain(file := features / each.vocabulary)
-        and not pc.any(pc.match_substring_regex(read_admitted(file)["value"], r"\d\.\d")).as_py()
+        and not has_fractions(read_admitted(file)["value"])
     ]
 
 
