@@ -50,12 +50,14 @@ def logs(tmp_path):
     return tmp_path / f"logs/{DAY}"
 
 
-def test_a_changed_join_parses_only_the_files_that_are_new_or_changed(tmp_path, logs):
-    convert(tmp_path, cluster=NoSpark(), source=joining())
+@pytest.mark.parametrize("is_in_s3", [False, True])
+def test_a_changed_join_parses_only_the_files_that_are_new_or_changed(tmp_path, logs, request, is_in_s3):
+    workdir = f"{request.getfixturevalue('bucket')}/work" if is_in_s3 else "work"
+    convert(tmp_path, cluster=NoSpark(), source=joining(), workdir=workdir)
     put(logs / "a.csv", "user,price,click\neve,5,0\n")
     put(logs / "c.csv", "user,price,click\ncy,4,1\n")
 
-    again = convert(tmp_path, cluster=(cluster := NoSpark()), source=joining("u_"))
+    again = convert(tmp_path, cluster=(cluster := NoSpark()), source=joining("u_"), workdir=workdir)
 
     afresh = convert(tmp_path, source=joining("u_"), workdir="afresh")
     assert cluster.parsed == {"a.csv", "c.csv"}
