@@ -25,17 +25,19 @@ def test_attention_needs_a_candidate():
 def test_the_item_that_is_like_the_candidate_counts_most_and_an_empty_list_gives_zeros():
     from daybreak.embeddings.attention import attend
 
-    items, candidates = np.float32([[7, 100, 0], [8, 0, 100], [9, 0, 100]]), np.float32([[5, 100, 0]] * 3)
+    items, candidates = np.float32([[7, 1, 100, 0], [8, 1, 0, 100], [9, 1, 0, 100]]), np.float32([[5, 9, 100, 0]] * 3)
     share, match = expit(5), 2 * np.log((np.exp(5) + 1) / 2) / 5
 
-    pooled = attend(items, np.ones(3, np.float32), np.array([0, 0, 2]), candidates, np.arange(3) == 0)
+    pooled = attend(items, np.ones(3, np.float32), np.array([0, 0, 2]), candidates, np.arange(4) == 0)
 
-    np.testing.assert_allclose(pooled, [[match, 100 * share, 100 * (1 - share)], [0, 0, 0], [0, 0, 100]], rtol=1e-3)
+    np.testing.assert_allclose(
+        pooled, [[match, 1, 100 * share, 100 * (1 - share)], [0, 0, 0, 0], [0, 1, 0, 100]], rtol=1e-3
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("biases", [1, 2])
-def test_no_gradient_reaches_a_bias_and_so_no_evidence_does(biases):
+@pytest.mark.parametrize(("biases", "moved"), [(1, [2, 3]), (3, [3])])
+def test_no_gradient_and_so_no_evidence_reaches_a_bias_or_the_first_half_of_the_columns(biases, moved):
     import tensorflow as tf
 
     from daybreak.embeddings.attention import attend
@@ -46,7 +48,7 @@ def test_no_gradient_reaches_a_bias_and_so_no_evidence_does(biases):
         pooled = attend(items, tf.ones(3), np.array([0, 0, 2]), candidates, np.arange(4) < biases)
 
     for gradient in tape.gradient(pooled, embeddings):
-        assert np.flatnonzero(np.any(gradient, 0)).tolist() == list(range(biases, 4))
+        assert np.flatnonzero(np.any(gradient, 0)).tolist() == moved
 
 
 def clicks(rows, seed):

@@ -87,9 +87,9 @@ def test_a_vector_that_is_added_to_a_running_model_ranks_new_items_on_their_firs
 )
 def test_every_kind_of_model_learns_from_a_vector_at_any_scale(work, model, settings, unit):
     form, tables = settings.get("format", "parquet"), settings.get("tables", "inside")
-    data = encoded(work, clicks(1, unit=unit), FEATURES, form=form, tables=tables)
+    data = encoded(work, clicks(1, 9000, unit), FEATURES, form=form, tables=tables)
 
-    trained_here(job := job_for(data, model=model, epochs=None, **settings))
+    trained_here(job := job_for(data, model=model, epochs=2, **settings))
 
     assert auc_on_new_items(job, unit) > 0.7
 

@@ -21,18 +21,18 @@ def attend(
     """Pool items [n, width], each with a weight and the row of its candidate in [batch, width], to [batch, width].
 
     With a_i = exp(SHARPNESS cos(item_i, candidate)), the result is sum a_i item_i / sum a_i; an empty list gives zeros.
-    The first column is an id's bias, which is neither read nor moved. In its place is the list's match with the
-    candidate, ln(mean a_i) / SHARPNESS: a soft maximum of the cosines. An item learns only from its cosine, and not in
-    the columns that `is_bias` flags, so that no outcome of another id's row is put down to it.
+    In place of the first column, an id's bias, is the list's match with the candidate: ln(mean a_i) / SHARPNESS, a soft
+    maximum of the cosines.
+
+    An item learns only from its cosine. That is taken over the second half of the columns, and moves none that
+    `is_bias` flags. So the first half and the biases hold only the evidence of the id's own rows.
     """
 
     def total(values: tf.Tensor) -> tf.Tensor:
         return tf.math.unsorted_segment_sum(values, owners, tf.shape(candidates)[0])
 
-    if is_bias[1:].any():
-        items, candidates = (tf.where(is_bias, tf.stop_gradient(each), each) for each in (items, candidates))
-    items, weights = items[:, 1:], weights[:, None]
-    cosines = tf.reduce_sum(_direction(items) * tf.gather(_direction(candidates[:, 1:]), owners), 1, keepdims=True)
+    directions = _direction(items, is_bias) * tf.gather(_direction(candidates, is_bias), owners)
+    cosines, items, weights = tf.reduce_sum(directions, 1, keepdims=True), items[:, 1:], weights[:, None]
     attention = tf.exp(SHARPNESS * cosines)
     match = tf.math.log1p(tf.math.divide_no_nan(total(tf.abs(weights) * (attention - 1)), total(tf.abs(weights))))
     pooled = total(tf.stop_gradient(items * (weights * attention)))
@@ -40,5 +40,8 @@ def attend(
     return tf.concat([match * (MATCH_SCALE / SHARPNESS), pooled], 1)
 
 
-def _direction(vectors: tf.Tensor) -> tf.Tensor:
-    return vectors * tf.math.rsqrt(tf.reduce_sum(tf.square(vectors), 1, keepdims=True) + YOUNG_SQUARE)
+def _direction(embeddings: tf.Tensor, is_bias: NDArray[np.bool_]) -> tf.Tensor:
+    half = slice((len(is_bias) + 1) // 2, None)
+    keys = embeddings[:, half]
+    keys = tf.where(is_bias[half], tf.stop_gradient(keys), keys) if is_bias[half].any() else keys
+    return keys * tf.math.rsqrt(tf.reduce_sum(tf.square(keys), 1, keepdims=True) + YOUNG_SQUARE)

@@ -210,7 +210,9 @@ class EmbeddingNetwork(Network):
         return layers
 
     def _add_gates(self, schema: Schema, suffixes: dict[str, str]) -> None:
-        sizes = np.sqrt([SUMMARY_ROWS / LARGE_TABLE, *_relative_sizes(schema)])
+        # What attention pools is like the candidate by its making, so its pairs start as weak as the summary's.
+        weak = SUMMARY_ROWS / LARGE_TABLE
+        sizes = np.sqrt([weak, *np.where(_attends(schema), weak, _relative_sizes(schema))])
         norm = np.linalg.norm(np.tril(np.outer(sizes, sizes), -1))
         gates = (sizes[1:] * np.sqrt(PAIRS_NORM / norm)).astype(np.float32)
         for task, end in suffixes.items():
@@ -250,8 +252,7 @@ class EmbeddingNetwork(Network):
         kernel = self._bottom[0].kernel
         kernel.assign(np.where(is_raw, 0, kernel.numpy()))
         self._paces["bottom_0/kernel"] = np.where(is_raw, RAW_PACE, 1).astype(np.float32)
-        # Attention puts a list's match with the candidate in the first column, and that is of use to every task.
-        has_match = [[each.combiner == "attention"] for each in (*spec.schema.embedded, *spec.schema.vectors)]
+        has_match = np.array(_attends(spec.schema))[:, None]  # it is in the first column, and of use to every task
         for task in spec.tasks:
             (curves, *biases), last = self._linear[task.name], self._towers[task.name][-1]
             last.kernel.assign(tf.zeros_like(last.kernel))
@@ -295,6 +296,11 @@ def _mixed(experts: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
     """Weigh n experts' outputs [batch, n width] by shares [batch, n], as in MMoE (Ma et al., 2018)."""
     count = shares.shape[1]
     return tf.reduce_sum(tf.reshape(experts, [-1, count, experts.shape[1] // count]) * shares[:, :, None], 1)
+
+
+def _attends(schema: Schema) -> list[bool]:
+    """Flag the embeddings that are lists pooled by attention."""
+    return [each.combiner == "attention" for each in (*schema.embedded, *schema.vectors)]
 
 
 def _relative_sizes(schema: Schema) -> Values:
