@@ -68,7 +68,7 @@ def clicks(rows, seed):
 @pytest.mark.parametrize(
     ("model", "tables"), [({}, "inside"), pytest.param({"kind": "dcnv2"}, "beside", marks=pytest.mark.full)]
 )
-def test_attention_finds_in_two_epochs_what_mean_pooling_does_not(tmp_path, model, tables):
+def test_attention_finds_at_the_defaults_what_mean_pooling_does_not(tmp_path, model, tables):
     def auc(combiner):
         features = {"categorical": ["item"], "multi_hot": [{"name": "past", "table": "item", "combiner": combiner}]}
         data, unseen = encoded(locate(tmp_path), clicks(4500, 1), features, tables=tables), clicks(2000, 2)
