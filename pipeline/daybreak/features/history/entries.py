@@ -155,11 +155,14 @@ def _first_from(values: Integers, least: int | Integers, starts: Integers, ends:
 
 
 def _sums(values: NDArray[np.float64], starts: Integers, ends: Integers) -> NDArray[np.float64]:
-    """Sum each stretch of values, from sums of pairs, of fours and so on.
+    """Sum each stretch of values. Where they overlap much, as with a lag, they are summed from pairs, fours and so on.
 
     A difference of running totals would let one huge value round away those of other keys and days.
     """
-    sums = np.zeros(len(starts))
+    sums, lengths = np.zeros(len(starts)), ends - starts
+    if lengths.sum() <= len(values):
+        owners = np.repeat(np.arange(len(starts)), lengths)
+        return sums + np.bincount(owners, values[starts[owners] + positions_in_row(lengths)], len(starts))
     while (is_open := starts < ends).any():
         takes_first, takes_last = is_open & (starts % 2 == 1), is_open & (ends % 2 == 1)
         sums[takes_first] += values[starts[takes_first]]
