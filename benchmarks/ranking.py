@@ -44,7 +44,8 @@ def trained(registry: str | None) -> Iterator[str]:
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "data").symlink_to(data().parent)
-        config = load_config(shutil.copy(Path(__file__).parents[1] / "examples/kuairand.yaml", folder))
+        example = shutil.copy(Path(__file__).parents[1] / "examples/kuairand.yaml", folder)
+        config = load_config(example, ["features.history=[]"])  # one day has none, and the release knows of none
         with InlineCluster() as cluster:
             run_day(config, cluster, date.fromisoformat(DAY))
         yield config.registry_location.uri
