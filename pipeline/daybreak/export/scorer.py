@@ -1,7 +1,10 @@
 """Score clean rows with an exported SavedModel, exactly as a consumer would."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +15,23 @@ from daybreak.export.signature import COORDINATES, SIGNATURE_FILE, WITH_HISTORY,
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.vocabulary import read_admitted
 from daybreak.imports import import_tensorflow
+from daybreak.record import fingerprint
 from daybreak.rows.clean import column_as
 from daybreak.rows.column_types import ColumnType
 from daybreak.rows.ids import former_spellings, respelled
 from daybreak.rows.lists import is_list, list_lengths
 from daybreak.rows.metadata import with_column
+from daybreak.storage.artifacts import checksums
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
+from daybreak.storage.uris import locate
 from daybreak.tasks.task import SCORE
 
 BATCH_ROWS = 8192
 BATCH_ITEMS = 2_000_000
 """Lists are padded to the longest, so a batch with a long one is made smaller. A vector counts as its width."""
+SMALL_MODEL_BYTES, SMALL_MODELS_KEPT = 32 << 20, 5
+"""A day scores with its candidate and the last four champions, and the next day with most of them again."""
 
 
 class Scorer(Protocol):
@@ -61,7 +69,7 @@ class SavedModelScorer:
             if each.vocabulary and not self._lookup and not signature.takes_plain_ids
         }
         with (folder / "saved_model").as_local_folder() as path:
-            self._model = self._tf.saved_model.load(str(path))
+            self._model = _load(path)
 
     def score(self, rows: pa.Table) -> NDArray[np.float32]:
         return self.predict(rows)[next(iter(self._signature.tasks), SCORE)]
@@ -92,6 +100,26 @@ class SavedModelScorer:
                 # A plain call binds its arguments in Python, which takes as long as scoring a few hundred rows.
                 outputs = self._model.signatures[signature]._call_with_flat_signature((), sent)
                 yield {name: np.asarray(values) for name, values in outputs.items()}
+
+
+@dataclass(frozen=True)
+class _Content:
+    """A SavedModel, which is the same one wherever its files are."""
+
+    digest: str
+    path: Path = field(compare=False)
+
+
+def _load(path: Path) -> Any:
+    """Load a SavedModel. The latest small ones are kept, as loading one takes longer than scoring a small day."""
+    if sum(entry.size for entry in locate(path).walk()) > SMALL_MODEL_BYTES:
+        return import_tensorflow().saved_model.load(str(path))
+    return _load_once(_Content(fingerprint(checksums(locate(path))), path))
+
+
+@lru_cache(maxsize=SMALL_MODELS_KEPT)
+def _load_once(model: _Content) -> Any:
+    return import_tensorflow().saved_model.load(str(model.path))
 
 
 def _small_enough(clean: pa.Table, most_items: int) -> list[pa.Table]:
