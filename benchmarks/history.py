@@ -20,6 +20,7 @@ from daybreak import progress
 from daybreak.config.load import load_config
 from daybreak.config.operations import SparkConfig
 from daybreak.config.root import Config
+from daybreak.cores import cores
 from daybreak.features.history.carried import write_carried
 from daybreak.ingest.convert import Converter
 from daybreak.registry.store import Registry
@@ -125,7 +126,8 @@ def seconds_for_a_day(folder: Path, cluster: Cluster, rows: int, users: int) -> 
 def on_scale(folder: Path, rows: int) -> None:
     users = rows // 20
     sizes = {"warming up": (rows, users), "base": (rows, users), "rows": (10 * rows, users), "keys": (rows, 10 * users)}
-    with Cluster(SparkConfig()) as cluster, progress.silenced():
+    spark = SparkConfig(master=f"local[{cores()}]")  # left to itself, the driver would do the smaller sizes
+    with Cluster(spark) as cluster, progress.silenced():
         seconds = {name: seconds_for_a_day(folder / name, cluster, *size) for name, size in sizes.items()}
     print(f"{rows:,} rows a day of {users:,} users: {seconds['base']:.1f} s")
     for name in ("rows", "keys"):
