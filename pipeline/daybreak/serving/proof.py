@@ -126,6 +126,10 @@ def _proved(
     if not (files := find_data(pattern, logs.folder)):
         raise PermanentError(f"no file matches {pattern} any more")
     plan = plan_conversion(logs, sample_logs(files, logs), today.day, shaping_of(logs), logs.features)
+    cluster = cluster.sized_for(
+        file_bytes=sum(file.size for join in plan.joins for file in join.file_sample.files),
+        values=today.manifest.rows.kept * len(today.conversion.columns),
+    )
     recipe = _with_tables(cluster, plan, _drafted(logs, plan, inputs), inputs, folder)
     # An exploded item is the caller's to send. A table that has changed since convert cannot give Spark's values.
     digests = tuple(sha256(file.location) for join in plan.joins for file in join.file_sample.files)
