@@ -91,6 +91,19 @@ def test_the_days_of_a_fall_in_traffic_are_judged_together(jumps, unlike_newest,
     assert found == expected
 
 
+@pytest.mark.parametrize(
+    ("numbers", "jumps", "expected"),
+    [([7, 8, 9, 10, 11], [7, 8], [9, 10, 11]), ([7, 8, 9], [9], None), ([6, 7, 8], [7], [6, 7, 8])],
+    ids=["a weekend by weekdays", "a Monday by a weekend", "a Saturday by a Sunday"],
+)
+def test_only_days_of_its_own_kind_can_clear_a_days_rate(numbers, jumps, expected):
+    failed = [failing(number, "min_volume", *["rate_jump"] * (number in jumps)) for number in numbers]
+
+    change = lasting_change(failed, lambda *_: failing(0), lambda *_: True, 3, may_ask=True)
+
+    assert (change and [each.day for each in change.days]) == expected
+
+
 def test_how_long_a_change_must_last_is_a_setting():
     assert [learnt("abb", lasting_days=2), learnt("abbb", lasting_days=4)] == ["abb", "a..."]
 

@@ -13,7 +13,7 @@ from daybreak.registry import decisions
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.pages import history_page
 from tests.drill.site import UNCHECKED, Site
-from tests.drill.world import Conditions
+from tests.drill.world import Conditions, World
 from tests.runs import day
 
 SETTLED = 4
@@ -179,6 +179,15 @@ def test_a_change_of_the_label_that_ends_unapproved_was_a_fault(site):
 
     assert site.live(8).status == "promoted"
     assert site.learnt() == {1, 2, 3, 4, 8}
+
+
+def test_a_fall_of_traffic_does_not_take_in_a_weekend_that_lost_clicks(tmp_path):
+    site = Site(tmp_path, World(11))
+    for number in range(1, 11):
+        site.deliver(number, Conditions(volume=0.4 if number > 8 else 1), "lost clicks" if 6 <= number <= 8 else None)
+
+    assert site.live(11, conditions=Conditions(volume=0.4)).status == "promoted"
+    assert site.learnt() == {1, 2, 3, 4, 5, 9, 10, 11}
 
 
 def test_the_day_after_an_accepted_black_friday_passes(site):

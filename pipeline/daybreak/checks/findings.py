@@ -47,6 +47,10 @@ class Totals(Record):
     """How many rows arrive together, as when a few users make the whole day."""
 
 
+def is_weekend(day: date) -> bool:
+    return day.weekday() >= 5
+
+
 class DayCheck(Manifest):
     format_version: int = 2
     day: date

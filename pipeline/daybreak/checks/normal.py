@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from daybreak.checks.findings import DayCheck
+from daybreak.checks.findings import DayCheck, is_weekend
 from daybreak.config.checks import CheckConfig
 from daybreak.record import Record
 
@@ -112,7 +112,8 @@ def lasting_change(
     """Tell whether enough of the days that have failed since the last good one agree with the newest of them.
 
     Single days are noisy. So it takes half of them to show that the labels have changed, and the days that are left
-    over are judged again, with the others together as their baseline.
+    over are judged again, with the others together as their baseline. A rate is allowed more where that has no day of
+    its kind, weekday or weekend, so such a baseline clears no day whose labels have failed.
     """
     *earlier, newest = failed
     if len(failed) < needed or (_needs_approval(newest) and not may_ask):
@@ -124,7 +125,9 @@ def lasting_change(
         return None
     core = alike if needs_approval else [check for check in alike if check not in doubtful]
     baseline = tuple(check.day for check in core)
-    days = tuple(check.day for check in failed if check in core or judge(check.day, [baseline]).passed)
+    kinds = set(map(is_weekend, baseline))
+    eligible = (each for each in failed if needs_approval or not _needs_approval(each) or is_weekend(each.day) in kinds)
+    days = tuple(check.day for check in eligible if check in core or judge(check.day, [baseline]).passed)
     if len(days) < needed or newest.day not in days:
         return None
     causes = [each for check in reversed(core) for each in check.findings if not each.passed]

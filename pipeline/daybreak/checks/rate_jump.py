@@ -9,8 +9,7 @@ from itertools import pairwise
 from math import log, sqrt
 from statistics import fmean, median, variance
 
-from daybreak.checks.findings import CheckFinding, Totals, finding
-from daybreak.checks.totals import is_weekend
+from daybreak.checks.findings import CheckFinding, Totals, finding, is_weekend
 
 SPREADS = 3
 LONG_GAP, AFTER_A_GAP = timedelta(days=3), 1.2

@@ -7,7 +7,7 @@ from statistics import median, variance
 
 import numpy as np
 
-from daybreak.checks.findings import CheckFinding, Totals, finding
+from daybreak.checks.findings import CheckFinding, Totals, finding, is_weekend
 from daybreak.checks.noise import NEVER_NONE, Z, share_bounds
 from daybreak.ingest.manifest import DayManifest, RowCounts
 from daybreak.ingest.summary import SAMPLE_ROWS
@@ -80,10 +80,6 @@ def check_duplicates(today: Totals, baseline: Sequence[Totals], limit: float) ->
     facts = f"{today.duplicate_share:.0%} of {today.rows:,} rows repeat another row, where {usual:.0%} is usual"
     passed = today.duplicate_share <= usual + limit + noise
     return finding("duplicates", passed, facts, "max_duplicate_increase", limit)
-
-
-def is_weekend(day: date) -> bool:
-    return day.weekday() >= 5
 
 
 def _usual_volume(day: date, baseline: Sequence[Totals]) -> tuple[float, float, bool]:
