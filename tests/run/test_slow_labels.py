@@ -10,13 +10,17 @@ import pyarrow.compute as pc
 import pytest
 from pyarrow import csv
 
+from daybreak.checks.day import Checker
+from daybreak.checks.normal import Refusal
 from daybreak.errors import PermanentError
 from daybreak.ingest import convert
 from daybreak.ingest.events.counts import StreamCounts
 from daybreak.ingest.file_sample import tasks_of
 from daybreak.registry import decisions
+from daybreak.registry.pointer import Pointer
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.planning import PLAN_FILE, Run, ancestry
+from daybreak.run.window import check_window
 from daybreak.split.reading import read_range
 from daybreak.storage.manifests import require_manifest
 from tests.runs import NETWORK, QUICK, Project, day, logged
@@ -223,6 +227,27 @@ def test_slow_labels_that_keep_spoiling_models_are_left_out(tmp_path):
     assert [result.status for result in results] == ["promoted", "rejected", "rejected", "promoted", "promoted"]
     assert any(note.startswith(f"For buy alone: {day(2)} is left out") for note in results[-1].notes)
     assert 2 not in days_of(shop.learnt(), "buy")
+
+
+@pytest.mark.usefixtures("without_spark")
+@pytest.mark.parametrize("newest", [5, 6], ids=["alone", "with later ones"])
+def test_slow_labels_that_spoilt_a_model_stay_out_though_no_later_ones_were_learnt(tmp_path, newest):
+    shop = Shop(tmp_path)
+    for number in range(1, newest + 1):
+        shop.deliver(number)
+    converter, config = converter_for(shop.config()), shop.config()
+
+    def checked(number, before):
+        earlier, today = [*map(day, range(1, number))], converter.convert(day(number), strict=True)
+        return check_window(converter, Checker(config.check, config.logs, shop.work), earlier, today, Pointer(), before)
+
+    first, _ = checked(5, None)
+    spoilt = {day(2): Refusal(data_id=first.slow[-1].data_id, reason="It spoilt a model.")}
+    window, _ = checked(newest, first.rulings.model_copy(update={"slow": {3: first.rulings.slow[3].refusing(spoilt)}}))
+
+    assert [each.day for each in window.slow] == [day(1), day(3)][: newest - 4]
+    assert sum("It spoilt a model" in note for note in window.notes) == 1
+    assert window.rulings.refusal_of(day(2)) == spoilt[day(2)]
 
 
 @pytest.mark.usefixtures("without_spark")

@@ -76,6 +76,7 @@ class _Days:
         self._refused: dict[date, Refusal] = {}
         self._notes: dict[date, str] = {}
         self._absent: set[date] = set()
+        self._limits_id: str | None = None
 
     def window(self, earlier: Sequence[date], today: CleanDay) -> tuple[Window, list[CleanDay]]:
         before, checker = self._before, self._checker
@@ -151,7 +152,7 @@ class _Days:
             day, data_id, refusal = clean.day, clean.manifest.data_id, before.refused.get(clean.day)
             if day in before.good and before.good[day] in (None, data_id):
                 good.append(day)
-            elif refusal and self._stands(day, refusal, data_id) and not (refusal.limits_id and has_news):
+            elif refusal and self._stands(day, refusal, data_id) and not has_news:
                 self._refused[day] = refusal
             else:
                 # A single day is too lenient a baseline to rule on an old one, when the later days are there too.
@@ -187,7 +188,7 @@ class _Days:
         return clean
 
     def _open(self, day: date) -> CleanDay | None:
-        """Convert a day, or find it converted. None where it has no logs, has faulty ones or is excluded."""
+        """Convert a day, or find it converted. None where its logs are absent, faulty, excluded or spoilt a model."""
         if day not in self._found:
             self._found[day] = None
             try:
@@ -206,8 +207,11 @@ class _Days:
                 else:
                     self._notes[day] = f"{day} is passed over: {error}"
             else:
-                if exclusion := self._pointer.exclusion_of(day, clean.manifest.data_id):
+                refusal, data_id = self._before.refused.get(day), clean.manifest.data_id
+                if exclusion := self._pointer.exclusion_of(day, data_id):
                     self._notes[day] = describe_exclusion(day, exclusion)
+                elif refusal and not refusal.limits_id and self._stands(day, refusal, data_id):
+                    self._refused[day], self._notes[day] = refusal, describe_refusal(day, refusal)
                 else:
                     self._found[day] = clean
         return self._found[day]
