@@ -227,6 +227,13 @@ def test_damaged_work_is_made_again(running, pattern):
     assert not any(file.read_bytes() == b"torn" for file in running.folder.rglob("*.parquet"))
 
 
+def test_a_version_is_not_stored_without_its_states(running):
+    running.run(3, until="encode")
+    next(running.folder.glob(f"work/test/runs/{day(3)}-*/{state.STATES_FILE}")).unlink()
+
+    assert len(state.read_histories(running.registry.folder(running.run(3).version))) == len(HISTORY)
+
+
 def test_gc_removes_the_states_of_old_runs_and_versions(running, own_tmpdir):
     def days_with_states(parent):
         return [number for number in range(1, 5) if any(running.folder.glob(f"{parent}/{day(number)}-*/history/*"))]

@@ -10,7 +10,7 @@ from daybreak.errors import DaybreakError
 from daybreak.export.capacity import memory_limit_bytes, require_room_inside
 from daybreak.features.encode import Encoding, encode
 from daybreak.features.history.carried import write_carried
-from daybreak.features.history.state import copy_histories
+from daybreak.features.history.state import STATES_FILE, HistoryStates, copy_histories
 from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.features.training_rows import TrainingRows
 from daybreak.ingest.manifest import CleanDay
@@ -129,6 +129,8 @@ def train_run(
         return Candidate(run, folder, encoding, training)
     require_conditional_writes(resources.registry.root)  # before the training is paid for
     require_whole(folder / encoding.folder / "features", encoding.carried)
+    if settings.features.history:  # were it missing, the version would be stored as one that has none
+        require_manifest(folder / STATES_FILE, HistoryStates)
     shards, watched = plan_reading(encoding, settings.model, settings.train)
     parent = _parent_folder(run, resources.registry, "checkpoint")
     job = Job(
