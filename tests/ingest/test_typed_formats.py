@@ -1,15 +1,24 @@
 """JSON, Parquet, ORC, Avro and TFRecord, whose values have types and structure."""
 
+import gzip
+import os
 import uuid
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
 import pytest
+from pyarrow.orc import ORCFile
+from pyarrow.parquet import ParquetFile
 
-from daybreak.errors import PermanentError
+from daybreak.errors import PermanentError, TransientError
+from daybreak.ingest.readers.compression import open_source
+from daybreak.ingest.readers.typed import open_seekable
+from daybreak.storage.folder import LocalLocation
 from daybreak.storage.tfrecords import frame
-from tests.ingest.converting import ROWS, avro, column, convert, json_lines, kept, orc, parquet, reasons, tfrecord
+from tests.ingest.converting import ROWS, avro, column, convert, json_lines, kept, orc, parquet, put, reasons, tfrecord
 
 WRITERS = [json_lines, lambda rows: parquet(pa.Table.from_pylist(rows)), tfrecord]
 
@@ -178,3 +187,21 @@ def test_an_odd_uuid_or_date_in_an_unused_column_does_not_fail_an_avro_file(tmp_
 def test_a_time_that_arrow_cannot_read_from_orc_is_not_blamed_on_damage(tmp_path):
     with pytest.raises(PermanentError, match="a time before 1678 or after 2261"):
         convert(tmp_path, orc([ROWS[0] | {"until": datetime(9999, 12, 31, tzinfo=UTC)}]))
+
+
+@pytest.mark.parametrize("kind", ["parquet", "orc", "gzip"])
+def test_a_failing_disk_is_not_blamed_on_the_file(tmp_path, monkeypatch, kind):
+    table = pa.table({"price": np.random.default_rng(0).random(50_000)})
+    content = {"parquet": parquet, "orc": orc, "gzip": lambda rows: gzip.compress(parquet(rows))}[kind](table)
+    location = LocalLocation(str(put(tmp_path / "log", content)))
+    file, read = location.open(), {"parquet": ParquetFile, "orc": ORCFile, "gzip": list}[kind]
+    monkeypatch.setattr(LocalLocation, "open", lambda _: file)
+    opening = open_source(location) if kind == "gzip" else open_seekable(SimpleNamespace(location=location), kind)
+
+    def read_while_the_system_refuses(stream):
+        with location.path.open("ab") as unreadable:
+            os.dup2(unreadable.fileno(), file.fileno())
+        read(stream)
+
+    with pytest.raises(TransientError, match=r"The disk failed to read .*log"), opening as stream:
+        read_while_the_system_refuses(stream)

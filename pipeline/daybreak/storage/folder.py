@@ -3,20 +3,45 @@
 import errno
 import glob
 import hashlib
+import io
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
 from daybreak.errors import PermanentError, TransientError
-from daybreak.storage.location import AccessError, ConflictError, Entry, Location, NoSpaceError
+from daybreak.storage.location import AccessError, ConflictError, Entry, Location, NoSpaceError, StoreStream
 
 LOCK_TIMEOUT_SECONDS = 60
+
+
+class _DiskFile(io.FileIO):
+    """Tells a disk's errors from the OSErrors with which libraries report a damaged file."""
+
+    failure: TransientError | None = None
+
+    def readinto(self, buffer: Any) -> int | None:
+        with self._explained():
+            return super().readinto(buffer)
+
+    def readall(self) -> bytes:
+        with self._explained():
+            return super().readall()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = TransientError(
+                f"The disk failed to read {self.name}: {error.strerror}. Check it, and retry."
+            )
+            raise self.failure from error
 
 
 class LocalLocation(Location):
@@ -30,7 +55,7 @@ class LocalLocation(Location):
 
     def open(self) -> BinaryIO:
         with self._explained():
-            return self.path.open("rb")
+            return StoreStream(_DiskFile(self.uri))
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:

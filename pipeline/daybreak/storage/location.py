@@ -1,12 +1,13 @@
 """What Daybreak asks of a store."""
 
+import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 from daybreak.errors import PermanentError, TransientError
 
@@ -29,6 +30,21 @@ class DamagedError(PermanentError):
     def __init__(self, message: str, uri: str = "") -> None:
         super().__init__(message)
         self.uri = uri
+
+
+class StoreStream(io.BufferedReader):
+    """Ends a failed `with` block with the store's own error, which its raw reader keeps as `failure`.
+
+    Arrow's reader of ORC replaces it with an OSError, for which the file would get the blame.
+    """
+
+    raw: Any
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        failure = self.raw.failure
+        self.close()
+        if failure and isinstance(error, Exception) and error is not failure:
+            raise failure
 
 
 class Entry(NamedTuple):

@@ -17,7 +17,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 
 from daybreak.errors import DaybreakError, PermanentError
-from daybreak.storage.location import ConflictError, Entry, Location
+from daybreak.storage.location import ConflictError, Entry, Location, StoreStream
 from daybreak.storage.outages import CutShortError
 from daybreak.storage.s3_client import request
 from daybreak.storage.s3_errors import CUT_SHORT
@@ -81,19 +81,6 @@ class RangeReader(io.RawIOBase):
             raise
 
 
-class _ObjectStream(io.BufferedReader):
-    """Ends a failed `with` block with the store's own error, if there was one.
-
-    Arrow's reader of ORC replaces it with an OSError, for which the file would get the blame.
-    """
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        failure = cast(RangeReader, self.raw).failure
-        self.close()
-        if failure and isinstance(error, Exception) and error is not failure:
-            raise failure
-
-
 class S3Location(Location):
     @property
     def bucket(self) -> str:
@@ -111,7 +98,7 @@ class S3Location(Location):
     def open(self) -> BinaryIO:
         size, tag = request(self, self._describe)
         reader = RangeReader(size, lambda start, stop: _Reading(self, start, stop, tag).finish())
-        return _ObjectStream(reader, buffer_size=1 << 16)
+        return StoreStream(reader, buffer_size=1 << 16)
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
