@@ -236,7 +236,7 @@ class Validator:
         scratch, problem = folder / f"scores/{unique_name()}", self._damage_to(champion)
         with progress.timed(f"validate on {rows:,} rows"):
             if champion and not problem:
-                stored = resources.registry.verified(champion, "saved_model", "features")
+                stored = resources.registry.folder(champion.version)
                 own, problem = self._own_rows(champion, stored, holdout, folder) if is_reshaped else (None, None)
                 models["champion"] = StoredModel(stored, kind_of(champion.model), own, shared)
             models = {name: self.historian.prepare(model, holdout) for name, model in models.items()}
