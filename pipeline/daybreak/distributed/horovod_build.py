@@ -34,6 +34,39 @@ class BuildRecipe(NamedTuple):
     flags: dict[str, str]
 
 
+WAKING = (
+    # Horovod's thread asks all ranks for work each millisecond, which takes a tenth of a core, and a collective waits
+    # for the next round. With these it starts as soon as the waiting tensors change, and rests while there are none.
+    Edit("horovod/common/tensor_queue.h", "#include <mutex>", "#include <condition_variable>\n#include <mutex>"),
+    Edit(
+        "horovod/common/tensor_queue.h",
+        "protected:",
+        """void AwaitChange() {
+          std::unique_lock<std::mutex> lock(mutex_);
+          const std::chrono::milliseconds most(tensor_table_.empty() ? 50 : 1);
+          added_.wait_for(lock, most, [this] { return has_changed_ && !tensor_table_.empty(); });
+          has_changed_ = false;
+        }
+        protected:
+        std::condition_variable added_;
+        bool has_changed_ = false;""",
+    ),
+    Edit("horovod/common/tensor_queue.cc", "tensor_table_.erase(", "has_changed_ = true; tensor_table_.erase("),
+    Edit(
+        "horovod/common/tensor_queue.cc",
+        "tensor_table_.emplace(",
+        "has_changed_ = true; added_.notify_one(); tensor_table_.emplace(",
+    ),
+    Edit(  # a program that sets a cycle time, or has process sets, keeps Horovod's own timing
+        "horovod/common/operations.cc",
+        "if (sleep_duration > ",
+        """static const bool is_timed = std::getenv(HOROVOD_CYCLE_TIME);
+        if (!is_timed && !state.dynamic_process_sets && state.process_set_table.Ids().size() == 1) {
+          state.process_set_table.Get(0).tensor_queue.AwaitChange();
+        } else if (sleep_duration > """,
+    ),
+)
+"""Edits that make collectives quicker."""
 CPU = BuildRecipe(
     edits=(
         # The XLA ops need headers that TensorFlow no longer ships.
@@ -56,6 +89,7 @@ CPU = BuildRecipe(
             "assert(global_context.IsEnabled());",
             "assert(global_context.IsEnabled()); gloo_iface_ = global_context.gloo_iface_;",
         ),
+        *WAKING,
     ),
     flags={
         "HOROVOD_WITH_TENSORFLOW": "1",
@@ -109,39 +143,6 @@ UNITY_BUILD = (
     ),
 )
 """Further shortcuts, for the CPU's build alone."""
-WAKING = (
-    # Horovod's thread asks all ranks for work each millisecond, which takes a tenth of a core, and a collective waits
-    # for the next round. With these it starts as soon as the waiting tensors change, and rests while there are none.
-    Edit("horovod/common/tensor_queue.h", "#include <mutex>", "#include <condition_variable>\n#include <mutex>"),
-    Edit(
-        "horovod/common/tensor_queue.h",
-        "protected:",
-        """void AwaitChange() {
-          std::unique_lock<std::mutex> lock(mutex_);
-          const std::chrono::milliseconds most(tensor_table_.empty() ? 50 : 1);
-          added_.wait_for(lock, most, [this] { return has_changed_ && !tensor_table_.empty(); });
-          has_changed_ = false;
-        }
-        protected:
-        std::condition_variable added_;
-        bool has_changed_ = false;""",
-    ),
-    Edit("horovod/common/tensor_queue.cc", "tensor_table_.erase(", "has_changed_ = true; tensor_table_.erase("),
-    Edit(
-        "horovod/common/tensor_queue.cc",
-        "tensor_table_.emplace(",
-        "has_changed_ = true; added_.notify_one(); tensor_table_.emplace(",
-    ),
-    Edit(  # a program that sets a cycle time, or has process sets, keeps Horovod's own timing
-        "horovod/common/operations.cc",
-        "if (sleep_duration > ",
-        """static const bool is_timed = std::getenv(HOROVOD_CYCLE_TIME);
-        if (!is_timed && !state.dynamic_process_sets && state.process_set_table.Ids().size() == 1) {
-          state.process_set_table.Get(0).tensor_queue.AwaitChange();
-        } else if (sleep_duration > """,
-    ),
-)
-"""Edits that make collectives quicker. A cached wheel without them computes the same, and so is not outdated."""
 
 
 def gpu_toolchain(scratch: Path) -> dict[str, str]:
@@ -216,7 +217,7 @@ def _build(recipe: BuildRecipe, folder: Path) -> Path:
     with progress.timed("Building Horovod, once (about 2 minutes)"), tempfile.TemporaryDirectory(dir=folder) as scratch:
         flags = recipe.flags | (gpu_toolchain(Path(scratch)) if recipe is GPU else {})
         source = _fetch_source(Path(scratch), log)
-        for edit in (*recipe.edits, *WAKING, *SHORTCUTS, *(UNITY_BUILD if recipe is CPU else ())):
+        for edit in (*recipe.edits, *SHORTCUTS, *(UNITY_BUILD if recipe is CPU else ())):
             file = source / edit.path
             file.write_text(file.read_text().replace(edit.old, edit.new))
         options = ["--verbose", "--no-deps", "--no-build-isolation", "--wheel-dir", scratch]
