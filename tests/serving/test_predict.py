@@ -45,6 +45,17 @@ def test_a_file_without_a_header_may_lack_the_label(project):
     assert scored(project, "i1,u1,5,t1\n", columns) == scored(project, "1,i1,u1,5,t1\n", columns) != [None]
 
 
+def test_a_label_may_be_a_column_that_is_named_like_a_word_of_sql(tmp_path):
+    project = Project(tmp_path, model=QUICK, label="like", features={"categorical": ["item"]})
+    project.write(1, logged(1).rows.rename_columns({"click": "like"}))
+    project.run(1)
+    (file := tmp_path / "asked.csv").write_text("item\ni1\n")
+
+    assert (
+        project.predict(file).to_pylist() == load_champion(project.registry.root.uri).score([{"item": "i1"}]).tolist()
+    )
+
+
 def test_an_older_version_can_be_named(project):
     text = "item,user,price,tags\ni1,u1,5,t1\n"
 

@@ -220,10 +220,10 @@ def _require_kept_columns(plan: ConversionPlan, keep: Sequence[str]) -> None:
 
 def _sample(config: LogsConfig, entries: list[Entry]) -> FileSample:
     """Sample the files. Those without a header may lack the label's column too."""
-    source = config.source
-    labels = [each.name for sql in config.labels for each in Expression("label", sql).references(source.columns or ())]
-    unlabelled = tuple(name for name in source.columns or () if not resolve(name, labels))
-    if source.columns and unlabelled != source.columns:
+    source, columns = config.source, config.source.columns or ()
+    labels = [each.name for sql in config.labels if columns for each in Expression("label", sql).references(columns)]
+    unlabelled = tuple(name for name in columns if not resolve(name, labels))
+    if unlabelled != columns:
         try:
             reader = source.model_copy(update={"columns": unlabelled})
             file_sample = sample_logs(entries, replace(config, source=reader))
