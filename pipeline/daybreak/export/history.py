@@ -9,6 +9,7 @@ import tensorflow as tf
 from daybreak.export.encoder import hash_text, mix, shifted
 from daybreak.features.history.carried import CarriedTable
 from daybreak.features.transforms import as_floats
+from daybreak.rows.ids import ZERO_FRACTION
 
 
 class HistoryLookup:
@@ -26,7 +27,7 @@ class HistoryLookup:
 
     def __call__(self, columns: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """Give each row's number, or its ids padded with empty text."""
-        hashes = (hash_text(columns[name]) for name in self._feature.by)
+        hashes = (hash_text(tf.strings.regex_replace(columns[name], *ZERO_FRACTION)) for name in self._feature.by)
         keys, held = shifted(reduce(lambda key, more: mix(key) + more, hashes), 1), self._keys.read_value()
         places = tf.searchsorted(held, keys, out_type=tf.int64)
         places = tf.where(tf.equal(tf.gather(held, places), keys), places, np.int64(self._unknown))

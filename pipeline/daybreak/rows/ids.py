@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from daybreak.rows.lists import from_lengths, is_list, list_lengths
 
+ZERO_FRACTION = r"^(0|-?[1-9]\d*)\.0+$|^(0)E-\d+$", r"\1\2"
+"""A pattern for 7.0, and what rewrites it as 7."""
 _WHOLE = r"^(-?(0|[1-9]\d*)(\.0+)?|0E-\d+)$"
 _HEX_PAIRS = np.array([f"{byte:02x}" for byte in range(256)], "S2")
 
@@ -29,7 +31,7 @@ def without_zero_fractions(ids: pa.Array) -> pa.Array:
     """Spell 7.0 as 7. Decimal types write zero as 0E-9."""
     if not pc.match_substring(ids, ".").true_count and not pc.starts_with(ids, "0E-").true_count:
         return ids
-    return pc.replace_substring_regex(ids, r"^(0|-?[1-9]\d*)\.0+$|^(0)E-\d+$", r"\1\2")
+    return pc.replace_substring_regex(ids, *ZERO_FRACTION)
 
 
 def without_float_spellings(ids: pa.Array) -> pa.Array:

@@ -85,12 +85,8 @@ def with_recipe(model: Model, folder: Location) -> Model:
 
 
 def _whole_ids(schema: Schema, features: Location) -> list[str]:
-    """List the inputs whose vocabularies have no value such as 1.0 or 1.1, and so lose none if 7.0 is read as 7.
-
-    The keys of a history that have no vocabulary are read so too, as those of a join are.
-    """
-    keys = [name for each in schema.carried for name in each.by if name not in schema.columns]
-    return keys + [
+    """List the inputs whose vocabularies have no value such as 1.0 or 1.1, and so lose none if 7.0 is read as 7."""
+    return [
         each.name
         for each in schema.embedded
         if each.vocabulary

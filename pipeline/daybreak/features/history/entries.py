@@ -21,6 +21,7 @@ from daybreak.hashing import hash_text, mix, positions_in_row
 from daybreak.record import Record, fingerprint
 from daybreak.rows.clean import column_as
 from daybreak.rows.column_types import ColumnType
+from daybreak.rows.ids import without_zero_fractions
 from daybreak.rows.lists import from_lengths
 from daybreak.rows.meaning import Meaning
 from daybreak.rows.metadata import TIME, to_mask
@@ -61,8 +62,8 @@ class HistoryDefinition(Record):
 
 
 def keys_of_rows(feature: HistoryFeature, rows: pa.Table) -> Integers:
-    """Hash each row's `by` columns to 63 bits. `daybreak.export.history` does the same in TensorFlow."""
-    hashes = (hash_text(column_as(rows, name, TEXT)) for name in feature.by)
+    """Hash each row's `by` columns to 63 bits. 7.0 is 7, as in a join. `daybreak.export.history` does the same."""
+    hashes = (hash_text(without_zero_fractions(column_as(rows, name, TEXT))) for name in feature.by)
     return (reduce(lambda key, more: mix(key) + more, hashes) >> np.uint64(1)).astype(np.int64)
 
 
