@@ -9,9 +9,12 @@ import pyarrow.compute as pc
 import pytest
 from pyarrow import csv, parquet
 
+from daybreak.config.history import HistoryFeature
 from daybreak.consumer import load_champion, load_version
 from daybreak.errors import PermanentError
 from daybreak.features.history import state
+from daybreak.features.history.carried import UNKNOWN_KEY, CarriedTable
+from daybreak.features.history.entries import keys_of_rows
 from daybreak.rows.metadata import KEY, with_column
 from daybreak.run.explain import explain
 from daybreak.run.garbage_collection import collect_garbage
@@ -143,6 +146,46 @@ def test_a_callers_values_win_and_an_unknown_key_has_an_empty_history(running):
     assert running.predict(file).to_pylist() == pytest.approx(scores[1:3])
     with pytest.raises(PermanentError, match="'many' for 'shown'"):
         model.score([row | {"shown": "many"}])
+
+
+def test_callers_find_the_history_of_a_key_such_as_1_0_among_1_1(tmp_path):
+    history = [{"name": "liking", "by": "app", "mean": "click", "days": 3}]
+    project = Project(tmp_path, model=QUICK, features={"categorical": ["item"], "history": history})
+    for number in (1, 2):
+        rows = logged(number).rows
+        project.write(number, with_column(rows, "app", pc.if_else(pc.equal(rows["device"], "phone"), "1.0", "1.1")))
+        project.run(number)
+    (file := tmp_path / "asked.csv").write_text("item,app\ni1,1.0\ni1,1.1\ni1,new\n")
+    model = load_champion(project.registry.root.uri)
+
+    scores = model.score({"app": ["1.0", "1.1", "new"]}, context={"item": "i1"}).tolist()
+    assert len({*scores}) == 3
+    assert project.predict(file).to_pylist() == scores
+    assert model.score([{"item": "i1", "app": 1.0}]).tolist() == scores[:1]
+
+
+@pytest.mark.slow
+def test_a_saved_model_reads_7_0_as_the_key_7():
+    import tensorflow as tf
+
+    from daybreak.export.history import HistoryLookup
+
+    feature, asked = HistoryFeature(name="shown", by=("app",), days=1), ["7", "7.0", "7.00", "7.1", "07"]
+    (key,) = keys_of_rows(feature, pa.table({"app": ["7.0"]}))
+    table = CarriedTable(feature, np.array([key, UNKNOWN_KEY]), pa.array([3.0, 0.0]))
+
+    assert table.look_up(pa.table({"app": asked})).to_pylist() == [3, 3, 3, 0, 0]
+    assert HistoryLookup(table)({"app": tf.constant(asked)}).numpy().tolist() == [3, 3, 3, 0, 0]
+
+
+def test_a_where_that_is_not_always_0_or_1_earns_a_warning(project, capsys):
+    for number in (1, 2, 3):
+        rows = logged(number).rows
+        project.write(number, with_column(rows, "clicks", pc.multiply(rows["click"].cast("int8"), 2)))
+
+    project.run(3, "features.history=[{name: h, by: item, where: clicks, days: 7}]", until="encode")
+
+    assert "Warning: the history h has where: clicks, which has '2', not 0, 1" in capsys.readouterr().err
 
 
 def test_examples_have_the_history_before_their_day(running):
@@ -285,6 +328,8 @@ def test_a_history_with_a_lag_is_the_callers_to_supply(project):
         ({"by": "user", "days": 1, "where": "price"}, {}, "h has where: price, which has"),
         ({"by": "price", "days": 1}, {}, "by: price, which needs one id a row"),
         ({"by": "user", "days": 1, "name": "device"}, {}, "already has a column 'device'"),
+        ({"by": "user", "days": 1, "name": "__weight"}, {}, "'__weight' is a column of Daybreak's own"),
+        ({"by": ["user", "click"], "days": 1}, {}, "h has by: click, which is a label"),
         ({"by": "user", "mean": "click"}, {}, "h needs `days`"),
         ({"by": "user", "days": 1, "last": 3}, {}, "h has `last`, which is for a sequence"),
         ({"by": "user", "of": "item", "mean": "click"}, {}, "h has both"),

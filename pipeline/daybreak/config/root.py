@@ -140,6 +140,11 @@ class Config(Section):
             if task.label in features:
                 whose = f" of {name}" if self.tasks else ""
                 raise ValueError(f"{task.label!r} is both the label{whose} and a feature. Remove it from features.")
+            if keyed := [each.name for each in self.features.history if task.label in each.by]:
+                raise ValueError(
+                    f"the history {keyed[0]} has by: {task.label}, which is a label, and is not known when a model is "
+                    f"asked. To count the rows that have it, use where: {task.label}."
+                )
         self.model.check_tasks(self.logs.tasks)
         return self
 

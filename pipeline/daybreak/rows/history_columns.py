@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from daybreak.config.features import FeaturesConfig
 from daybreak.config.history import HistoryFeature
 from daybreak.errors import PermanentError
+from daybreak.rows.metadata import is_reserved
 from daybreak.rows.names import describe_columns, resolve
 
 
@@ -30,6 +31,8 @@ def _require_columns(each: HistoryFeature, columns: Sequence[str]) -> None:
                 f"features.history: {each.name} has {key}: {name}, and the log has no such column; "
                 f"{describe_columns(name, columns)} Correct the name; an expression goes under source.derive."
             )
+    if is_reserved(each.name):
+        raise PermanentError(f"features.history: {each.name!r} is a column of Daybreak's own. Choose another name.")
     if not each.lag and resolve(each.name, columns):
         raise PermanentError(f"features.history: the log already has a column {each.name!r}. Choose another name.")
 

@@ -151,14 +151,15 @@ class Historian:
 
 
 def _require_readable(feature: HistoryFeature, today: CleanDay) -> None:
-    """Refuse a `mean` or `where` that is mostly of another kind, which would leave the history empty unnoticed."""
+    """Refuse a `mean` or `where` that is mostly of another kind, and warn of one that partly is."""
     rows = read_clean(today.files[0], feature.columns)
     for key, name, kind in (("mean", feature.mean, NUMBER), ("where", feature.where, FLAG)):
-        if column := name and resolve(name, rows.column_names):
-            present = rows[column].drop_null()
-            misfits = present.filter(column_as(pa.table({column: present}), column, kind).is_null())
+        if not (column := name and resolve(name, rows.column_names)):
+            continue
+        present = rows[column].drop_null()
+        if len(misfits := present.filter(column_as(pa.table({column: present}), column, kind).is_null())):
+            fault = f"{feature.name} has {key}: {name}, which has {misfits[0].as_py()!r:.60}, not {expected(kind)}."
+            remedy = "Name another column, or make one with source.derive."
             if 2 * len(misfits) > len(present):
-                raise PermanentError(
-                    f"features.history: {feature.name} has {key}: {name}, which has {misfits[0].as_py()!r:.60}, not "
-                    f"{expected(kind)}. Name another column, or make one with source.derive."
-                )
+                raise PermanentError(f"features.history: {fault} {remedy}")
+            progress.say(f"Warning: the history {fault} It leaves out such rows. {remedy}")
