@@ -94,22 +94,19 @@ class Historian:
         states = once(self.folder / STATES_FILE, HistoryStates, work).states if features else []
         return [History(self.folder, state) for state in states]
 
-    def columns(self, histories: Sequence[History], row_ranges: Sequence[RowRange]) -> HistoryColumns:
-        return self._columns(histories, row_ranges, None)
-
     def prepare(self, model: StoredModel, row_ranges: Sequence[RowRange]) -> StoredModel:
         """Give a model what it needs to score these rows. What it carries for callers would hold their own day."""
         histories = [self.current(definition, own) for definition, own in read_histories(model.folder).items()]
-        return replace(model, history=self._columns(histories, row_ranges, model if model.own_rows else None))
+        return replace(model, history=self.columns(histories, row_ranges, model))
 
-    def _columns(
-        self, histories: Sequence[History], row_ranges: Sequence[RowRange], reshaped: StoredModel | None
+    def columns(
+        self, histories: Sequence[History], row_ranges: Sequence[RowRange], model: StoredModel | None = None
     ) -> HistoryColumns:
-        """Write the values of rows. A `reshaped` model has its own form of them, and so of their keys."""
+        """Write the values of rows. Where a `model` has its own form of them, their keys are taken from that."""
         cluster, work, folders = self.resources.cluster, self.resources.work, {}
-        reshape = reshaped.own_rows.matching if reshaped and reshaped.own_rows else None
+        reshape, owner = (model.own_rows.matching, model.folder.uri) if model and model.own_rows else (None, None)
         for each in histories:
-            folder = self.folder / f"{HISTORY}/values-{fingerprint(each.state.files, reshaped and reshaped.folder.uri)}"
+            folder = self.folder / f"{HISTORY}/values-{fingerprint(each.state.files, owner)}"
             write_column(cluster, work, each, row_ranges, folder, reshape)
             folders[each.feature] = folder
         return HistoryColumns(folders)

@@ -24,7 +24,7 @@ from daybreak.rows.column_types import ColumnType
 from daybreak.rows.ids import without_zero_fractions
 from daybreak.rows.lists import from_lengths
 from daybreak.rows.meaning import Meaning
-from daybreak.rows.metadata import TIME, to_mask
+from daybreak.rows.metadata import TIME, to_mask, with_column
 from daybreak.rows.names import resolve
 from daybreak.rows.times import days_of
 
@@ -92,7 +92,7 @@ def reduced(feature: HistoryFeature, entries: pa.Table, first_day: date) -> pa.T
     entries = entries.filter(np.asarray(entries["known"]) >= first_day.toordinal() - feature.reach_days)
     if not feature.of:
         is_timed = (np.asarray(entries["known"]) >= first_day.toordinal()) & bool(feature.lag)
-        entries = entries.set_column(2, "time", pa.array(np.asarray(entries["time"]) * is_timed))
+        entries = with_column(entries, "time", pa.array(np.asarray(entries["time"]) * is_timed))
     order = ("key", "known", "time", *(("item", "day") if feature.of else ("day", "sum")))
     entries = entries.sort_by([(name, "ascending") for name in order]).combine_chunks()
     key, known, time, day = (np.asarray(entries[name]) for name in ("key", "known", "time", "day"))
