@@ -116,3 +116,11 @@ def test_a_stated_length_holds_against_the_majority(tmp_path):
     assert reasons(clean)[3] == "title is [1.0, 2.0, 3.0], not a vector of 2 finite numbers"
     with pytest.raises(PermanentError, match=r"None of the first rows can be read.*not a vector of 2 finite"):
         convert(tmp_path, as_csv("[1, 2, 3]"), features=features)
+
+
+def test_a_vector_that_is_too_long_to_show_has_its_length_given(tmp_path):
+    features = {"vectors": [{"name": "title", "length": 64}]}
+
+    clean = convert(tmp_path, as_csv(str([0.5] * 64), str([0.5] * 63)), features=features)
+
+    assert reasons(clean)[3].endswith("... (63 items), not a vector of 64 finite numbers")

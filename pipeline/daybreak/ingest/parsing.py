@@ -117,4 +117,7 @@ def _an_object(name: str, _: object) -> str:
 
 
 def misfit(name: str, wanted: str, row: dict[str, object]) -> str:
-    return f"{name} is {row[name]!r:.60}, not {wanted}"
+    shown = f"{(value := row[name])!r:.60}"
+    if isinstance(value, list) and not shown.endswith("]"):
+        shown += f"... ({len(value):,} items)"
+    return f"{name} is {shown}, not {wanted}"
