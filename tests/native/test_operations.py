@@ -126,7 +126,9 @@ def test_lookups_and_updates_of_tables(compare, rule, width):
 
 
 @pytest.mark.parametrize("rule", ["adagrad", "adam"])
-@pytest.mark.parametrize(("shape", "rate"), [((5,), ()), ((5, 3), (5, 1)), ((3, 3), (3,)), ((2, 3, 4), ()), ((), ())])
+@pytest.mark.parametrize(
+    ("shape", "rate"), [((5,), ()), ((5, 3), (5, 1)), ((3, 3), (3,)), ((2, 3, 4), ()), ((), ()), ((0, 3), ())]
+)
 def test_updates_of_dense_weights_leave_alone_what_was_read_before(compare, rule, shape, rate):
     import tensorflow as tf
 

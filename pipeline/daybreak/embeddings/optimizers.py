@@ -164,7 +164,7 @@ def apply_whole(
     """Update a dense weight. `variables` are a weight and its state."""
     weight, *slots = variables
     is_by_row = weight.shape.rank and np.shape(rate) in ((), (weight.shape[0], *[1] * (weight.shape.rank - 1)))
-    if is_by_row and weight.dtype == tf.float32 and (kernel := native_kernel(rule, number)):
+    if is_by_row and weight.shape[0] and weight.dtype == tf.float32 and (kernel := native_kernel(rule, number)):
         native.update(*kernel, variables, tf.range(weight.shape[0], dtype=tf.int64), gradient, 1.0, rate)
         return
     descent, state = rule.step(Update(gradient, slots, number))
