@@ -3,13 +3,14 @@
 import shutil
 import sys
 
+import pyarrow as pa
 import pytest
 
 from daybreak.config.operations import SparkConfig
 from daybreak.spark import Cluster, InlineCluster
 from daybreak.spark.cluster import SMALL_FILE_BYTES, SMALL_VALUES
 from daybreak.storage.uris import locate
-from tests.runs import QUICK, Project
+from tests.runs import CONFIG, QUICK, ROWS, Project, logged
 
 
 @pytest.fixture
@@ -44,6 +45,19 @@ def test_so_does_spark_submits(unstarted, monkeypatch):
 
 def test_a_small_day_needs_no_spark(project, unstarted):
     assert project.run(3, cluster=unstarted).status == "promoted"
+
+
+@pytest.mark.parametrize(
+    ("items", "history"), [(100, []), (1, [{"name": "seen", "by": "user", "of": "item", "last": 100}])]
+)
+def test_a_day_of_few_columns_is_not_small_if_they_hold_long_lists(tmp_path, unstarted, monkeypatch, items, history):
+    monkeypatch.setattr("daybreak.spark.cluster.SMALL_VALUES", 50 * ROWS)
+    project, rows = Project(tmp_path, model=QUICK, features=CONFIG["features"] | {"history": history}), logged(1).rows
+    tags = pa.repeat("|".join(map(str, range(items))), len(rows))
+    project.write(1, rows.drop_columns("tags").append_column("tags", tags))
+
+    with pytest.raises(ImportError, match="pyspark"):
+        project.run(1, cluster=unstarted, until="encode")
 
 
 @pytest.mark.slow

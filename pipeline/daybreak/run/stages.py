@@ -1,7 +1,10 @@
 """A day's stages, in order. Any can be asked for alone: a plain loop does those before it, or finds them done."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import cached_property
+from heapq import nlargest
 from typing import get_args
 
 from daybreak import progress
@@ -54,7 +57,9 @@ from daybreak.run.window import Window, check_window, days_with_logs, describe_l
 from daybreak.spark import Cluster, InlineCluster
 from daybreak.split.holdout import earlier_days
 from daybreak.split.ordering import LARGEST_SHIFT, Ordering
+from daybreak.storage.location import DamagedError
 from daybreak.storage.manifests import once, read_manifest, require_manifest
+from daybreak.storage.tables import values_per_row
 from daybreak.tasks.task import tasks_of
 from daybreak.training.job import plan_reading
 
@@ -338,8 +343,18 @@ class _Stages:
 
     def _size_up(self, rows: int) -> None:
         """Go on with Spark, or without it, as suits work on so many rows."""
-        cluster = self._resources.cluster.sized_for(values=rows * len(self._days[-1].conversion.columns))
+        cluster = self._resources.cluster.sized_for(values=round(rows * self._row_width))
         self._resources = replace(self._resources, cluster=cluster)
+
+    @cached_property
+    def _row_width(self) -> float:
+        """Count the values of a usual row. One column may hold a thousand: a list, a vector or a history's sequence."""
+        today, width = self._days[-1], 0.0
+        for part in nlargest(1, today.parts, key=lambda part: part.rows):
+            with suppress(DamagedError):  # it is made again if a stage needs its rows
+                width = values_per_row(today.folder / part.path)
+        history = sum(each.length if each.of else 1 for each in self._config.features.history)
+        return max(width, len(today.conversion.columns)) + history
 
     def _warm_up(self, request: RunRequest) -> None:
         """Start what training and scoring need, if the day is so small that their starts are most of it."""

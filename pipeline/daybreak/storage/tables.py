@@ -44,6 +44,14 @@ def text_columns(schema: pa.Schema) -> list[str]:
     return [field.name for field in schema if field.type == pa.string()]
 
 
+def values_per_row(location: Location) -> float:
+    """Count the values in a file's mean row, with each item of a list as one. Only the footer is read."""
+    with open_table(location) as file:
+        groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+        values: int = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
+        return values / max(1, int(file.metadata.num_rows))
+
+
 def read_table(location: Location, columns: list[str] | None = None) -> pa.Table:
     with open_table(location) as file:
         return read_columns(file, columns)
