@@ -1,5 +1,6 @@
 """With joins or SQL, logs are parsed once, and Spark gets only the columns that it reads."""
 
+import gzip
 import json
 
 import pyarrow as pa
@@ -72,6 +73,23 @@ def test_a_column_that_is_read_in_another_type_is_parsed_again(tmp_path, logs):
     again = convert(tmp_path, source=joining("u_"), features={"categorical": ["price"]})
 
     assert column(again, "price") == ["1.5", "2", "much", "3"]
+
+
+def test_keys_that_python_hashes_alike_do_not_match(tmp_path):
+    put(tmp_path / "users.csv", "user,age\nab,30\n\u6463,40\n")
+
+    clean = convert(tmp_path, "user,price,click\nab,1,1\n\u6261,1,0\ncd,1,0\n", source=joining() | {"path": "log"})
+
+    assert column(clean, "age") == ["30", None, None]
+
+
+def test_a_side_table_is_not_small_for_being_compressed(tmp_path, logs, monkeypatch):
+    table = "user,age\n" + "".join(f"user{at},{at % 90}\n" for at in range(2000))
+    monkeypatch.setattr(side_tables, "SMALL_BYTES", len(table) - 1)
+    put(tmp_path / "users.csv", gzip.compress(table.encode()))
+
+    with pytest.raises(AssertionError, match="Spark was started"):
+        convert(tmp_path, cluster=NoSpark(), source=joining())
 
 
 def test_logs_without_joins_or_sql_are_stored_once(tmp_path):

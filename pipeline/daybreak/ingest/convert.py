@@ -204,8 +204,8 @@ class Converter:
         folder: Location,
     ) -> Conversion:
         config, logs, started = self._config, plan.logs, time.monotonic()
-        tables = (logs.files, *(join.file_sample.files for join in plan.joins), *(each.files for each in found))
-        cluster = self._cluster.sized_for(file_bytes=sum(file.size for files in tables for file in files))
+        size = logs.plain_bytes + sum(join.file_sample.plain_bytes for join in plan.joins)
+        cluster = self._cluster.sized_for(file_bytes=size + sum(file.size for each in found for file in each.files))
         writer = writer_for(plan, folder, assigns_days=not config.source.is_daily and not config.source.is_fixed)
         side_tables = [sha256(file.location) for join in plan.joins for file in join.file_sample.files]
         streams = [open_stream(config, cluster, files, logs) for files in found]

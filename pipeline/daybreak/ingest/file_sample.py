@@ -25,6 +25,7 @@ from daybreak.spark import Cluster
 from daybreak.storage.location import Entry, Location
 
 FILES_SAMPLED = 3
+USUAL_COMPRESSION = 5
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class FileSample:
     @property
     def with_content(self) -> list[Layout]:
         return [layout for layout in self.layouts if layout.format != "empty"]
+
+    @property
+    def plain_bytes(self) -> int:
+        """Estimate the files' size as plain text. Compressed and binary ones hold more than their size says."""
+        is_plain = (each.splittable and each.format in ("delimited", "jsonl", "libsvm") for each in self.layouts)
+        sizes = zip(self.files, is_plain, strict=True)
+        return sum(file.size * (1 if plain else USUAL_COMPRESSION) for file, plain in sizes)
 
     @cached_property
     def samples(self) -> list[tuple[Layout, pa.Table]]:

@@ -19,7 +19,7 @@ from daybreak.spark import InlineCluster
 MOST_TABLE_BYTES = 1 << 30
 """Of a side table that one process holds."""
 SMALL_BYTES = 32 << 20
-"""Of the files of one that each of Spark's tasks holds."""
+"""Of one, as plain text, that each of Spark's tasks holds."""
 _ROWS_AT_ONCE = 1 << 16
 
 
@@ -80,7 +80,7 @@ def _indexed(join: Join, wanted: Collection[str]) -> IndexedTable:
 
 
 def is_small(join: Join) -> bool:
-    return sum(file.size for file in join.file_sample.files) <= SMALL_BYTES
+    return join.file_sample.plain_bytes <= SMALL_BYTES
 
 
 def read_side_table(join: Join, names: Sequence[str], task: ParseTask) -> Iterator[pa.Table]:
@@ -98,6 +98,9 @@ def side_schema(join: Join, names: Sequence[str]) -> pa.Schema:
 
 
 def _hashes(keys: Sequence[pa.Array | pa.ChunkedArray]) -> NDArray[np.int64]:
-    """Hash each row's key. Python's hash holds only within a process, and costs a request far less than NumPy's."""
-    parts = (key.to_numpy(zero_copy_only=False) for key in keys)
+    """Hash each row's key. Python's hash holds only within a process, and costs a request far less than NumPy's.
+
+    It is given bytes, as it hashes text by its form in memory, which "ab" shares with U+6261.
+    """
+    parts = (key.cast(pa.large_binary()).to_numpy(zero_copy_only=False) for key in keys)
     return np.fromiter(map(hash, zip(*parts, strict=True)), np.int64, len(keys[0]))

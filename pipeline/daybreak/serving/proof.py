@@ -127,7 +127,7 @@ def _proved(
         raise PermanentError(f"no file matches {pattern} any more")
     plan = plan_conversion(logs, sample_logs(files, logs), today.day, shaping_of(logs), logs.features)
     cluster = cluster.sized_for(
-        file_bytes=sum(file.size for join in plan.joins for file in join.file_sample.files),
+        file_bytes=sum(join.file_sample.plain_bytes for join in plan.joins),
         values=today.manifest.rows.kept * len(today.conversion.columns),
     )
     recipe = _with_tables(cluster, plan, _drafted(logs, plan, inputs), inputs, folder)

@@ -27,7 +27,7 @@ from daybreak.spark import InlineCluster
 def needs_spark(plan: ConversionPlan, recipe: Recipe) -> bool:
     """Tell whether a plan has SQL that the version has not proved, or a side table too large for one process."""
     proved = [step.name for step in recipe.steps]
-    sizes = (sum(file.size for file in join.file_sample.files) for join in plan.joins)
+    sizes = (join.file_sample.plain_bytes for join in plan.joins)
     return not all(resolve(name, proved) for name in plan.shaping.derive) or max(sizes, default=0) > MOST_TABLE_BYTES
 
 
