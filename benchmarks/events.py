@@ -18,6 +18,7 @@ from daybreak.cli.demo.logs import generate_days
 from daybreak.cli.demo.streams import FIRST_DAY, as_streams, write_streams
 from daybreak.config.load import load_config
 from daybreak.config.operations import SparkConfig
+from daybreak.cores import cores
 from daybreak.ingest.convert import Converter
 from daybreak.spark import Cluster
 
@@ -49,7 +50,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=30_000, help="impressions in the smaller day")
     rows = parser.parse_args().rows
-    with Cluster(SparkConfig()) as cluster:
+    with Cluster(SparkConfig(master=f"local[{cores()}]")) as cluster:  # or the driver would do the small day itself
         seconds_to_convert(cluster, 10_000)
         small, large = seconds_to_convert(cluster, rows), seconds_to_convert(cluster, 10 * rows)
         skewed = seconds_to_convert(cluster, 10 * rows, is_skewed=True)

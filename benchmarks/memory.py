@@ -5,22 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.reference import examples, reference_job
+from benchmarks.reference import examples, reference_job, run_ranks
 from benchmarks.workloads import IDS
 from daybreak import progress
-from daybreak.distributed.launcher import launch, launch_export
+from daybreak.distributed.launcher import launch_alone
 from daybreak.embeddings.placement import bytes_per_row
-from daybreak.export.scorer import Scorer
-from daybreak.storage.artifacts import copy_files
-from daybreak.training.fit import prepared, table_plan
-from daybreak.training.job import Job
+from daybreak.export.scorer import SavedModelScorer
+from daybreak.models.base import RANK_PROGRAM
+from daybreak.models.kinds import kind_of
+from daybreak.training.job import Job, Position
 
 TABLE_ROWS = [40_000_000, 12_000_000, 8_000_000, 6_000_000] + [50_000] * 22
 
 
 def report(title: str, job: Job) -> None:
-    tables, row_bytes = table_plan(job), bytes_per_row(job.train, job.model.embedding_dim)
-    for each in launch(job):
+    tables, row_bytes = kind_of(job.model).plan_tables(job), bytes_per_row(job.train, job.model.embedding_dim)
+    for each in run_ranks(job):
         share = sum(table.share(row_bytes) for table in tables if each.rank in table.owners) >> 20
         print(f"{title}, rank {each.rank}: share {share:,} MB, peak {each.peak_memory_mb - share:+,} MB")
 
@@ -36,13 +36,12 @@ def main() -> None:
         job = reference_job(Path(scratch), rows, table_rows=TABLE_ROWS, workers=4)
         print(f"Tables: {sum(TABLE_ROWS) * 64 / 2**30:.1f} GB, and as much of Adagrad's state")
         report("Trained and saved", job)
-        report("Resumed and saved", prepared(job.model_copy(update={"attempt": "resumed"})))
-        copy_files(job.encoded / "features", job.output / "features", ["schema.json"])
-        launch_export(job)
+        report("Resumed and saved", kind_of(job.model).prepare(job.model_copy(update={"attempt": "resumed"})))
+        job.complete_output(Position())
+        launch_alone(f"{RANK_PROGRAM}:export", job.model_dump(mode="json"), job.train)
         size = sum(entry.size for entry in (job.output / "saved_model").walk())
-        print(
-            f"The SavedModel has {size / 2**30:.1f} GB, and scores a row as {Scorer(job.output).score(rows[:1])[0]:.3f}"
-        )
+        score = SavedModelScorer(job.output).score(rows[:1])[0]
+        print(f"The SavedModel has {size / 2**30:.1f} GB, and scores a row as {score:.3f}")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import yaml
 
 CANDIDATES, TURNS, ROUNDS, DAY = 500, 10, 3, "2022-04-25"
 FROM_USERS, FROM_VIDEOS = ["register_days", "user_active_degree"], ["author_id", "upload_type"]
@@ -32,7 +33,7 @@ def data() -> Path:
 
 @contextmanager
 def trained(registry: str | None) -> Iterator[str]:
-    """Give this registry, or else one with a day of the KuaiRand example."""
+    """Give this registry, or else one with a day of the KuaiRand example, for clicks alone."""
     if registry:
         yield registry
         return
@@ -44,8 +45,10 @@ def trained(registry: str | None) -> Iterator[str]:
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "data").symlink_to(data().parent)
-        example = shutil.copy(Path(__file__).parents[1] / "examples/kuairand.yaml", folder)
-        config = load_config(example, ["features.history=[]"])  # one day has none, and the release knows of none
+        example = yaml.safe_load((Path(__file__).parents[1] / "examples/kuairand.yaml").read_text())
+        del example["tasks"], example["features"]["history"]  # the release knows of neither
+        (path := Path(folder, "daybreak.yaml")).write_text(yaml.safe_dump(example | {"label": "is_click"}))
+        config = load_config(path)
         with InlineCluster() as cluster:
             run_day(config, cluster, date.fromisoformat(DAY))
         yield config.registry_location.uri
@@ -85,14 +88,17 @@ def load(registry: str, release: str | None):
         return consumer.load_champion(registry)
     from daybreak.training.signature import Signature, Tensor
 
+    from daybreak.features.schema import Input, Schema
     from daybreak.storage.uris import locate
 
     version = json.loads(Path(registry, "champion.json").read_text())["champion"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(Path(registry, "versions", version), Path(scratch, "version"))
-        signature = json.loads((file := folder / "saved_model/signature.json").read_text())
-        signature["inputs"] = [known_to(Tensor, each) for each in signature["inputs"]]
-        file.write_text(json.dumps(known_to(Signature, signature) | {"format_version": 1}))
+        records = {"saved_model/signature.json": (Signature, Tensor), "features/schema.json": (Schema, Input)}
+        for name, (whole, part) in records.items():
+            document = json.loads((folder / name).read_text())
+            document["inputs"] = [known_to(part, each) for each in document["inputs"]]
+            (folder / name).write_text(json.dumps(known_to(whole, document) | {"format_version": 1}))
         return consumer.Model(version, consumer.Scorer(locate(folder)))
 
 
