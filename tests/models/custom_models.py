@@ -35,6 +35,13 @@ def named(schema):
     return keras.Model(inputs, {name: layers.Dense(1)(hidden) for name in ("watch", "click", "spare")})
 
 
+def with_towers(schema, tasks):
+    inputs = keras_inputs(schema)
+    hidden = layers.Dense(8, "relu")(layers.Flatten()(DistributedEmbeddings(schema, 4)(inputs)))
+    towers = {name: keras.Sequential([layers.Dense(4, "tanh"), layers.Dense(1)], name=name) for name in tasks}
+    return keras.Model(inputs, {name: tower(hidden) for name, tower in towers.items()})
+
+
 def penalised(schema):
     return Subclassed(schema, l2=10.0)
 

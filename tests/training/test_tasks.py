@@ -61,33 +61,34 @@ def work(tmp_path):
     [
         ({}, {"epochs": None, "negative_rate": 0.5}),
         ({"kind": "dcnv2", "experts": 3}, {"tables": "beside", "format": "tfrecord"}),
-        pytest.param({"experts": 2}, {"watched": 1000}, marks=pytest.mark.full),
+        pytest.param({"experts": 2}, {"watched": 5000}, marks=pytest.mark.full),
         pytest.param({"kind": "dcnv2", "structure": "parallel", "experts": 2}, {}, marks=pytest.mark.full),
     ],
 )
 def test_each_output_is_its_tasks_true_mean_and_the_score_is_made_of_them(work, model, settings):
     data = examples(
-        work, CONFIGS, 20_000, rate=settings.get("negative_rate", 1), form=settings.get("format", "parquet")
+        work, CONFIGS, 100_000, rate=settings.get("negative_rate", 1), form=settings.get("format", "parquet")
     )
 
-    found = predictions(job_for(data, model=model, batch_size=256, **settings), score="click + 3 * buy / watch")
+    found = predictions(job_for(data, model=model, batch_size=1024, **settings), score="click + 3 * buy / watch")
 
     assert list(found) == ["score", "click", "buy", "watch"]
     np.testing.assert_allclose(found["score"], found["click"] + 3 * found["buy"] / found["watch"], rtol=1e-5)
     assert (found["buy"] < found["click"]).all()
     for name, means in MEANS.items():
-        assert found[name].mean() == pytest.approx(means.mean(), rel=0.1), name
+        assert found[name].mean() == pytest.approx(means.mean(), rel=0.05), name
         assert np.corrcoef(found[name], means)[0, 1] > 0.93, name
 
 
-def test_tasks_come_go_and_move_and_no_other_prediction_changes(work):
+@pytest.mark.parametrize("model", [{}, {"kind": "custom", "build": "tests.models.custom_models:with_towers"}])
+def test_tasks_come_go_and_move_and_no_other_prediction_changes(work, model):
     """It starts from a config's `label`. Later runs learn next to nothing, so they show where they start."""
     data = examples(work, ["click"])
-    job = job_for(data).model_copy(update={"tasks": ONE_TASK})
+    job = job_for(data, model=model).model_copy(update={"tasks": ONE_TASK})
     before, alike = predictions(job), {"click": "score"}
     for names in (["watch", "click"], ["watch"]):
         data = examples(work, names, parent=data, unit=len(names))
-        job = job_for(data, job, learning_rate=1e-9)
+        job = job_for(data, job, model, learning_rate=1e-9)
         found = predictions(job, alike_tasks=alike)
 
         for name, earlier in alike.items():
@@ -115,6 +116,17 @@ def test_a_custom_model_gives_named_logits_and_must_have_each_tasks(work):
     assert all(np.corrcoef(found[name], MEANS[name])[0, 1] > 0.85 for name in ("click", "watch"))
     with pytest.raises(PermanentError, match="in a dict with the keys click, buy"):
         trained_here(job_for(examples(work, ["click", "buy"]), model=model))
+
+
+def test_a_custom_model_predicts_the_mean_of_an_amount_that_is_seldom_above_0(work):
+    features, _, labels = world(10_000)
+    amounts = labels["watch"] * (np.arange(10_000) % 10 == 0)
+    tasks = tasks_of({"watch": CONFIGS["watch"]})
+    data = encoded(work, features | {tasks[0].label_column: amounts}, {"categorical": ["user", "item"]}, tasks=tasks)
+
+    found = predictions(job_for(data, model={"kind": "custom", "build": "tests.models.custom_models:named"}))
+
+    assert found["watch"].mean() == pytest.approx(amounts.mean(), rel=0.1)
 
 
 def test_no_task_moves_anothers_biases_and_a_slow_one_moves_only_its_own(work):

@@ -1,8 +1,9 @@
 """The user's Keras model, as a network that the pipeline can train, store and export."""
 
+import inspect
 import pkgutil
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -15,21 +16,25 @@ from daybreak.embeddings.inputs import by_name
 from daybreak.embeddings.layer import JOB_CONTEXT
 from daybreak.errors import DaybreakError, PermanentError
 from daybreak.loading.batch import Bag, empty_batch
-from daybreak.tasks.task import SCORE
+from daybreak.tasks.task import SCORE, is_lone_binary
 from daybreak.training.network import Labels, Logits, Network, NetworkSpec, Values
 
 _ONLY_RESHAPING = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "StridedSlice")
+_HEAD = "head_"
+"""Starts the names of a task's own weights, which come and go with it."""
 
 
 class CustomNetwork(Network):
     """Wraps what `model.build` returns.
 
     Weights are known by their place in the model, as the names that Keras gives depend on what else it has built.
+    Those of a task's head are counted apart, so that the others keep their places when the tasks change.
     """
 
     def __init__(self, spec: NetworkSpec) -> None:
         settings, schema, tasks, train = spec
-        self._tasks = [task.name for task in tasks]
+        self._tasks, self._is_lone_binary = [task.name for task in tasks], is_lone_binary(tasks)
+        self._shifts = {task.name: tf.Variable([0.0]) for task in tasks}
         context = JOB_CONTEXT.get()
         assert isinstance(settings, CustomSettings)
         assert context
@@ -37,15 +42,21 @@ class CustomNetwork(Network):
         self._path, self._schema, self.layers = path, schema, layers
         keras.utils.set_random_seed(train.seed)
         with _policy(train.dtype_policy), self._blamed():
-            self._model = pkgutil.resolve_name(path)(schema)
+            build = pkgutil.resolve_name(path)
+            wanted = inspect.signature(build).parameters.get("tasks")
+            takes_tasks = wanted is not None and wanted.default is wanted.empty
+            self._model = build(schema, tasks=list(self._tasks)) if takes_tasks else build(schema)
             if not isinstance(self._model, keras.Model):
                 self._refuse(f"returns a {type(self._model).__name__}, not a keras.Model")
             self._try_out()
-        tables = {id(weight) for layer in layers for weight in layer.weights}
-        own = [variable for variable in self._model.variables if id(variable) not in tables]
-        named = {f"{at}/{variable.name}": variable for at, variable in enumerate(own)}
+        prefixes = {task.name: f"{_HEAD}{task.head}/" for task in tasks}
+        tables, named = [weight for layer in layers for weight in layer.weights], dict[str, keras.Variable]()
+        for head in (layer for layer in self._model.layers if takes_tasks and layer.name in prefixes):
+            named |= _by_place(prefixes[head.name], head.variables, tables)
+        named |= _by_place("", self._model.variables, [*tables, *named.values()])
         self.weights = {name: variable.value for name, variable in named.items() if variable.trainable}
         self.frozen = {name: variable.value for name, variable in named.items() if not variable.trainable}
+        self.frozen |= {f"{prefixes[task]}shift": shift for task, shift in self._shifts.items()}
 
     def __call__(self, dense: tf.Tensor, ids: tf.Tensor, bags: Sequence[Bag], training: bool = False) -> Logits:
         output = self._model(self._wanted(by_name(self._schema, dense, ids, bags)), training=training)
@@ -54,7 +65,15 @@ class CustomNetwork(Network):
             found = tf.nest.map_structure(lambda tensor: str(tensor.shape), output)
             keys = "" if self._tasks == [SCORE] else f", in a dict with the keys {', '.join(self._tasks)}"
             self._refuse(f"gives a model whose output is {found}; it must be one logit for each row{keys}")
-        return {task: tf.cast(tf.reshape(_before_sigmoid(named[task]), [-1]), tf.float32) for task in self._tasks}
+        return {
+            task: tf.cast(tf.reshape(_before_sigmoid(named[task]), [-1]), tf.float32) + shift
+            for task, shift in self._shifts.items()
+        }
+
+    def shift(self, task: str, logit: float) -> None:
+        """Add to a task's logits, outside the model. That of a lone binary task may set its own first bias."""
+        if not self._is_lone_binary:
+            self._shifts[task].assign_add([logit])
 
     def constrain(self) -> None:
         for weight in self._model.trainable_weights:
@@ -73,7 +92,8 @@ class CustomNetwork(Network):
         return np.concatenate([stored[: variable.shape[0]], variable.numpy()[len(stored) :]])
 
     def require_outline(self, names: list[str], widths: list[int] | None) -> None:
-        if set(names) != {*self.weights, *self.frozen} or widths != [layer.width for layer in self.layers]:
+        unmatched = set(names) ^ {*self.weights, *self.frozen}
+        if any(not name.startswith(_HEAD) for name in unmatched) or widths != [layer.width for layer in self.layers]:
             self._refuse_checkpoint("it has other layers")
 
     def _wanted(self, features: dict[str, tf.Tensor]) -> object:
@@ -122,6 +142,15 @@ class CustomNetwork(Network):
 
     def _refuse_checkpoint(self, why: str) -> NoReturn:
         self._refuse(f"gives another model than the stored one: {why}. Run once with train.warm_start: false")
+
+
+def _by_place(
+    prefix: str, variables: Iterable[keras.Variable], taken: Iterable[keras.Variable]
+) -> dict[str, keras.Variable]:
+    """Name the variables that are not taken."""
+    others = set(map(id, taken))
+    own = (variable for variable in variables if id(variable) not in others)
+    return {f"{prefix}{at}/{variable.name}": variable for at, variable in enumerate(own)}
 
 
 def _has_one_column(output: tf.Tensor) -> bool:
