@@ -109,8 +109,9 @@ def test_a_champion_with_a_label_is_compared_on_that_task_and_the_others_are_jud
 
     assert (first.tasks, list(result.champion_tasks), result.champion_metrics) == ({}, ["click"], None)
     assert np.isin(stored["champion:click"], served).all()
-    assert ended.status == "promoted"
-    assert "The champion has no task like watch, so the candidate is judged alone on it." in ended.notes
+    assert ended.status == "held"
+    assert ended.reasons[0].startswith("The output score is now 'watch'; the champion's is 'click'.")
+    assert "The champion lacks the task watch, so the candidate is judged alone on it." in ended.notes
     assert first.version in Page(history_page(project.registry, project.work)).text
 
 

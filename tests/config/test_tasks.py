@@ -28,6 +28,7 @@ def test_the_score_is_arithmetic():
     [
         ("label=c", "label and tasks are both set"),
         ("tasks={}", "label is required"),
+        ("tasks.like=liked", "tasks.like: .* Write {label: liked}"),
         ("tasks.score.label=s", "'score' cannot name"),
         ("tasks.long-view.label=s", "'long-view' cannot name"),
         ("tasks.Click.label=s", "differ only in case"),

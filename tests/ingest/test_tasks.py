@@ -43,8 +43,9 @@ def test_each_task_has_its_column_and_a_bad_label_names_its_task(tmp_path, reque
     assert column(clean, "__label_watch") == [2.5, 0, None, 7, None]
     assert reasons(clean) == {
         7: "the label of click and of buy and of watch is missing",
-        8: "the label of buy is '2', not 0, 1, true or false",
-        9: "the label of watch is -3.0, not a number from 0 to 1e+12",
+        8: "the label of buy is '2', not 0, 1, true or false. For an amount, set kind: number",
+        9: "the label of watch is -3.0, not a number from 0 to 1e+12. "
+        "To keep rows below 0, use greatest(..., 0) in the label, or add a constant to it",
         10: "played is 'long', not a finite number (for the label of watch)",
     }
     assert clean.manifest.positives == 2

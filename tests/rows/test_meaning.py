@@ -1,7 +1,7 @@
 import pytest
 
 from daybreak.errors import PermanentError
-from daybreak.rows.meaning import Meaning, changes, is_same_task, require_hidden_labels
+from daybreak.rows.meaning import Meaning, changed_outputs, changes, is_same_task, require_hidden_labels
 from tests.support import write_config
 
 
@@ -51,11 +51,39 @@ def test_adding_removing_or_reordering_tasks_changes_no_label(before, now, alike
     assert is_same_task(before, now, ["length"]) == has_same_main
 
 
-@pytest.mark.parametrize("like", ["other", {"label": "l", "kind": "number"}, {"label": "l", "given": "click"}])
-def test_a_task_that_is_defined_anew_is_named(like):
+@pytest.mark.parametrize(
+    ("like", "shown"),
+    [
+        ("other", "'other'"),
+        ({"label": "l", "kind": "number"}, "'l' as a number"),
+        ({"label": "l", "given": "click"}, "'l' given click"),
+    ],
+)
+def test_a_task_that_is_defined_anew_is_named(like, shown):
     (change,) = changes(of_tasks(click="c", like="l"), of_tasks(click="c", like=like))
 
-    assert change.startswith("The label of like is now")
+    assert change.startswith(f"The label of like is now {shown}; the champion's is 'l',")
+
+
+@pytest.mark.parametrize(
+    ("before", "old_score", "now", "score", "told"),
+    [
+        (ONE_LABEL, None, of_tasks(click="c", like="l"), None, []),
+        (ONE_LABEL, None, of_tasks(like="l", click="c"), "click", []),
+        (ONE_LABEL, None, of_tasks(like="l", click="c"), None, ["score is now 'like'; the champion's is 'c'"]),
+        (of_tasks(a="c", b="l"), None, of_tasks(b="l", a="c"), None, ["score is now 'b'"]),
+        (of_tasks(a="c", b="l"), "a+3*b", of_tasks(b="l", a="c"), "a + (3 * b)", []),
+        (of_tasks(a="c", b="l"), "a + 3 * b", of_tasks(a="c", b="l"), "a + 4 * b", ["score is now 'a + 4 * b'"]),
+        (of_tasks(a="c", b="l"), "a + b", of_tasks(a="c", love="l"), "a + love", ["no longer get the output b"]),
+        (of_tasks(a="c", b="l"), "a + b", of_tasks(a="c", b="other"), "a + b", []),
+        (of_tasks(a="c"), None, ONE_LABEL, None, ["no longer get the output a"]),
+    ],
+)
+def test_callers_are_told_of_a_lost_output_and_of_another_score(before, old_score, now, score, told):
+    found = changed_outputs(before, old_score, now, score)
+
+    assert len(found) == len(told)
+    assert all(words in change for words, change in zip(told, found, strict=True))
 
 
 def test_tasks_without_the_champions_label_have_changed_it():

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from daybreak.registry import decisions
 from daybreak.rows.metadata import KEY
 from daybreak.run.planning import PLAN_FILE, Run
 from daybreak.split.reading import read_range
@@ -165,8 +166,12 @@ def test_tasks_keep_the_warm_start_and_the_lineage_while_one_of_them_stays(tmp_p
         keys = labels if number == 1 else {"label": None, "tasks": labels}
         project, rows = Project(tmp_path, model={"kind": "quick"}, **keys), logged(number).rows
         project.write(number, rows.append_column("other", rows["click"]))
-        results.append(project.run(number))
+        results.append(project.run(number, f"gate.accept_changes={number == 3}"))
+        if number == 4:
+            decisions.force(project.registry, project.registry.version(results[-1].version), reason="")
 
-    assert [result.status for result in results] == ["promoted"] * 4 + ["held"]
+    assert [result.status for result in results] == ["promoted"] * 3 + ["held"] * 2
+    assert any("reply with named outputs" in note for note in results[1].notes)
+    assert results[3].reasons[0].startswith("Callers will no longer get the output click.")
     assert [result.rows.trained for result in results[1:4]] == [6000] * 3
     assert "Starts fresh: it has no task in common with the champion." in results[-1].notes

@@ -165,7 +165,7 @@ def test_a_slow_task_joins_a_running_model_and_can_become_the_main_one(tmp_path)
     for number in range(6, 10):
         shop.deliver(number)
     assert shop.config().logs.last_complete_day(datetime(2026, 3, 10, tzinfo=UTC)) == day(6)
-    assert shop.run(6).status == "promoted"
+    assert shop.run(6, "score=click").status == "promoted"
     learnt = shop.learnt()
     assert max(learnt.values()) == 1
     assert learnt.keys() >= {(task, row) for task in ("click", "buy") for row in rows_of(1, 2, 3, 4, 5)}
@@ -326,8 +326,9 @@ def test_a_network_learns_and_is_judged_on_a_slow_task(tmp_path):
     shop = Shop(tmp_path, model=NETWORK, train={"window_days": 1, "workers": 1, "epochs": 2, "learning_rate": 0.02})
     for number in range(1, 5):
         shop.deliver(number)
-    first, second = shop.run(4), shop.next_day(5)
+    early, first, second = shop.run(3), shop.run(4), shop.next_day(5)
 
     assert (first.status, second.status) == ("promoted", "promoted"), second.reasons
+    assert [any("buy has not yet learnt" in note for note in each.notes) for each in (early, first)] == [True, False]
     assert 0.5 < second.tasks["buy"].calibration < 2
     assert second.champion_tasks["buy"].auc > 0.5

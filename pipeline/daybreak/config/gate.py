@@ -44,4 +44,4 @@ class GateConfig(Section):
     when_unsure: Literal["hold", "keep"] = Field(
         default="hold", description="Where the gate cannot tell: hold the model for a person, or keep the champion."
     )
-    accept_changes: bool = Field(default=False, description="Always promote despite a new label or a new input.")
+    accept_changes: bool = Field(default=False, description="Always promote despite changed labels, inputs or outputs.")

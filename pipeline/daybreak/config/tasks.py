@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from daybreak.config.section import Section, Text, suggestion
 
@@ -32,6 +32,16 @@ class TaskConfig(Section):
     )
     given: Text | None = Field(default=None, description="A binary task, without which this one's label is 0.")
     loss_weight: float = Field(default=1, gt=0, description="Its say in the weights that all tasks share.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_bare_label(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            raise ValueError(f"a task has keys of its own. Write {{label: {data}}}.")
+        return data
+
+    def __str__(self) -> str:
+        return f"{self.label!r}{' as a number' * (self.kind == 'number')}{f' given {self.given}' * bool(self.given)}"
 
 
 def check_tasks(tasks: Mapping[str, TaskConfig]) -> None:
@@ -60,7 +70,7 @@ def check_tasks(tasks: Mapping[str, TaskConfig]) -> None:
 def check_score(expression: str, names: Collection[str]) -> None:
     """Refuse anything but arithmetic over these tasks."""
     try:
-        used = {node.id for node in ast.walk(_parsed(expression)) if isinstance(node, ast.Name)}
+        used = {node.id for node in _names(_parsed(expression))}
         if unknown := sorted(used - set(names)):
             hint = suggestion(unknown[0], names) or f" The tasks are {', '.join(names)}."
             raise ValueError(f"score: {unknown[0]!r} is not a task.{hint} {_ARITHMETIC}")
@@ -88,6 +98,18 @@ def evaluate_score(expression: str, predictions: Mapping[str, Any]) -> Any:
         raise SyntaxError(f"{ast.unparse(node)} is not arithmetic")
 
     return value(_parsed(expression))
+
+
+def renamed_score(expression: str, names: Mapping[str, str] = {}) -> str:
+    """Spell the arithmetic in one way, with these tasks under other names."""
+    tree = _parsed(expression)
+    for node in _names(tree):
+        node.id = names.get(node.id, node.id)
+    return ast.unparse(tree)
+
+
+def _names(tree: ast.expr) -> list[ast.Name]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
 
 
 def _parsed(expression: str) -> ast.expr:

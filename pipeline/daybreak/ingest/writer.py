@@ -51,6 +51,8 @@ from daybreak.storage.tables import text_columns, write_table
 MAX_AMOUNT = 1e12
 """Of a weight, and of a label that is a number."""
 _AMOUNT = f"a number from 0 to {MAX_AMOUNT:g}"
+_UNSET_KIND = ". For an amount, set kind: number"
+_SIGNED = "To keep rows below 0, use greatest(..., 0) in the label, or add a constant to it"
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,10 @@ class Finisher:
         labels = {}
         for task, column in read.items():
             if tasks[task].kind == "number":
-                (labels[task], bad), expected = self._amounts(block[column]), _AMOUNT
+                (labels[task], bad), expected = self._amounts(block[column]), f"{_AMOUNT}. {_SIGNED}"
             else:
                 flags, bad = convert_column(block[column], ColumnType(storage="boolean"), self.spelling)
-                labels[task], expected = flags.cast(pa.int8()), "0, 1, true or false"
+                labels[task], expected = flags.cast(pa.int8()), "0, 1, true or false" + _UNSET_KIND * (task != SCORE)
             whose, bad = ("", to_mask(labels[task].is_null())) if task == SCORE else (f" of {task}", bad)
             block = _reject_kept(block, bad, f"the label{whose} is {{}}, not {expected}", column)
         for task, column in read.items():

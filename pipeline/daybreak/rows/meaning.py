@@ -6,7 +6,7 @@ from typing import NamedTuple
 from daybreak.config.history import HistoryFeature
 from daybreak.config.logs import LogsConfig
 from daybreak.config.source import SourceConfig
-from daybreak.config.tasks import SCORE, TaskConfig
+from daybreak.config.tasks import SCORE, TaskConfig, renamed_score
 from daybreak.errors import PermanentError
 from daybreak.record import Record, fingerprint
 from daybreak.rows.column_types import ColumnType, Storage
@@ -67,6 +67,10 @@ class Meaning(Record):
         return self.tasks or {SCORE: TaskConfig(label=self.label)}
 
     @property
+    def main_task(self) -> str:
+        return next(iter(self.all_tasks))
+
+    @property
     def columns(self) -> dict[str, str]:
         """The column of each task's label."""
         return label_columns(self.all_tasks)
@@ -89,7 +93,7 @@ class Meaning(Record):
         """
         alike = self.counterparts(other)
         namesakes = {name: name for name in self.all_tasks if name in other.all_tasks and alike.get(name) != name}
-        return namesakes if alike or namesakes else {next(iter(self.all_tasks)): next(iter(other.all_tasks))}
+        return namesakes if alike or namesakes else {self.main_task: other.main_task}
 
     def derivations(self, names: Collection[str]) -> dict[str, str]:
         """Find the steps of `derive` that these columns depend on, in order."""
@@ -144,8 +148,8 @@ def changes(before: Meaning, now: Meaning) -> list[str]:
     """Describe what a model's callers must know of, before they take the new one."""
     found = []
     for old, new in before.redefined_tasks(now).items():
-        whose, was, label = f" of {new}" * (new != SCORE), before.all_tasks[old].label, now.all_tasks[new].label
-        found.append(f"The label{whose} is now {label!r}; the champion's is {was!r}, as it was defined then.")
+        whose, was, task = f" of {new}" * (new != SCORE), before.all_tasks[old], now.all_tasks[new]
+        found.append(f"The label{whose} is now {task}; the champion's is {was}, as it was defined then.")
     added = [name for name, storage in now.inputs.items() if before.inputs.get(name) != storage]
     if added := added + [each.name for each in now.history if each.lag and each not in before.history]:
         found.append(f"Callers must now supply {', '.join(added)}, which the champion does not take in that form.")
@@ -157,10 +161,20 @@ def changes(before: Meaning, now: Meaning) -> list[str]:
     ]
 
 
+def changed_outputs(before: Meaning, old_score: str | None, now: Meaning, score: str | None) -> list[str]:
+    """Describe the outputs that callers would lose, and a `score` that is made in another way."""
+    found = [f"Callers will no longer get the output {name}." for name in before.tasks if name not in now.tasks]
+    was, made = old_score or before.main_task, score or now.main_task
+    if renamed_score(was, before.counterparts(now) | before.redefined_tasks(now)) != renamed_score(made):
+        made, was = (each.label if text == SCORE else text for each, text in ((now, made), (before, was)))
+        found.append(f"The output score is now {made!r}; the champion's is {was!r}.")
+    return found
+
+
 def is_same_task(before: Meaning, now: Meaning, columns: Collection[str]) -> bool:
     """Tell whether today's rows put to the champion the main question that it was made for."""
     return (
-        before.task_id(next(iter(before.all_tasks))) == now.task_id(next(iter(now.all_tasks)))
+        before.task_id(before.main_task) == now.task_id(now.main_task)
         and not {"weight", "filter"} & set(before.changed_targets(now))
         and not before.redefined(now, before.inputs)
         and not before.resized(now)

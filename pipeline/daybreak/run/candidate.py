@@ -27,7 +27,7 @@ from daybreak.storage.manifests import once, read_manifest, require_manifest
 from daybreak.storage.probe import require_conditional_writes
 from daybreak.tasks.task import with_sampled_negatives
 from daybreak.training.fit import discard_checkpoints
-from daybreak.training.job import Job, Training, plan_reading
+from daybreak.training.job import INDEX_FILE, Job, StoredPenalty, Training, plan_reading
 
 TRAINING_FILE = "training.json"
 
@@ -53,7 +53,14 @@ class Candidate:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self.training.hardware.warnings if self.training.hardware else ()
+        index = self.model_folder / "checkpoint" / INDEX_FILE
+        stored = read_manifest(index, StoredPenalty) if self.run.settings.model.network else None
+        unlearnt = (
+            f"Warning: {task.name} has not yet learnt a label above 0, so its predictions mean nothing."
+            for task in (stored.tasks if stored else ())
+            if not task.has_started
+        )
+        return *(self.training.hardware.warnings if self.training.hardware else ()), *unlearnt
 
     @property
     def trained_rows(self) -> int:

@@ -113,7 +113,7 @@ def _shared_tasks(base_name: str, base: Config, name: str, config: Config) -> di
     """Give a config's name for each of the first one's tasks that it has. It must have the main one, on like rows."""
     ours, theirs = Meaning.of(base.logs, {}), Meaning.of(config.logs, {})
     shared, changed = ours.counterparts(theirs), [key for key in ours.changed_targets(theirs) if key != "label"]
-    for key in changed if next(iter(ours.all_tasks)) in shared else ["label"]:
+    for key in changed if ours.main_task in shared else ["label"]:
         before, after = getattr(ours, key), getattr(theirs, key)
         found = f"{before!r} and {after!r}" if before != after else f"{before!r} is derived in another way"
         raise PermanentError(

@@ -27,7 +27,7 @@ from daybreak.registry.pointer import Pointer
 from daybreak.registry.store import DamagedVersionError
 from daybreak.registry.versions import RunRows, Version
 from daybreak.reports.pages import render
-from daybreak.rows.meaning import changes, is_same_task
+from daybreak.rows.meaning import changed_outputs, changes, is_same_task
 from daybreak.run.candidate import Candidate
 from daybreak.run.history import Historian
 from daybreak.run.resources import Resources
@@ -42,6 +42,7 @@ from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, once, read_manifest, require_manifest
 
 SUSPECT_AUC_LOSS = 0.1
+_NAMED_REPLIES = "Warning: for this model a server and MLflow reply with named outputs, and not with bare scores."
 _UNCOMPARED = GateFinding(
     test="scores",
     decision="held",
@@ -114,7 +115,7 @@ class Validator:
             candidate.run.review.expected_of(champion, found)
             if champion and is_same_task(champion.meaning, meaning, columns)
             else None,
-            [*changes(champion.meaning, meaning), *self._new_demands(recipe, champion)] if champion else [],
+            self._changes(recipe, champion) if champion else [],
             earlier_gains(self.resources.registry, pointer, against, found),
         )
         is_compared = any(each.champion for each in found.by_task.values())
@@ -170,6 +171,15 @@ class Validator:
             package_version=metadata.version("daybreak"),
         )
 
+    def _changes(self, recipe: Recipe, champion: Version) -> list[str]:
+        """Describe all that the champion's callers must know of, before they take the candidate."""
+        ours = self.candidate.run.settings
+        return [
+            *changes(champion.meaning, ours.meaning),
+            *changed_outputs(champion.meaning, champion.score, ours.meaning, ours.score),
+            *self._new_demands(recipe, champion),
+        ]
+
     def _new_demands(self, recipe: Recipe, champion: Version) -> list[str]:
         """Describe what callers who rely on the champion's joins and `derive` would have to send to the candidate."""
         before, inputs = read_recipe(self.resources.registry.folder(champion.version)), champion.meaning.inputs
@@ -183,14 +193,11 @@ class Validator:
         return ours.counterparts(theirs) if ours.tasks or theirs.tasks else {SCORE: SCORE}
 
     def _task_notes(self, champion: Version) -> list[str]:
-        """Name the tasks that only one of the two models has."""
-        ours, shared = self.candidate.run.settings.meaning.all_tasks, self._counterparts(champion)
-        new = [name if name != SCORE else "the label" for name in ours if name not in shared]
-        gone = [name for name in champion.meaning.tasks if name not in ours]
-        return [
-            *(f"The champion has no task like {name}, so the candidate is judged alone on it." for name in new),
-            *(f"Warning: unlike the champion, this model has no output {name}." for name in gone),
-        ]
+        """Name the tasks that the champion lacks."""
+        ours, shared = self.candidate.run.settings.meaning, self._counterparts(champion)
+        new = [f"the task {name}" if name != SCORE else "this label" for name in ours.all_tasks if name not in shared]
+        notes = [f"The champion lacks {name}, so the candidate is judged alone on it." for name in new]
+        return [*notes, _NAMED_REPLIES] if ours.tasks and not champion.meaning.tasks else notes
 
     def _leak_warnings(self, scoring: Scoring, found: Evaluation, champion: Version | None) -> list[str]:
         """Warn of a new numeric feature that the candidate rests on. Ids are often so strong; honest numbers rarely."""
