@@ -9,6 +9,7 @@ import pytest
 import yaml
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
+from daybreak.errors import PermanentError
 from daybreak.models import kinds
 from daybreak.run.compare import compare
 from daybreak.run.pages import history_page
@@ -97,6 +98,17 @@ def test_a_model_that_has_learnt_one_task_wrongly_is_rejected_by_name(tmp_path):
     assert (first.status, second.status) == ("promoted", "rejected")
     assert all(reason.startswith("like: ") for reason in second.reasons)
     assert second.task_gains["like"].high < -0.05
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_model_whose_score_is_not_a_number_for_some_rows_is_never_champion(tmp_path):
+    project = project_with(tmp_path, {name: TASKS[name] for name in ("click", "like")}, days=1)
+
+    with pytest.raises(PermanentError, match=r"score is nan for a row where click is 0\.\d+, like is 0\.\d+"):
+        project.run(1, "score=(click - like) ** 0.5")
+
+    assert not project.registry.names()
+    assert project.run(1, "score=(click * like) ** 0.5").status == "promoted"
 
 
 def test_a_champion_with_a_label_is_compared_on_that_task_and_the_others_are_judged_alone(tmp_path):

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from daybreak.config.gate import GateConfig
+from daybreak.errors import PermanentError
 from daybreak.evaluation.own_rows import OwnRows
 from daybreak.evaluation.segments import GROUP, slice_column, task_column
 from daybreak.export.scorer import Scorer
@@ -25,7 +26,7 @@ from daybreak.split.row_ranges import RowRange, in_groups
 from daybreak.storage.artifacts import unique_name
 from daybreak.storage.location import Location
 from daybreak.storage.tables import write_table
-from daybreak.tasks.task import AnyTask
+from daybreak.tasks.task import SCORE, AnyTask
 
 ROWS_PER_FILE = 2_000_000
 _TEXT = ColumnType(storage="text")
@@ -42,6 +43,8 @@ class StoredModel:
     counterparts: Mapping[str, str] | None = field(default=None, compare=False)
     """Where it was made under another config: its own name for each of today's tasks that it has."""
     history: HistoryColumns = field(default_factory=HistoryColumns, compare=False)
+    is_candidate: bool = field(default=False, compare=False)
+    """Its `score` must then be a number wherever its tasks' predictions are. The gate sees only those."""
 
     def inputs(self, row_range: RowRange, rows: pa.Table) -> pa.Table | None:
         """Give the rows of a range in the form that the model learnt, with their history, if they can be had so."""
@@ -55,11 +58,25 @@ class StoredModel:
         names = {task.name: task.name for task in tasks} if self.counterparts is None else self.counterparts
         own = self.inputs(row_range, rows) if len(rows) else None
         found = None if own is None else scorer.predict(own)
+        if found and self.is_candidate:
+            _require_finite_score(found)
         return {
             task: found[names[task.name]] if found else np.full(len(rows), np.nan, np.float32)
             for task in tasks
             if task.name in names
         }
+
+
+def _require_finite_score(outputs: Mapping[str, NDArray[np.float32]]) -> None:
+    tasks = {name: values for name, values in outputs.items() if name != SCORE}
+    is_bad = ~np.isfinite(outputs[SCORE]) & np.isfinite(list(tasks.values()) or [outputs[SCORE]]).all(0)
+    if is_bad.any():
+        at = is_bad.argmax()
+        where = ", ".join(f"{name} is {values[at]:.4g}" for name, values in tasks.items())
+        raise PermanentError(
+            f"score is {outputs[SCORE][at]} for a row where {where}. "
+            "Change its arithmetic, so that it takes no root of a negative number and cannot divide by 0."
+        )
 
 
 @lru_cache(maxsize=2)

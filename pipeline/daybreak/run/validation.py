@@ -215,7 +215,7 @@ class Validator:
 
     @property
     def _own_model(self) -> StoredModel:
-        return StoredModel(self.candidate.model_folder, kind_of(self.candidate.run.settings.model))
+        return StoredModel(self.candidate.model_folder, kind_of(self.candidate.run.settings.model), is_candidate=True)
 
     def _score(self, champion: Version | None) -> tuple[Scoring, Location, list[str]]:
         """Score both models, or find them scored. Returns that with its folder, and any notes."""
