@@ -23,7 +23,7 @@ from daybreak.storage.uris import locate
 from daybreak.tasks.task import AnyTask
 from daybreak.training.epochs import FIRST_PENALTY, default_epochs, plan_search
 from daybreak.training.fit import fit_on_ranks
-from daybreak.training.job import INDEX_FILE, LATEST_FILE, Job, LatestCheckpoint, StoredPenalty, Training
+from daybreak.training.job import INDEX_FILE, LATEST_FILE, IndexSummary, Job, LatestCheckpoint, Training
 
 if TYPE_CHECKING:
     from daybreak.export.encoder import Term
@@ -158,7 +158,7 @@ class NetworkKind(DistributedKind):
 def _parents_tasks(job: Job) -> Sequence[AnyTask]:
     if job.parent_uri is None:
         return ()
-    return require_manifest(locate(job.parent_uri) / "checkpoint" / INDEX_FILE, StoredPenalty).tasks
+    return require_manifest(locate(job.parent_uri) / "checkpoint" / INDEX_FILE, IndexSummary).tasks
 
 
 def _first_penalty(job: Job) -> float | None:
@@ -169,7 +169,7 @@ def _first_penalty(job: Job) -> float | None:
     origin = job.run / job.resume_from if job.resume_from else parent
     if job.train.fixed_penalty or origin is None:
         return job.train.fixed_penalty or FIRST_PENALTY
-    penalty = require_manifest(origin / INDEX_FILE, StoredPenalty).penalty
+    penalty = require_manifest(origin / INDEX_FILE, IndexSummary).penalty
     if penalty is None:
         progress.say(
             "This model was begun without a penalty, and goes on without. One with a penalty is usually better: "

@@ -27,7 +27,7 @@ from daybreak.storage.manifests import once, read_manifest, require_manifest
 from daybreak.storage.probe import require_conditional_writes
 from daybreak.tasks.task import with_sampled_negatives
 from daybreak.training.fit import discard_checkpoints
-from daybreak.training.job import INDEX_FILE, Job, StoredPenalty, Training, plan_reading
+from daybreak.training.job import INDEX_FILE, IndexSummary, Job, Training, plan_reading
 
 TRAINING_FILE = "training.json"
 
@@ -54,7 +54,7 @@ class Candidate:
     @property
     def warnings(self) -> tuple[str, ...]:
         index = self.model_folder / "checkpoint" / INDEX_FILE
-        stored = read_manifest(index, StoredPenalty) if self.run.settings.model.network else None
+        stored = read_manifest(index, IndexSummary) if self.run.settings.model.network else None
         unlearnt = (
             f"Warning: {task.name} has not yet learnt a label above 0, so its predictions mean nothing."
             for task in (stored.tasks if stored else ())

@@ -30,7 +30,7 @@ from daybreak.split.row_ranges import FIXED, Cutoff, RowRange
 from daybreak.split.slow_labels import RESERVE_SHARE, labelled_ranges, reserved_days
 from daybreak.storage.manifests import Manifest, read_manifest
 from daybreak.tasks.task import ONE_TASK, AnyTask
-from daybreak.training.job import INDEX_FILE, StoredPenalty
+from daybreak.training.job import INDEX_FILE, IndexSummary
 
 PLAN_FILE = "plan.json"
 
@@ -320,7 +320,7 @@ def _ancestor(registry: Registry, champion: Version | None, request: RunRequest)
 def penalty_of(registry: Registry, version: Version) -> float | None:
     """Read the penalty under which a version's embeddings were learnt, if there was one."""
     index = registry.folder(version.version) / "checkpoint" / INDEX_FILE
-    stored = read_manifest(index, StoredPenalty) if version.model.network else None
+    stored = read_manifest(index, IndexSummary) if version.model.network else None
     return stored.penalty if stored else None
 
 

@@ -36,7 +36,7 @@ from daybreak.storage.artifacts import delete_files
 from daybreak.storage.links import map_file
 from daybreak.storage.location import Location
 from daybreak.storage.manifests import require_manifest
-from daybreak.training.job import INDEX_FILE, Position, StoredPenalty
+from daybreak.training.job import INDEX_FILE, IndexSummary, Position
 from daybreak.training.network import Labels
 from daybreak.training.step import State
 
@@ -72,7 +72,7 @@ class Basis(Record):
         return [MappedTable(chain, folder.parent, slot, self.state_kept) for slot in range(len(chain.widths))]
 
 
-class Index(StoredPenalty):
+class Index(IndexSummary):
     """What a checkpoint holds."""
 
     model: AnyModel

@@ -128,7 +128,7 @@ class LatestCheckpoint(Manifest):
     checkpoint: str
 
 
-class StoredPenalty(Manifest):
+class IndexSummary(Manifest):
     """The part of a checkpoint's index that is read before the ranks start."""
 
     format_version: int = 2
