@@ -68,14 +68,15 @@ def test_a_task_that_is_defined_anew_is_named(like, shown):
 @pytest.mark.parametrize(
     ("before", "old_score", "now", "score", "told"),
     [
-        (ONE_LABEL, None, of_tasks(click="c", like="l"), None, []),
-        (ONE_LABEL, None, of_tasks(like="l", click="c"), "click", []),
-        (ONE_LABEL, None, of_tasks(like="l", click="c"), None, ["score is now 'like'; the champion's is 'c'"]),
+        (ONE_LABEL, None, of_tasks(click="c", like="l"), None, ["named outputs"]),
+        (ONE_LABEL, None, of_tasks(like="l", click="c"), "click", ["named outputs"]),
+        (ONE_LABEL, None, of_tasks(like="l", click="c"), None, ["score is now 'like'; the champion's is 'c'", "named"]),
         (of_tasks(a="c", b="l"), None, of_tasks(b="l", a="c"), None, ["score is now 'b'"]),
         (of_tasks(a="c", b="l"), "a+3*b", of_tasks(b="l", a="c"), "a + (3 * b)", []),
         (of_tasks(a="c", b="l"), "a + 3 * b", of_tasks(a="c", b="l"), "a + 4 * b", ["score is now 'a + 4 * b'"]),
         (of_tasks(a="c", b="l"), "a + b", of_tasks(a="c", love="l"), "a + love", ["no longer get the output b"]),
         (of_tasks(a="c", b="l"), "a + b", of_tasks(a="c", b="other"), "a + b", []),
+        (of_tasks(a="c"), None, of_tasks(a="c", b="l"), None, []),
         (of_tasks(a="c"), None, ONE_LABEL, None, ["no longer get the output a"]),
     ],
 )

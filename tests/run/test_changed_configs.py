@@ -166,12 +166,12 @@ def test_tasks_keep_the_warm_start_and_the_lineage_while_one_of_them_stays(tmp_p
         keys = labels if number == 1 else {"label": None, "tasks": labels}
         project, rows = Project(tmp_path, model={"kind": "quick"}, **keys), logged(number).rows
         project.write(number, rows.append_column("other", rows["click"]))
-        results.append(project.run(number, f"gate.accept_changes={number == 3}"))
+        results.append(project.run(number, f"gate.accept_changes={number < 4}"))
         if number == 4:
             decisions.force(project.registry, project.registry.version(results[-1].version), reason="")
 
     assert [result.status for result in results] == ["promoted"] * 3 + ["held"] * 2
-    assert any("reply with named outputs" in note for note in results[1].notes)
+    assert any("reply with named outputs" in reason for reason in results[1].reasons)
     assert results[3].reasons[0].startswith("Callers will no longer get the output click.")
     assert [result.rows.trained for result in results[1:4]] == [6000] * 3
     assert "Starts fresh: it has no task in common with the champion." in results[-1].notes

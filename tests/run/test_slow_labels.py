@@ -156,7 +156,7 @@ def test_a_slow_task_joins_a_running_model_and_can_become_the_main_one(tmp_path)
     shop.path.unlink()
     Project(tmp_path, **KEYS | {"train": {"window_days": 1}})
 
-    added = shop.next_day(5)
+    added = shop.next_day(5, "gate.accept_changes=true")
 
     assert (added.status, shop.registry.find(None).parent) == ("promoted", before.version)
     assert (days_of(shop.trained[added.version], "click"), days_of(shop.learnt(), "buy")) == ([4, 5], [1, 2])

@@ -162,12 +162,14 @@ def changes(before: Meaning, now: Meaning) -> list[str]:
 
 
 def changed_outputs(before: Meaning, old_score: str | None, now: Meaning, score: str | None) -> list[str]:
-    """Describe the outputs that callers would lose, and a `score` that is made in another way."""
+    """Describe the outputs that callers would lose, a `score` that is made in another way, and a new form of reply."""
     found = [f"Callers will no longer get the output {name}." for name in before.tasks if name not in now.tasks]
     was, made = old_score or before.main_task, score or now.main_task
     if renamed_score(was, before.counterparts(now) | before.redefined_tasks(now)) != renamed_score(made):
         made, was = (each.label if text == SCORE else text for each, text in ((now, made), (before, was)))
         found.append(f"The output score is now {made!r}; the champion's is {was!r}.")
+    if now.tasks and not before.tasks:
+        found.append("A server and MLflow will reply with named outputs, and no longer with bare scores.")
     return found
 
 

@@ -42,7 +42,6 @@ from daybreak.storage.location import Location
 from daybreak.storage.manifests import Manifest, once, read_manifest, require_manifest
 
 SUSPECT_AUC_LOSS = 0.1
-_NAMED_REPLIES = "Warning: for this model a server and MLflow reply with named outputs, and not with bare scores."
 _UNCOMPARED = GateFinding(
     test="scores",
     decision="held",
@@ -196,8 +195,7 @@ class Validator:
         """Name the tasks that the champion lacks."""
         ours, shared = self.candidate.run.settings.meaning, self._counterparts(champion)
         new = [f"the task {name}" if name != SCORE else "this label" for name in ours.all_tasks if name not in shared]
-        notes = [f"The champion lacks {name}, so the candidate is judged alone on it." for name in new]
-        return [*notes, _NAMED_REPLIES] if ours.tasks and not champion.meaning.tasks else notes
+        return [f"The champion lacks {name}, so the candidate is judged alone on it." for name in new]
 
     def _leak_warnings(self, scoring: Scoring, found: Evaluation, champion: Version | None) -> list[str]:
         """Warn of a new numeric feature that the candidate rests on. Ids are often so strong; honest numbers rarely."""
