@@ -15,6 +15,7 @@ from daybreak.errors import PermanentError
 from daybreak.features.history import state
 from daybreak.features.history.carried import UNKNOWN_KEY, CarriedTable
 from daybreak.features.history.entries import keys_of_rows
+from daybreak.features.schema import SCHEMA_FILE, Schema
 from daybreak.rows.metadata import KEY, with_column
 from daybreak.run.explain import explain
 from daybreak.run.garbage_collection import collect_garbage
@@ -22,6 +23,7 @@ from daybreak.run.replay import Replayer
 from daybreak.run.resources import Resources
 from daybreak.serving.server import Served, answer
 from daybreak.spark import InlineCluster
+from daybreak.storage.manifests import require_manifest
 from tests.docs.pages import ROOT
 from tests.projects import copy_of, with_two_days_run
 from tests.runs import CONFIG, QUICK, Project, day, logged
@@ -314,6 +316,23 @@ def test_a_history_with_a_lag_is_the_callers_to_supply(project):
     assert result.status == "promoted"
     with pytest.raises(PermanentError, match="The rows have no 'shown'"):
         load_champion(project.registry.root.uri).score(logged(4).rows)
+    looked_up = project.run(4, lagged.replace(", lag: 10m", ""))
+    assert looked_up.status == "held"
+    assert "Callers must now send item for shown" in " ".join(looked_up.reasons)
+
+
+@pytest.mark.slow
+@pytest.mark.full
+def test_a_mean_is_standardised_anew_when_its_column_is_derived_in_another_unit(project, cluster):
+    def fitted(number, sql):
+        history = "features.history=[{name: spend, by: item, mean: cost, days: 7}]"
+        version = project.run(number, history, f"source.derive={{cost: {sql}}}", cluster=cluster).version
+        return require_manifest(project.registry.folder(version) / "features" / SCHEMA_FILE, Schema).inputs[-1]
+
+    euros, cents = fitted(3, "price"), fitted(4, "price * 100")
+
+    assert project.registry.find(None).day == day(4)
+    assert cents.mean == pytest.approx(100 * euros.mean, rel=0.1)
 
 
 @pytest.mark.parametrize(

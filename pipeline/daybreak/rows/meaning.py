@@ -136,10 +136,11 @@ class Meaning(Record):
         return [name for name, length in self.lengths.items() if other.lengths.get(name, length) != length]
 
     def redefined(self, other: "Meaning", names: Collection[str]) -> list[str]:
-        """Pick the columns that the other derives in another way."""
+        """Pick the columns, or the histories, that the other derives in another way."""
+        read = {each.name: each.columns for each in other.history}
 
         def steps(meaning: Meaning, name: str) -> list[str]:
-            return [canonical_sql(sql) for sql in meaning.derivations([name]).values()]
+            return [canonical_sql(sql) for sql in meaning.derivations(read.get(name, [name])).values()]
 
         return [name for name in names if steps(self, name) != steps(other, name)]
 
@@ -153,6 +154,10 @@ def changes(before: Meaning, now: Meaning) -> list[str]:
     added = [name for name, storage in now.inputs.items() if before.inputs.get(name) != storage]
     if added := added + [each.name for each in now.history if each.lag and each not in before.history]:
         found.append(f"Callers must now supply {', '.join(added)}, which the champion does not take in that form.")
+    supplied = [each.name for each in before.history if each.lag]
+    for each in now.history:
+        if each.name in supplied and not each.lag:
+            found.append(f"Callers must now send {', '.join(each.by)} for {each.name}, which no longer has a lag.")
     if redefined := before.redefined(now, [name for name in now.inputs if name in before.inputs]):
         found.append(f"Callers must now derive {', '.join(redefined)} in another way.")
     return found + [

@@ -92,7 +92,7 @@ def encode_run(run: Run, resources: Resources, historian: Historian) -> Encoding
                 parent / "features" if parent else None,
                 folder,
                 train.format,
-                before.redefined(settings.meaning, [each.name for each in (*features.numeric, *features.vectors)]),
+                before.redefined(settings.meaning, [each.name for each in features.entries]),
                 holdout if kind_of(settings.model).has_coordinates else None,
                 settings.tables,
             )
