@@ -186,7 +186,8 @@ visible = ["GPU"]
 def set_visible_devices(chosen, kind):
     visible[:] = chosen
 def exec_module(module):
-    module.config = SimpleNamespace(set_visible_devices=set_visible_devices)
+    threading = SimpleNamespace(set_intra_op_parallelism_threads=int)
+    module.config = SimpleNamespace(set_visible_devices=set_visible_devices, threading=threading)
 loader = SimpleNamespace(create_module=lambda spec: None, exec_module=exec_module)
 find = lambda name, *_: ModuleSpec(name, loader) if name == "tensorflow" else None
 sys.meta_path.insert(0, SimpleNamespace(find_spec=find))

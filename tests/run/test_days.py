@@ -1,6 +1,7 @@
 """The rules from day to day, through whole runs."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,8 +22,8 @@ def test_the_second_day_continues_from_the_first(two_days):
 
 @pytest.mark.parametrize("until", ["convert", "check", "encode", "shard", "train", "validate", "promote"])
 def test_a_repeat_does_no_work_and_changes_nothing(two_days, until):
-    before = two_days.snapshot()
-    result = two_days.run(2, "train.workers=3", until=until, cluster=object())
+    before, cannot_work = two_days.snapshot(), SimpleNamespace(sized_for=lambda **_: cannot_work)
+    result = two_days.run(2, "train.workers=3", until=until, cluster=cannot_work)
 
     assert result.stage == until
     assert until != "promote" or result == two_days.results[1]

@@ -60,11 +60,11 @@ def test_a_repeat_after_a_rollback_says_so(project):
 
 def test_a_decline_is_summed_over_the_promotions_since_the_last_forced_one(judged):
     registry, result = judged.registry, judged.run(3)
-    gains = earlier_gains(registry, registry.pointer(), result.version)
+    today = registry.outcome(result.version).evaluation
+    gains = earlier_gains(registry, registry.pointer(), result.version, today)["score"]
 
     assert [len(gains), gains[-1].value] == [2, pytest.approx(result.metrics.auc - result.champion_metrics.auc)]
     assert "max_auc_decline" in [finding.test for finding in registry.outcome(result.version).verdict.findings]
     decisions.rollback(registry, None, keep_days=True, reason="")
-    assert (
-        earlier_gains(registry, decisions.force(registry, registry.version(result.version), ""), result.version) == []
-    )
+    forced = decisions.force(registry, registry.version(result.version), "")
+    assert earlier_gains(registry, forced, result.version, today) == {}

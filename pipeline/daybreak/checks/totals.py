@@ -30,7 +30,7 @@ def check_rejected(manifest: DayManifest, kept_in: str, limit: float) -> CheckFi
     if result.passed:
         return result
     examples = "".join(f"\n  {example}" for example in manifest.rejected_examples)
-    return result.model_copy(update={"reason": f"{result.reason} They are kept in {kept_in}. The first:{examples}"})
+    return result.model_copy(update={"reason": f"{result.reason} They are kept in {kept_in}.\nThe first:{examples}"})
 
 
 def check_kept(rows: RowCounts) -> CheckFinding:
