@@ -22,6 +22,7 @@ def command_seconds(config: Path, command: str, first: int, last: int) -> float:
         for name in ("work", "models"):
             shutil.copytree(config.parent / name, Path(scratch, name))
         stores = [f"--set=workdir={scratch}/work", f"--set=registry={scratch}/models/month"]
+        stores += [f"--output={scratch}/compare.html"] if command == "compare" else []
         return timed("-m", "daybreak", command, config, f"--from={day(first)}", f"--to={day(last)}", *stores)[0]
 
 

@@ -13,7 +13,7 @@ from daybreak.errors import PermanentError
 from daybreak.registry import decisions
 from daybreak.run.garbage_collection import collect_garbage
 from daybreak.run.pages import history_page
-from tests.promises import beside
+from tests.promises import beside, ranker
 from tests.runs import Project, day
 
 pytestmark = pytest.mark.slow
@@ -62,6 +62,19 @@ def test_a_model_with_its_tables_beside_predicts_the_same_and_its_chains_go_on(a
     )
     third = project.registry.version(project.run(3).version)
     assert {path.partition("/")[0] for path in third.links if "/tables/" in path} == set(earlier)
+
+
+@pytest.mark.parametrize("archive", ranker.ARCHIVES, ids=lambda path: path.name)
+def test_a_model_with_tasks_history_and_a_vector_predicts_the_same_and_goes_on(archive, tmp_path):
+    with tarfile.open(archive) as opened:
+        opened.extractall(tmp_path, filter="data")
+    project, expected = Project(tmp_path), json.loads((tmp_path / "expected.json").read_text())
+    champion, found = project.registry.pointer().champion, ranker.predictions_of(project)
+
+    np.testing.assert_allclose([found[name] for name in expected], [*expected.values()], rtol=1e-4)
+    third = project.run(3, "train.learning_rate=1e-9")
+    assert third.parent == champion
+    assert third.metrics.auc == pytest.approx(third.champion_metrics.auc, abs=0.005)
 
 
 @pytest.mark.full
