@@ -118,11 +118,15 @@ class Pointer(Manifest):
     def line_to(self, champion: str, reach: int) -> list[str]:
         """List a champion and the `reach` before it, oldest first, without those that were bad or have been removed.
 
-        One that a repeat of its own day has replaced is nobody's parent, and does not count.
+        One that a repeat of its own day has replaced is nobody's parent, and does not count. Where the oldest was bad,
+        the sound one before it stands in, so that the next has its parent to be compared with.
         """
-        line, gone = self.succession, self.undone(champion) | self.removed
+        line, undone = self.succession, self.undone(champion)
         before = [name for name, after in pairwise(line[: line.index(champion) + 1]) if name[:10] != after[:10]]
-        return [name for name in [*before, champion][-reach - 1 :] if name not in gone]
+        recent = [*before, champion][-reach - 1 :]
+        count = 1 + sum(name not in undone for name in recent[1:])
+        sound = [name for name in [*before, champion] if name not in undone]
+        return [name for name in sound[-count:] if name not in self.removed]
 
     @property
     def earlier_champions(self) -> list[str]:
