@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,15 @@ from daybreak.record import fingerprint
 from daybreak_airflow.copies import listed_configs
 from daybreak_airflow.dag import retraining_dag
 from daybreak_airflow.maintenance import cleanup_dag, decide_dag, rollback_dag
+from daybreak_airflow.settings import DagSettings
+
+_MAKERS: dict[str, Callable[[str], DAG]] = {
+    "": retraining_dag,
+    "_rollback": rollback_dag,
+    "_decide": decide_dag,
+    "_cleanup": cleanup_dag,
+}
+"""By what each adds to the config's name."""
 
 
 def dags_from_environment() -> dict[str, DAG]:
@@ -23,9 +33,11 @@ def dags_from_environment() -> dict[str, DAG]:
     dags: dict[str, DAG] = {}
     for path in listed_configs():
         try:
-            made = [make(path) for make in (retraining_dag, rollback_dag, decide_dag, cleanup_dag)]
-            if taken := dags.keys() & {dag.dag_id for dag in made}:
+            # Airflow registers a DAG as soon as it is made, so a name that is taken is refused before that.
+            name = DagSettings(path, None).config.name
+            if taken := dags.keys() & {name + suffix for suffix in _MAKERS}:
                 raise PermanentError(f"{path} has a DAG named {min(taken)!r}, as has an earlier config. Rename one.")
+            made = [make(path) for make in _MAKERS.values()]
         except Exception as error:
             made = [_failing_dag(path, str(error) if isinstance(error, DaybreakError) else f"{path}: {error!r}")]
         dags |= {dag.dag_id: dag for dag in made}

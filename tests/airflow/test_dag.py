@@ -99,6 +99,12 @@ def test_every_dag_parses_and_a_broken_config_hides_no_other(parsed):
     assert {name for name in parsed["dags"] if not name.startswith("broken_config_")} == expected
 
 
+def test_a_later_config_of_the_same_name_takes_over_no_dag(parsed, home):
+    used = {path for name, dag in parsed["dags"].items() if name.startswith("ads") for path in dag["configs"]}
+
+    assert used == {str(home / "a/daybreak.yaml")}
+
+
 def test_each_broken_config_is_an_unpaused_dag_that_names_the_cause(parsed):
     broken = {name.split("_")[2]: dag["stored"] for name, dag in parsed["dags"].items() if "broken" in name}
 

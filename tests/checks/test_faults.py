@@ -101,7 +101,7 @@ def test_rejected_rows_fail_even_a_first_day_and_are_quoted_and_kept(project):
     (reason,) = result.reasons
     assert "200 of 2,000 rows (10.0%) could not be read (check.max_rejected_share is 0.05)" in reason
     assert "2026-03-04.csv, line 2:" in reason
-    assert pq.read_table(reason.split("kept in ")[1].split(". The first")[0]).num_rows == 200
+    assert pq.read_table(reason.split("kept in ")[1].split(".\nThe first")[0]).num_rows == 200
 
 
 def test_a_day_with_no_kept_rows_fails_and_is_no_baseline_even_if_accepted(settled):
