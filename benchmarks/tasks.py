@@ -82,10 +82,14 @@ def describe(labels: pd.Series, scores: np.ndarray, task: str) -> str:
 
 
 def time_days(folder: Path, source: Path, rounds: int) -> None:
-    """Time `daybreak run` on the second day, from the raw file to the verdict."""
+    """Time `daybreak run` on the second day, from the raw file to the verdict. A label in SQL starts Spark."""
+    columns = {"click": "is_click", "like": "is_like", "long_view": "long_view"}
+    plain = {task: {"label": label} for task, label in columns.items()}
+    plain["watch"] = {"label": "play_time_ms", "kind": "number"}
     configs = {
         "one task": write_config(folder / "one", source, tasks={}, label="is_click", score=None),
-        "four tasks": write_config(folder / "four", source),
+        "four tasks": write_config(folder / "four", source, tasks=plain),
+        "four tasks, one in SQL": write_config(folder / "sql", source),
     }
     seconds = {title: [] for title in configs}
     for config in configs.values():
@@ -95,8 +99,8 @@ def time_days(folder: Path, source: Path, rounds: int) -> None:
             copy = shutil.copytree(config.parent, folder / f"{title}-{number}") / config.name
             seconds[title].append(timed("-m", "daybreak", "run", copy, f"--day={FIRST_DAY + timedelta(1)}")[0])
     for title, found in seconds.items():
-        print(f"A day with {title}:", *(f"{each:.1f} s" for each in found))
-    print(f"Four tasks take {median(seconds['four tasks']) / median(seconds['one task']):.2f} times as long.")
+        ratio = median(found) / median(seconds["one task"])
+        print(f"A day with {title}:", *(f"{each:.1f} s," for each in found), f"{ratio:.2f} times one task's")
 
 
 def main() -> None:
