@@ -108,8 +108,9 @@ def _memory_while_running(arguments: Sequence[object]) -> list[tuple[float, int]
     return samples
 
 
-def spread(values: Sequence[float]) -> str:
-    return f"{statistics.median(values):.1f} ({min(values):.1f} to {max(values):.1f})"
+def spread(values: Sequence[float], form: str = ".1f") -> str:
+    """Give the median, with the least and the most."""
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def main(description: str | None, cases: dict[str, tuple[list[Side], list[Side]]], ratios: Sequence[Ratio]) -> None:

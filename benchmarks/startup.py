@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.month import TINY_ROWS, day, run_untimed, timed, write_project
+from benchmarks.rounds import spread
 from daybreak import progress
 
 WARM_ROWS = 300_000
@@ -44,10 +45,6 @@ def one_round(tiny: Path, warm: Path) -> dict[str, tuple[float, float]]:
     return found | {"Each further day of compare": ((longer - shorter) / 2, statistics.mean(imports[1:]))}
 
 
-def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
-
-
 def main(rounds: int = 3) -> None:
     progress.console.quiet, results = True, []
     with tempfile.TemporaryDirectory() as scratch:
@@ -59,11 +56,11 @@ def main(rounds: int = 3) -> None:
             results.append(one_round(tiny, warm))
             print(f"Round {number}:", ", ".join(f"{each:.1f} s" for each, _ in results[-1].values()), flush=True)
     print("The median, with the least and the most")
-    print(f"  import tensorflow: {spread([unit for found in results for _, unit in found.values()])} s")
+    print(f"  import tensorflow: {spread([unit for found in results for _, unit in found.values()], '.2f')} s")
     for title in results[0]:
         pairs = [found[title] for found in results]
-        in_imports = spread([seconds / unit for seconds, unit in pairs])
-        print(f"  {title}: {in_imports} imports, {spread([seconds for seconds, _ in pairs])} s")
+        in_imports = spread([seconds / unit for seconds, unit in pairs], ".2f")
+        print(f"  {title}: {in_imports} imports, {spread([seconds for seconds, _ in pairs], '.2f')} s")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ every case once, in a process of its own, and ratios are taken within a round, a
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.reference import examples, reference_job, run_ranks
+from benchmarks.rounds import spread
 from benchmarks.workloads import IDS, NUMBERS, TABLE_ROWS
 from daybreak import progress
 from daybreak.config.models import DlrmSettings
@@ -55,10 +55,6 @@ def cases(rows: pa.Table, data: Path, torchrec: str | None) -> dict[str, Callabl
         "The default model": partial(daybreak, rows, linear=True, optimizer="adam", penalty=FIRST_PENALTY),
     }
     return {name: measure for name, measure in found.items() if measure}
-
-
-def spread(values: list[float], form: str) -> str:
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def main(torchrec: str | None, steps: int, rounds: int) -> None:
