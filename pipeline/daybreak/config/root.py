@@ -103,11 +103,6 @@ class Config(Section):
             marker=self.airflow.wait.marker,
         )
 
-    @property
-    def window_days(self) -> int:
-        """How many days before its holdout a run learns from. Slow labels are learnt late, so they widen that."""
-        return self.train.window_days + max(self.logs.delays.values())
-
     @model_validator(mode="wrap")
     @classmethod
     def _with_the_models_columns(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:

@@ -19,8 +19,7 @@ def expired_versions(
     `parents` has every version. Days count back from the newest, so a pipeline that has stopped loses nothing.
     """
     newest = max(map(day_of_run, parents), default=None)
-    removed = pointer.removed
-    champions = [name for name in pointer.succession if name not in removed][-config.keep_champions - 1 :]
+    champions = [*pointer.earlier_champions[-config.keep_champions :], *pointer.succession[-1:]]
     kept = {*champions, *(_parent_of_a_repeat(name, parents) for name in champions), *in_use}
     return sorted(
         name for name in parents.keys() - kept if newest and (newest - day_of_run(name)).days >= config.keep_days

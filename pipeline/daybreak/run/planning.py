@@ -73,8 +73,8 @@ class RunRequest(Record):
     @property
     def first_day(self) -> date:
         """Give the oldest day of its window, whether or not that has logs."""
-        reach = self.settings.train.window_days + max(self.settings.delays.values(), default=0)
-        return earlier_days(self.day, self.settings.holdout, reach)[0]
+        settings = self.settings
+        return earlier_days(self.day, settings.holdout, settings.train.window_days, settings.delays)[0]
 
     def matured_on(self, refused: Mapping[date, Refusal]) -> dict[SlowDay, Refusal]:
         """Refuse too the slow labels that came with these days. Where models got worse, either may be the cause."""
@@ -113,7 +113,7 @@ class Review(Record):
     is_stale: bool = False
     """The champion is so old that the world may have moved on."""
     min_positives: int = 0
-    """The holdout is extended to hold so many. Days that have become too small to judge would never end a reign."""
+    """The holdout is extended to hold so many, so that a small day can be judged."""
 
     @property
     def notes(self) -> list[str]:

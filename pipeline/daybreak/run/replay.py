@@ -136,7 +136,7 @@ class Replayer:
         """Replay these days, or by default all; or find them replayed."""
         days, converter = days or self.days, self._converter(config)
         data, converters = [], [converter, *map(converter.after, sorted(set(config.logs.delays.values()) - {0}))]
-        for day in (*earlier_days(days[0], config.holdout, config.window_days), *days):
+        for day in (*earlier_days(days[0], config.holdout, config.train.window_days, config.logs.delays), *days):
             with suppress(PermanentError):
                 for each in converters:
                     data.append((day, each.convert(day, strict=False).manifest.data_id))

@@ -321,7 +321,7 @@ class _Stages:
         champions = [] if config.source.is_fixed else pointer.champions_before(self._day)
         before = registry.version(champions[-1]) if champions else None
         checker = Checker(config.check, config.logs, self._resources.work, has_champion=bool(before))
-        earlier = [] if config.source.is_fixed else earlier_days(self._day, config.holdout, config.window_days)
+        earlier = [] if config.source.is_fixed else self._earlier_days()
         rulings = before.rulings_or_lineage if before else None
         window, self._days = check_window(self._converter, checker, earlier, today, pointer, rulings)
         notes = list(window.notes)
@@ -331,6 +331,10 @@ class _Stages:
         if is_overdue(registry.names(), pointer, config.gc):
             notes.append("Warning: `daybreak gc CONFIG` is overdue. Until it runs, storage grows with every day.")
         return window.model_copy(update={"notes": notes})
+
+    def _earlier_days(self) -> list[date]:
+        config = self._config
+        return earlier_days(self._day, config.holdout, config.train.window_days, config.logs.delays)
 
     def _was_promoted_in_format_1(self) -> bool:
         """Tell whether an earlier release, with fewer checks, has finished the day on these very logs."""
@@ -385,7 +389,7 @@ class _Stages:
         return final_outcome(outcomes, self._pointer, self._config.gate, self._window.days[-1], self._mode)
 
     def _why_stopped(self, champion: Version | None, parent: str | None) -> str | None:
-        reach = len(earlier_days(self._day, self._config.holdout, self._config.window_days))
+        reach = len(self._earlier_days())
         return why_stopped(self._registry, self._pointer, champion, self._window.days, parent, reach)
 
     def _overtaken(self, reason: str) -> RunResult:

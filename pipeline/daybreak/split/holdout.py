@@ -34,9 +34,9 @@ def first_holdout_day(day: date, holdout: HoldoutConfig) -> date:
     return day - timedelta((holdout.days or 1) - 1)
 
 
-def earlier_days(day: date, holdout: HoldoutConfig, window_days: int) -> list[date]:
-    """List the days before this one that its run uses, oldest first."""
-    count = (day - first_holdout_day(day, holdout)).days + window_days
+def earlier_days(day: date, holdout: HoldoutConfig, window_days: int, delays: Mapping[str, int] = {}) -> list[date]:
+    """List the days before this one that its run uses, oldest first. Slow labels are learnt late, so they add some."""
+    count = (day - first_holdout_day(day, holdout)).days + window_days + max(delays.values(), default=0)
     return [day - timedelta(back) for back in range(count, 0, -1)]
 
 
