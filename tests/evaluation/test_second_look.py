@@ -4,7 +4,7 @@ from sklearn.metrics import roc_auc_score
 
 from daybreak.evaluation import unseen_days
 from daybreak.evaluation.gate import GateFinding, Verdict
-from daybreak.evaluation.metrics import Comparison, Metrics
+from daybreak.evaluation.metrics import Comparison, Estimate, Metrics
 from daybreak.evaluation.second_look import (
     Look,
     bad_champion,
@@ -12,9 +12,12 @@ from daybreak.evaluation.second_look import (
     bad_days,
     collapsed_days,
     last_suspect_day,
+    lead_of,
     leaky_champions,
     usual_performance,
     was_too_good,
+    why_rise_began_earlier,
+    windfalls,
 )
 from daybreak.evaluation.segments import Scores
 from daybreak.split.row_ranges import RowRange
@@ -55,6 +58,42 @@ def test_a_champion_is_bad_when_it_is_clearly_and_materially_worse_than_the_one_
     blame = bad_champion(["a", "b", "c"], looks, most_loss=0.005)
 
     assert (blame and blame.version) == blamed
+
+
+@pytest.mark.parametrize(
+    ("leads", "error", "later", "is_blamed"),
+    [
+        ((0.01, 0.14), 0.025, 0.75, True),
+        ((0.01, 0.14), 0.025, 0.88, False),
+        ((0.12, 0.14), 0.001, 0.75, False),
+        ((0.01, 0.08), 0.025, 0.75, False),
+        ((0.01, 0.05), 0.001, 0.75, False),
+    ],
+    ids=["a leak", "a gain that lasts", "ids that last a day", "noise", "small"],
+)
+def test_an_unusual_gain_that_is_gone_the_next_day_came_from_a_leak(leads, error, later, is_blamed):
+    leads = {name: Estimate(value=value, error=error) for name, value in zip("ab", leads, strict=True)}
+
+    assert [blame.version for blame in windfalls("ab", leads, [look(1, later)])] == ["b"] * is_blamed
+
+
+def test_a_gain_over_a_bad_champion_is_no_lead():
+    looks = [look(1, 0.75, "b"), look(1, 0.6, "c")]
+
+    assert lead_of(measured(0.76, theirs=0.6), "c", looks).value == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize(
+    ("eve", "later", "is_suspect"),
+    [(0.88, 0.6, True), (0.95, 0.6, False), (0.88, 0.85, False), (1.12, 1.6, False)],
+    ids=["a hidden start", "an ordinary day", "no rise", "a fall"],
+)
+def test_the_day_before_a_rise_is_suspect_if_it_had_more_positives_than_predicted(eve, later, is_suspect):
+    def calibrated(number, ratio):
+        figures = {"candidate": Metrics(calibration=ratio), "candidate_errors": {"calibration": 0.03}}
+        return Look(day=day(number), version="a", predecessor=None, found=measured(0.75).model_copy(update=figures))
+
+    assert bool(why_rise_began_earlier(calibrated(1, eve), calibrated(4, later), 1.25)) == is_suspect
 
 
 def test_a_day_that_has_spoilt_one_champion_does_not_vouch_for_the_one_before():

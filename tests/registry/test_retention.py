@@ -28,6 +28,15 @@ def test_an_old_champion_stays_and_so_do_recent_models_that_were_declined():
     assert expired([1, 2, 3, 4], keep_champions=1, keep_days=3) == [1, *range(5, 18)]
 
 
+def test_a_champion_that_was_left_behind_takes_no_rollback_targets_place():
+    parents = {name(1): None, name(2): name(1), name(3): name(2), name(4): name(3), name(5): name(3)}
+    events = [Event(action="promote", version=each, undoes=[name(4)] * (each == name(5))) for each in parents]
+
+    found = expired_versions(parents, Pointer(history=events), [], GcConfig(keep_champions=2, keep_days=1))
+
+    assert found == [name(4)]
+
+
 def test_a_version_in_use_stays():
     assert expired([], days=4, in_use=[2], keep_days=1) == [1, 3]
 

@@ -69,6 +69,15 @@ def test_a_champion_that_learnt_a_leak_is_left_behind_by_the_next_run(site):
     assert decisions.rollback(site.registry, None, keep_days=True, reason="").champion == site.champion
 
 
+def test_a_leak_among_sound_days_is_left_behind_and_they_are_kept(site):
+    for number in range(5, 9):
+        site.deliver(number)
+    leaky, following = site.live(9, *UNCHECKED, fault="leak"), site.live(10)
+
+    assert (leaky.status, leaky.metrics.auc < 0.9) == ("promoted", True)
+    assert (following.parent, site.learnt()) == (site.champion, {*range(1, 9), 10})
+
+
 @pytest.mark.parametrize("is_rerun", [True, False])
 def test_rows_that_replace_a_leak_are_not_blamed_for_it(site, is_rerun):
     site.live(5, *UNCHECKED, fault="leak")
@@ -146,6 +155,15 @@ def test_days_that_have_become_too_small_to_judge_by_get_a_larger_holdout(site):
     assert site.results[-1].rows.holdout > 0.22 * site.results[-1].rows.kept
 
 
+def test_a_small_day_is_judged_at_once_unless_its_holdout_has_been_sized_by_hand(site):
+    enough = "gate.min_positives=300"
+    by_hand, grown = site.live(5, enough, "holdout.fraction=0.21"), site.run(5, enough)
+
+    assert (by_hand.status, grown.status) == ("held", "promoted")
+    assert site.registry.version(grown.version).evaluation.positives == 300
+    assert site.live(6, "gate.min_positives=700").status == "held"
+
+
 def test_days_too_small_to_compare_with_pass_their_like_and_no_faulty_full_day(site):
     for number in (5, 6, 7):
         site.deliver(number, Conditions(volume=0.1))
@@ -171,6 +189,43 @@ def test_a_lasting_change_of_the_label_is_held_until_one_approval(site):
     assert site.learnt() >= {5, 6, 7}
     assert statuses(site, [8], rate=0.6) == ["promoted"]
     assert statuses(site, [9]) == ["bad_data"]
+
+
+def test_a_day_that_loses_clicks_during_a_rise_does_not_pass_for_a_return(site):
+    assert statuses(site, [5, 6], rate=1.6) == ["bad_data"] * 2
+    lost = site.live(7, conditions=Conditions(rate=1.6), fault="lost clicks")
+    assert (lost.status, "only if the next day passes" in " ".join(lost.notes)) == ("bad_data", True)
+    site.approve(site.live(8, conditions=Conditions(rate=1.6)))
+
+    assert site.learnt() == {1, 2, 3, 4, 5, 6, 8}
+
+
+def test_two_days_at_the_old_rate_end_a_rise_and_are_both_learnt(site):
+    for number in (5, 6):
+        site.deliver(number, Conditions(rate=1.6))
+
+    assert statuses(site, [7, 8]) == ["bad_data", "promoted"]
+    assert site.learnt() == {1, 2, 3, 4, 7, 8}
+
+
+def test_the_approval_of_a_rise_leaves_behind_a_day_that_hid_its_start(site):
+    assert site.live(5, conditions=Conditions(rate=1.75), fault="lost clicks").status == "promoted"
+    for number in (6, 7, 8):
+        site.deliver(number, Conditions(rate=1.75))
+    site.approve(held := site.run(8))
+
+    assert (held.parent, site.learnt()) == (site.champion, {1, 2, 3, 4, 6, 7, 8})
+
+
+def test_excluding_every_day_of_an_approved_change_brings_back_the_old_baseline(site):
+    for number in (5, 6, 7):
+        site.deliver(number, Conditions(rate=0.6))
+    site.approve(site.run(7))
+    for number in (5, 6, 7):
+        decisions.exclude(site.registry, day(number), reason="")
+
+    assert site.live(8, conditions=Conditions(rate=0.6)).status == "bad_data"
+    assert site.live(9, until="check").status == "passed"
 
 
 def test_a_change_of_the_label_that_ends_unapproved_was_a_fault(site):

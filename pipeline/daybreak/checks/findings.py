@@ -46,6 +46,10 @@ class Totals(Record):
     burst_rows: float = 1.0
     """How many rows arrive together, as when a few users make the whole day."""
 
+    @property
+    def rate(self) -> float:
+        return self.positives / max(self.rows, 1)
+
 
 def is_weekend(day: date) -> bool:
     return day.weekday() >= 5

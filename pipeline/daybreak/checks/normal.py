@@ -5,6 +5,8 @@ A day that is unlike the recent ones is a fault. Several in a row that are like 
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import date, timedelta
+from itertools import zip_longest
+from math import inf
 from typing import NamedTuple
 
 from daybreak.checks.findings import DayCheck, is_weekend
@@ -83,11 +85,16 @@ def follow(
 ) -> CheckedDays:
     """Check days in order, each against what is normal by then. `accepted` are good on a person's word.
 
-    A change that needs approval counts only while it reaches the last day: one that has ended was a fault.
+    A change that needs approval counts only while it reaches the last day: one that has ended was a fault. While
+    clicks seem to have risen, a day at the old rate may have lost some, so it takes two in a row to end that.
     """
     checks, good, changes, failed = dict[date, DayCheck](), set[date](), [], list[DayCheck]()
-    for day in days:
-        checks[day] = check = judge(day, normal.baselines(day))
+    for day, following in zip_longest(days, days[1:]):
+        check = judge(day, normal.baselines(day))
+        risen = _risen_days(failed, check, limits) if check.passed and day not in accepted else ()
+        if len(risen) > 1 and not (following and judge(following, normal.baselines(following)).passed):
+            check = judge(day, [risen])
+        checks[day] = check
         if check.passed:
             has_returned = check.baseline and check.baseline[-1] in normal.former
             normal = (normal.returned() if has_returned else normal).joined_by(day, limits.baseline_days)
@@ -137,6 +144,13 @@ def lasting_change(
         needs_approval=needs_approval,
         is_of_volume=all(each.check in VOLUME for each in causes),
     )
+
+
+def _risen_days(failed: Sequence[DayCheck], today: DayCheck, limits: CheckConfig) -> Days:
+    """Pick the days that failed on their labels, at a rate from which lost clicks could lead to today's."""
+    least, most = limits.max_rate_jump or inf, limits.max_positive_rate_ratio or inf
+    rate = today.totals.rate
+    return tuple(each.day for each in failed if _needs_approval(each) and least * rate < each.totals.rate < most * rate)
 
 
 def _needs_approval(check: DayCheck) -> bool:

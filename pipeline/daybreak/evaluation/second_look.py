@@ -9,9 +9,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from itertools import pairwise
+from statistics import median_low
 from typing import NamedTuple
 
-from daybreak.evaluation.gate import CLEARLY, Verdict, false_alarm_share, widened
+from daybreak.checks.rate_jump import USUAL_SPREAD
+from daybreak.evaluation.gate import CLEARLY, PROBABLY, Verdict, false_alarm_share, widened
 from daybreak.evaluation.metrics import INTERVAL_ERRORS, Comparison, Estimate
 from daybreak.record import Record
 
@@ -24,6 +26,8 @@ NE_PER_AUC = 4
 FEWEST_POSITIVES = 20
 """With fewer rows of a class, standard errors mean little."""
 TOO_GOOD_AUC = 0.95
+WINDFALL_AUC = 0.05
+"""An unusual gain of this size that is gone a day later came from a leak."""
 _COMPARISONS = ("max_auc_loss", "max_ne_loss")
 
 
@@ -42,6 +46,8 @@ class Look(Record):
 class Blame(NamedTuple):
     version: str
     reason: str
+    is_for_last_day: bool = False
+    """The evidence is against the newest of the days that it was the first to learn, and not against all of them."""
 
 
 def bad_champion(
@@ -53,9 +59,8 @@ def bad_champion(
     Those `vouched_for` have learnt a day that a person called real, so they are excused its effect on calibration.
     """
     for predecessor, version in pairwise(line):
-        ours = (each for each in looks if (each.version, each.predecessor) == (version, predecessor))
-        by_day, by_task = {each.day: each.found for each in ours if each.is_fair}, defaultdict(list)
-        for found in by_day.values():
+        by_task = defaultdict(list)
+        for found in _fair_days(looks, version, predecessor):
             for name, each in found.by_task.items():
                 by_task[name, each.kind, each is found].append(each)
         sides = sum(not is_main for _, _, is_main in by_task)
@@ -92,6 +97,12 @@ def bad_champions(
         if not (blame := bad_champion(line, evidence, most_loss, vouched_for)):
             return [found[version] for version in line if version in found]
         found[blame.version] = blame
+
+
+def _fair_days(looks: Sequence[Look], version: str, predecessor: str) -> list[Comparison]:
+    """Pick one comparison of the two for each day that is evidence."""
+    ours = (each for each in looks if (each.version, each.predecessor) == (version, predecessor))
+    return list({each.day: each.found for each in ours if each.is_fair}.values())
 
 
 def _pooled(days: Sequence[Comparison], metric: str) -> Estimate | None:
@@ -133,6 +144,52 @@ def leaky_champions(holdouts: Mapping[str, Comparison], looks: Sequence[Look], s
             return [] if collapsed_days([look], own, share) else found
         found.insert(0, blame)
     return found
+
+
+def lead_of(holdout: Comparison, rival: str | None, looks: Sequence[Look]) -> Estimate | None:
+    """Give a model's gain on its own holdout over the best of the champions before it.
+
+    It was measured against `rival` alone, which may have been a bad one. Its run's looks tell by how much.
+    """
+    scores = {look.version: _ranking_value(look.found) for look in looks}  # each one's newest
+    if not (gain := holdout.difference(holdout.metrics.ranking.name)) or rival not in scores:
+        return None
+    return Estimate(value=gain.value + scores[rival] - max(scores.values()), error=gain.error)
+
+
+def windfalls(line: Sequence[str], leads: Mapping[str, Estimate], looks: Sequence[Look]) -> list[Blame]:
+    """Find the champions whose lead on their own holdout was far above the others', and is gone on later days.
+
+    That shows a leak of which little was learnt: the lead grows with the leak's weight, and the harm with its square.
+    Where ids last a day, every model has such a lead, and none stands out.
+    """
+    found = []
+    for predecessor, version in pairwise(line):
+        lead, days = leads.get(version), _fair_days(looks, version, predecessor)
+        others = [each.value for name, each in leads.items() if name != version]
+        if not (lead and others and days and (later := _pooled(days, days[0].metrics.ranking.name))):
+            continue
+        lost = lead.value - max(later.value, median_low(others), 0)
+        if lost > max(WINDFALL_AUC, BEYOND_DOUBT * math.hypot(lead.error, later.error)):
+            facts = f"its gain in {days[0].metrics.ranking.noun}{days[0].for_task} was {lead.value:+.4f} on its own day"
+            reason = f"{version} is a bad model: {facts}, and is {later.value:+.4f} since, which points at a leak."
+            found.append(Blame(version, reason, is_for_last_day=True))
+    return found
+
+
+def why_rise_began_earlier(eve: Look, risen: Look, limit: float) -> str | None:
+    """Say why the last day before a lasting rise in positives is suspect, if it had more than predicted too.
+
+    A day that has lost some of its clicks can hide the start of the rise, which nothing shows until that has lasted.
+    """
+    before, after = (look.found.of_candidate("calibration") for look in (eve, risen))
+    if not (eve.is_fair and before and after):
+        return None
+    ordinary = 1 - PROBABLY * math.hypot(before.error, USUAL_SPREAD)
+    if not (0 < after.value < 1 / limit and after.value < before.value < ordinary):
+        return None
+    facts = f"{eve.day} had {1 / before.value:.2f} times the predicted positives, and {risen.day} {1 / after.value:.2f}"
+    return f"{facts} times. The rise may have begun on the first, with some of them lost."
 
 
 def usual_performance(holdouts: Sequence[Comparison]) -> Comparison | None:

@@ -1,6 +1,6 @@
 """Before a run is planned, review the recent champions and the days that they have not learnt."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
@@ -8,7 +8,7 @@ from itertools import pairwise
 from daybreak import progress
 from daybreak.checks.normal import Refusal
 from daybreak.config.checks import CheckConfig
-from daybreak.config.gate import GateConfig
+from daybreak.config.gate import GateConfig, HoldoutConfig
 from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
 from daybreak.evaluation import second_look
@@ -54,20 +54,27 @@ class Reviewer:
         outcomes, leaky = self._outcomes_since(champions[-PREDECESSORS - 1 :][0]), {blame.version for blame in leaks}
         usual = second_look.usual_performance([each.evaluation for each in line if each.version not in leaky])
         collapsed = second_look.collapsed_days(looks, usual, self.gate.collapse_share)
-        bad = self._suspects(champions[-1], outcomes) | second_look.bad_days(looks, collapsed)
+        earlier = [look for outcome in outcomes if self.pointer.was_promoted(outcome.version) for look in outcome.looks]
+        eves = self._eves_of_rises([*earlier, *looks])
+        bad = self._suspects(champions[-1], outcomes) | second_look.bad_days(looks, collapsed) | eves
         bad = {day: reason for day, reason in bad.items() if day not in self.pointer.inclusions}
         changed = (day for change in self.window.changes if not change.is_of_volume for day in change.days)
         unlike = {*collapsed, *self.pointer.accepted_days, *changed}
         looks = [look.model_copy(update={"is_fair": look.day not in unlike}) for look in looks]
-        earlier = [look for outcome in outcomes if self.pointer.was_promoted(outcome.version) for look in outcome.looks]
-        review = Review(looks=looks, usual=usual, is_stale=is_stale, min_positives=is_stale * self.gate.min_positives)
-        if blames := self._blames(line, [*earlier, *looks] if looks else [], leaks):
+        min_positives = self.gate.min_positives if is_stale or self._is_small_day() else 0
+        review = Review(looks=looks, usual=usual, is_stale=is_stale, min_positives=min_positives)
+        if blames := self._blames(line, outcomes, [*earlier, *looks] if looks else [], leaks, eves):
             names = [version.version for version in line]
             at = names.index(blames[0].version)
             undoes, base = tuple(names[at:]), names[at - 1] if at else None
             review = review.model_copy(update={"undoes": undoes, "base": base, "reason": blames[0].reason})
             bad |= self._days_at_fault(line, blames)
         return review.model_copy(update={"refused": self._refusals(bad)})
+
+    def _is_small_day(self) -> bool:
+        """Tell whether a holdout of the default size may have too few positives, though half of the day has enough."""
+        share, positives = self.request.settings.holdout.fraction, self.days[-1].manifest.positives
+        return share == HoldoutConfig().fraction and share * positives / 4 < self.gate.min_positives <= positives / 2
 
     def _examine(self, champion: str) -> tuple[list[Version], list[Look], list[Blame]]:
         """Score the recent champions, and find those that learnt a leak. If it may be older, go further back.
@@ -149,12 +156,43 @@ class Reviewer:
         reason = f"Two models that learnt it were both worse than {champion}."
         return {clean.day: reason for clean in self.days if day_of_run(champion) < clean.day <= last}
 
-    def _blames(self, line: Sequence[Version], looks: Sequence[Look], leaks: Sequence[Blame]) -> list[Blame]:
+    def _eves_of_rises(self, looks: Sequence[Look]) -> dict[date, str]:
+        """Name the day before a lasting rise in positives, where it may belong to the rise."""
+        newest, limit, found = {look.day: look for look in looks}, self.limits.max_rate_jump, {}
+        for change in self.window.changes:
+            eve = max((clean.day for clean in self.days if clean.day < change.days[0]), default=date.min)
+            is_known = {eve, change.days[-1]} <= newest.keys() - self.pointer.inclusions.keys()
+            if limit and change.needs_approval and is_known:
+                found[eve] = second_look.why_rise_began_earlier(newest[eve], newest[change.days[-1]], limit)
+        return {day: reason for day, reason in found.items() if reason}
+
+    def _blames(
+        self,
+        line: Sequence[Version],
+        outcomes: Sequence[Outcome],
+        looks: Sequence[Look],
+        leaks: Sequence[Blame],
+        eves: Mapping[date, str],
+    ) -> list[Blame]:
+        """Find the bad champions, oldest first. Where there are several grounds, the widest counts."""
         if (limit := self.limits.max_champion_loss) is None:
             return []
         accepted = self.pointer.accepted_days
         vouched_for = [version.version for version in line if version.day in accepted]
-        return second_look.bad_champions(_new_days(line), looks, limit, vouched_for, leaks)
+        names, new_days = [version.version for version in line], _new_days(line)
+        leads = {
+            each.version: lead
+            for each in outcomes
+            if each.version in {*names} - {*vouched_for}
+            and (lead := second_look.lead_of(each.evaluation, each.champion, each.looks))
+        }
+        blames = [
+            Blame(name, eves[day], is_for_last_day=True) for name in names[1:] for day in new_days[name] & eves.keys()
+        ]
+        blames += second_look.windfalls(names, leads, looks)
+        blames += second_look.bad_champions(new_days, looks, limit, vouched_for, leaks)
+        found = {blame.version: blame for blame in blames}
+        return [found[name] for name in names if name in found]
 
     def _days_at_fault(self, line: Sequence[Version], blames: Sequence[Blame]) -> dict[date, str]:
         """Name the days that bad models were the first to learn, unless their rows have been replaced since."""
@@ -163,7 +201,8 @@ class Reviewer:
             each.day: f"It spoilt the model that learnt it. {blame.reason}"
             for blame in blames
             for each in self.window.days
-            if each.day in new_days[blame.version] and learnt[blame.version].get(each.day) in (None, each.data_id)
+            if each.day in sorted(new_days[blame.version])[-1 if blame.is_for_last_day else 0 :]
+            and learnt[blame.version].get(each.day) in (None, each.data_id)
         }
 
     def _refusals(self, reasons: dict[date, str]) -> dict[date, Refusal]:

@@ -102,9 +102,15 @@ class _Days:
         self._notes |= {day: describe_refusal(day, refusal) for day, refusal in self._refused.items()}
         notes = [self._notes[day] for day in earlier if day in self._notes]
         notes += [f"No logs for {day_ranges(absent)}."] if (absent := sorted(self._absent & {*earlier})) else []
+        check = course.checks[today.day]
+        if today.day not in good and check.baseline and {*check.baseline} <= course.checks.keys() - good:
+            notes.append(
+                f"{today.day} is back at the old rate of positives, after a rise on {day_ranges(check.baseline)}. "
+                "Lost clicks would look the same, so it is learnt only if the next day passes."
+            )
         window = Window(
             days=[clean.reference(checker.work) for clean in days],
-            check=course.checks[today.day],
+            check=check,
             notes=[*notes, *(change.describe() for change in course.changes)],
             changes=course.changes,
             rulings=rulings,
@@ -164,7 +170,9 @@ class _Days:
                     normal = normal.joined_by(day, size) if is_recent else normal
                 else:
                     self._refuse(clean, check)
-        return set(good), normal.without(self._refused)
+        normal = normal.without(self._refused)
+        is_gone = not any(map(self._open, (*normal.days, *normal.former)))  # as when a person has excluded them all
+        return set(good), Normal(days=tuple(good[-size:])) if is_gone else normal
 
     def _stands(self, day: date, refusal: Refusal, data_id: str) -> bool:
         inclusion = self._pointer.inclusions.get(day)
