@@ -59,7 +59,7 @@ def _undone(version: str, pointer: Pointer) -> Fate:
         ends = range(last + 1, len(moves))
         move = next(moves[at] for at in ends if version not in Pointer(history=moves[: at + 1]).succession)
     if version in move.undoes:
-        reason = f"It did worse than an earlier champion on later days, so {move.version} went on without it."
+        reason = f"Later days showed a fault in what it had learnt, so {move.version} went on without it."
         return Fate("rolled_back", reason, "Left behind as a bad model")
     return Fate("rolled_back", describe(move, f"went back to {move.version}"), f"Rolled back by {move.by}")
 
