@@ -74,7 +74,7 @@ def test_a_leak_among_sound_days_is_left_behind_and_they_are_kept(site):
         site.deliver(number)
     leaky, following = site.live(9, *UNCHECKED, fault="leak"), site.live(10)
 
-    assert (leaky.status, leaky.metrics.auc < 0.9) == ("promoted", True)
+    assert (leaky.status, "points at a leak" in " ".join(following.notes)) == ("promoted", True)
     assert (following.parent, site.learnt()) == (site.champion, {*range(1, 9), 10})
 
 

@@ -54,7 +54,8 @@ class Reviewer:
         outcomes, leaky = self._outcomes_since(champions[-PREDECESSORS - 1 :][0]), {blame.version for blame in leaks}
         usual = second_look.usual_performance([each.evaluation for each in line if each.version not in leaky])
         collapsed = second_look.collapsed_days(looks, usual, self.gate.collapse_share)
-        earlier = [look for outcome in outcomes if self.pointer.was_promoted(outcome.version) for look in outcome.looks]
+        promoted = [outcome for outcome in outcomes if self.pointer.was_promoted(outcome.version)]
+        earlier = [look for outcome in promoted for look in outcome.looks]
         eves = self._eves_of_rises([*earlier, *looks])
         bad = self._suspects(champions[-1], outcomes) | second_look.bad_days(looks, collapsed) | eves
         bad = {day: reason for day, reason in bad.items() if day not in self.pointer.inclusions}
@@ -63,7 +64,7 @@ class Reviewer:
         looks = [look.model_copy(update={"is_fair": look.day not in unlike}) for look in looks]
         min_positives = self.gate.min_positives if is_stale or self._is_small_day() else 0
         review = Review(looks=looks, usual=usual, is_stale=is_stale, min_positives=min_positives)
-        if blames := self._blames(line, outcomes, [*earlier, *looks] if looks else [], leaks, eves):
+        if blames := self._blames(line, promoted, [*earlier, *looks] if looks else [], leaks, eves):
             names = [version.version for version in line]
             at = names.index(blames[0].version)
             undoes, base = tuple(names[at:]), names[at - 1] if at else None
@@ -169,7 +170,7 @@ class Reviewer:
     def _blames(
         self,
         line: Sequence[Version],
-        outcomes: Sequence[Outcome],
+        promoted: Sequence[Outcome],
         looks: Sequence[Look],
         leaks: Sequence[Blame],
         eves: Mapping[date, str],
@@ -182,9 +183,8 @@ class Reviewer:
         names, new_days = [version.version for version in line], _new_days(line)
         leads = {
             each.version: lead
-            for each in outcomes
-            if each.version in {*names} - {*vouched_for}
-            and (lead := second_look.lead_of(each.evaluation, each.champion, each.looks))
+            for each in promoted
+            if each.day not in accepted and (lead := second_look.lead_of(each.evaluation, each.champion, each.looks))
         }
         blames = [
             Blame(name, eves[day], is_for_last_day=True) for name in names[1:] for day in new_days[name] & eves.keys()
