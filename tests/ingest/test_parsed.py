@@ -182,6 +182,21 @@ def test_columns_that_spark_never_sees_stay_with_their_rows(tmp_path, cluster, m
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("files", [1, 3])
+@pytest.mark.parametrize("sql", ["12 - price", "row_number() over (order by price * -1)"])
+def test_a_derived_value_stays_with_its_row_whether_or_not_spark_moves_the_rows(tmp_path, cluster, sql, files):
+    for file in range(files):
+        lines = (f"note{at},{at},{at % 2}\n" for at in range(file, 12, files))
+        put(tmp_path / f"logs/{file}.csv", "note,price,click\n" + "".join(lines))
+
+    clean = convert(
+        tmp_path, cluster=cluster, source={"path": "logs", "derive": {"rank": sql}}, features={"numeric": ["rank"]}
+    )
+
+    assert {row["note"]: row["rank"] for row in kept(clean)} == {f"note{at}": 12 - at for at in range(12)}
+
+
+@pytest.mark.slow
 def test_a_changed_derive_parses_nothing_and_a_rejected_row_is_shown_whole(tmp_path, cluster):
     put(tmp_path / "log", "note,price,items,slots,click\nfine,1,a|b,1|2,1\nuneven,2,a|b,1,0\n")
     explode = {name: {"column": f"{name}s", "separator": "|"} for name in ("item", "slot")}

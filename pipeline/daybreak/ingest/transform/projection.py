@@ -4,6 +4,7 @@ Moving a column into the JVM and out again costs more than parsing it. So each r
 row comes back, rejected or dropped ones too, to a task that reads its piece again.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -58,8 +59,9 @@ class Projection:
     def write(self, rows: DataFrame, changed: Collection[str], writer: Writer) -> list[Tally]:
         """Write the frame's rows with all their columns. Of those that were sent, Spark has `changed` only these."""
         rows = rows.drop(TIME, *(field.name for field in self._sent if field.name not in changed))
-        order = [*_PLACE, *([ITEM] if ITEM in rows.columns else [])]
-        rows = rows.repartitionById(len(self.tasks), column(_TASK)).sortWithinPartitions(*order)
+        if _moves_rows(rows):
+            order = [*_PLACE, *([ITEM] if ITEM in rows.columns else [])]
+            rows = rows.repartitionById(len(self.tasks), column(_TASK)).sortWithinPartitions(*order)
         numbered = rows.toDF(*map(str, range(len(rows.columns))))  # mapInArrow trips on a name with a dot
         tallies = numbered.mapInArrow(partial(self._write, writer, rows.columns), "tally string").collect()
         return [Tally.model_validate_json(row.tally) for row in tallies]
@@ -90,6 +92,11 @@ class Projection:
                 for shaped in _regrouped(map(itemgetter(1), of_block), len(rows), rows.nbytes):
                     tallies = writer.write(_merged(rows, shaped))
                     yield pa.record_batch({"tally": [tally.model_dump_json() for tally in tallies]})
+
+
+def _moves_rows(rows: DataFrame) -> bool:
+    """Tell whether Spark's plan may take rows from their task or their order, as a join or a window does."""
+    return bool(re.search("Exchange|Sort", rows._jdf.queryExecution().executedPlan().toString()))
 
 
 def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
