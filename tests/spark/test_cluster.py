@@ -2,15 +2,20 @@
 
 import shutil
 import sys
+import time
+from threading import Barrier
 
 import pyarrow as pa
 import pytest
 
 from daybreak.config.operations import SparkConfig
+from daybreak.evaluation.scoring import StoredModel, loaded
+from daybreak.ingest.convert import Converter
+from daybreak.run.resources import row_width
 from daybreak.spark import Cluster, InlineCluster
 from daybreak.spark.cluster import SMALL_FILE_BYTES, SMALL_VALUES
 from daybreak.storage.uris import locate
-from tests.runs import CONFIG, QUICK, ROWS, Project, logged
+from tests.runs import CONFIG, QUICK, ROWS, Project, day, logged
 
 
 @pytest.fixture
@@ -41,6 +46,39 @@ def test_so_does_spark_submits(unstarted, monkeypatch):
     monkeypatch.setenv("PYSPARK_GATEWAY_PORT", "1")
 
     assert unstarted.sized_for(values=1) is unstarted
+
+
+def test_the_driver_runs_a_task_on_each_core_at_once(unstarted, monkeypatch):
+    monkeypatch.setattr("daybreak.spark.cluster.cores", lambda: 3)
+    all_running = Barrier(3, timeout=60)
+
+    def doubled(number):
+        all_running.wait()
+        return 2 * number
+
+    assert unstarted.sized_for().map(doubled, range(6)) == [0, 2, 4, 6, 8, 10]
+
+
+def test_the_drivers_threads_load_a_model_once(unstarted, monkeypatch, tmp_path):
+    class SlowKind:
+        def load(self, folder):
+            time.sleep(0.05)
+            return object()
+
+    monkeypatch.setattr("daybreak.spark.cluster.cores", lambda: 4)
+
+    scorers = unstarted.sized_for().map(loaded, [StoredModel(locate(tmp_path), SlowKind())] * 4)
+
+    assert len(set(scorers)) == 1
+
+
+def test_a_large_days_small_holdout_is_scored_without_spark(tmp_path, unstarted, monkeypatch):
+    project = Project(tmp_path, days=1, model=QUICK)
+    project.run(1, until="train")
+    width = row_width(Converter(project.config().logs, project.work, unstarted).convert(day(1), strict=True), ())
+    monkeypatch.setattr("daybreak.spark.cluster.SMALL_VALUES", width * ROWS / 2)
+
+    assert project.run(1, cluster=unstarted).status == "promoted"
 
 
 def test_a_small_day_needs_no_spark(project, unstarted):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from threading import Lock
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ from daybreak.tasks.task import SCORE, AnyTask
 
 ROWS_PER_FILE = 2_000_000
 _TEXT = ColumnType(storage="text")
+_LOADING = Lock()
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,14 @@ def _require_finite_score(outputs: Mapping[str, NDArray[np.float32]]) -> None:
         )
 
 
-@lru_cache(maxsize=2)
 def loaded(model: StoredModel) -> Scorer:
-    """Load a model once in each worker. Its folder never changes."""
+    """Load a model once in each process, whichever of its threads asks first. Its folder never changes."""
+    with _LOADING:
+        return _loaded(model)
+
+
+@lru_cache(maxsize=2)
+def _loaded(model: StoredModel) -> Scorer:
     return model.kind.load(model.folder)
 
 

@@ -51,8 +51,8 @@ class Candidate:
         """Its name in the registry. Two workdirs may train one run to different bytes, which must not share a name."""
         return self.run.name + fingerprint(self.training.files)[:4]
 
-    @property
-    def warnings(self) -> tuple[str, ...]:
+    def read_warnings(self) -> tuple[str, ...]:
+        """Say what is amiss with the hardware that trained it, and which of its tasks have learnt nothing yet."""
         index = self.model_folder / "checkpoint" / INDEX_FILE
         stored = read_manifest(index, IndexSummary) if self.run.settings.model.network else None
         unlearnt = (

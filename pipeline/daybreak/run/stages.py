@@ -1,10 +1,7 @@
 """A day's stages, in order. Any can be asked for alone: a plain loop does those before it, or finds them done."""
 
-from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
-from functools import cached_property
-from heapq import nlargest
 from typing import get_args
 
 from daybreak import progress
@@ -35,7 +32,7 @@ from daybreak.run.pages import store_failed_check
 from daybreak.run.planning import PLAN_FILE, Run, RunRequest, RunSettings, make_run, run_name, stored_run
 from daybreak.run.promotion import settle
 from daybreak.run.repair import with_repairs
-from daybreak.run.resources import Resources
+from daybreak.run.resources import Resources, row_width
 from daybreak.run.results import (
     Checked,
     Converted,
@@ -54,12 +51,10 @@ from daybreak.run.state import Mode, final_outcome, why_stopped
 from daybreak.run.status import bad_data_remedy
 from daybreak.run.validation import Validator
 from daybreak.run.window import Window, check_window, days_with_logs, describe_lost
-from daybreak.spark import Cluster, InlineCluster
+from daybreak.spark import Cluster
 from daybreak.split.holdout import earlier_days
 from daybreak.split.ordering import LARGEST_SHIFT, Ordering
-from daybreak.storage.location import DamagedError
 from daybreak.storage.manifests import once, read_manifest, require_manifest
-from daybreak.storage.tables import values_per_row
 from daybreak.tasks.task import tasks_of
 from daybreak.training.job import plan_reading
 
@@ -215,11 +210,12 @@ class _Stages:
         champion = self._version(self._pointer.champion)
         if not self._outcome and (reason := self._why_stopped(champion, run.parent if run else None)):
             return self._ended("skipped", reason)
-        self._size_up(max(clean.manifest.rows.kept for clean in self._days))
-        self._warm_up(request)
+        largest_day = max(clean.manifest.rows.kept for clean in self._days)
+        width = row_width(self._days[-1], self._config.features.history)
+        self._resources = replace(self._resources, row_width=width).sized_for(largest_day)
+        self._warm_up(request, largest_day)
         self._run = run = run or self._plan(request, champion)
-        self._size_up(run.training_rows + run.holdout_rows)
-        resources = self._resources
+        self._resources = resources = self._resources.sized_for(run.training_rows + run.holdout_rows)
         if not run.holdout_rows:
             is_reordered = champion and champion.row_ordering != run.settings.ordering
             return self._ended("skipped", _MAY_BE_LEARNT if is_reordered else _NOTHING_TO_JUDGE)
@@ -251,6 +247,7 @@ class _Stages:
         config, resources, speed = self._config, self._resources, self._config.train_with_absolute_paths()
         is_scored_here = config.spark.master.startswith("local")
         require_room(self._run, self._encoding, resources, self._pointer.champion if is_scored_here else None)
+        self._warm_up(self._run, self._run.holdout_rows)
         candidate = train_run(
             self._run, self._encoding, resources, speed, config.local_folder, config.logs, self._days[-1]
         )
@@ -345,25 +342,10 @@ class _Stages:
             for each in versions
         )
 
-    def _size_up(self, rows: int) -> None:
-        """Go on with Spark, or without it, as suits work on so many rows."""
-        cluster = self._resources.cluster.sized_for(values=round(rows * self._row_width))
-        self._resources = replace(self._resources, cluster=cluster)
-
-    @cached_property
-    def _row_width(self) -> float:
-        """Count the values of a usual row. One column may hold a thousand: a list, a vector or a history's sequence."""
-        today, width = self._days[-1], 0.0
-        for part in nlargest(1, today.parts, key=lambda part: part.rows):
-            with suppress(DamagedError):  # it is made again if a stage needs its rows
-                width = values_per_row(today.folder / part.path)
-        history = sum(each.length if each.of else 1 for each in self._config.features.history)
-        return max(width, len(today.conversion.columns)) + history
-
-    def _warm_up(self, request: RunRequest) -> None:
-        """Start what training and scoring need, if the day is so small that their starts are most of it."""
+    def _warm_up(self, request: RunRequest, scored_rows: int) -> None:
+        """Start training's rank, and load what scores in this process, so that the two starts overlap."""
         is_trained = (self._resources.folder_of(request.name) / TRAINING_FILE).exists()
-        will_score_here = self._until in ("validate", "promote") and isinstance(self._resources.cluster, InlineCluster)
+        will_score_here = self._until in ("validate", "promote") and self._resources.sized_for(scored_rows).is_in_driver
         if will_score_here and not is_trained:
             kind_of(self._config.model).warm_up(self._config.train, has_own_code=request.settings.code is not None)
 

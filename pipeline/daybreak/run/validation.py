@@ -130,7 +130,7 @@ class Validator:
                 *self.window.notes,
                 *candidate.run.notes,
                 *candidate.encoding.warnings,
-                *candidate.warnings,
+                *candidate.read_warnings(),
                 *notes,
                 *(self._task_notes(champion) if champion else ()),
                 *self._leak_warnings(scoring, found, champion),
@@ -217,7 +217,8 @@ class Validator:
 
     def _score(self, champion: Version | None) -> tuple[Scoring, Location, list[str]]:
         """Score both models, or find them scored. Returns that with its folder, and any notes."""
-        candidate, gate, resources, started = self.candidate, self.gate, self.resources, time.monotonic()
+        candidate, gate, started = self.candidate, self.gate, time.monotonic()
+        resources = self.resources.sized_for(candidate.run.holdout_rows)
         is_reshaped = champion and needs_own_rows(
             champion.shaping, champion.meaning, self.logs, self.days[-1].conversion
         )

@@ -4,8 +4,10 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cached_property, partial, reduce
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from daybreak.config.operations import SparkConfig
@@ -119,7 +121,7 @@ class InlineCluster(Cluster):
         return [task(item) for item in items]
 
     def total(self, task: Callable[[Item], Result], items: Sequence[Item], add: Callable[..., Result]) -> Result:
-        return reduce(add, map(task, items))
+        return reduce(add, self.map(task, items))
 
     def shuffle(
         self,
@@ -129,10 +131,10 @@ class InlineCluster(Cluster):
         keys: int,
     ) -> list[Result]:
         groups = defaultdict(list)
-        for item in reversed(items):  # Spark promises no order, so nothing may come to rely on one
-            for key, piece in scatter(item):
-                groups[key].append(piece)
-        return [gather(key, groups[key]) for key in sorted(groups)]
+        # Spark promises no order, so nothing may come to rely on one.
+        for key, piece in chain.from_iterable(self.map(lambda item: list(scatter(item)), items[::-1])):
+            groups[key].append(piece)
+        return self.map(lambda key: gather(key, groups[key]), sorted(groups))
 
 
 class _Driver(InlineCluster):
@@ -153,6 +155,12 @@ class _Driver(InlineCluster):
     def slots(self) -> int:
         """As many as Spark would have, so that the work is cut into the same tasks and gives the same files."""
         return cores()
+
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Run the tasks in threads. Arrow, NumPy and TensorFlow do their work without Python's lock."""
+        context = copy_context()
+        with ThreadPoolExecutor(self.slots) as pool:
+            return list(pool.map(lambda item: context.copy().run(task, item), items))
 
 
 def _has_session() -> bool:
