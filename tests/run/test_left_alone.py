@@ -198,6 +198,8 @@ def test_a_day_that_loses_clicks_during_a_rise_does_not_pass_for_a_return(site):
     site.approve(site.live(8, conditions=Conditions(rate=1.6)))
 
     assert site.learnt() == {1, 2, 3, 4, 5, 6, 8}
+    judged_again = site.live(9, "check.max_drift=0.5", conditions=Conditions(rate=1.6), until="check")
+    assert f"{day(7)} is left out" in " ".join(judged_again.notes)
 
 
 def test_two_days_at_the_old_rate_end_a_rise_and_are_both_learnt(site):

@@ -164,6 +164,8 @@ class Refusal(Record):
     reason: str
     limits_id: str | None = None
     """Where a check refused them: a fingerprint of its settings."""
+    baseline: Days = ()
+    """The days that the check compared them with."""
     despite: str | None = None
     """The decision by which a person had taken the day in, if one had. A later one overrules the refusal."""
 

@@ -161,8 +161,11 @@ class _Days:
             elif refusal and self._stands(day, refusal, data_id) and not has_news:
                 self._refused[day] = refusal
             else:
+                # Days from before the baseline that it failed against may be from before a change, and are no excuse.
+                since = min(refusal.baseline, default=date.min) if refusal else date.min
+                usual = tuple(each for each in good[-size:] if each >= since)
                 # A single day is too lenient a baseline to rule on an old one, when the later days are there too.
-                baselines = [tuple(good[-size:])] * (len(good) > 1) + [normal.without([day]).days]
+                baselines = [usual] * (len(usual) > 1) + [normal.without([day]).days]
                 if (check := self._judge(day, baselines)).passed or day in self._pointer.accepted_days:
                     good.append(day)
                     has_news = True
@@ -181,7 +184,9 @@ class _Days:
 
     def _refuse(self, clean: CleanDay, check: DayCheck) -> None:
         reason = check.reasons[0].partition("\n")[0]  # without examples of rows, as it goes into many records
-        self._refused[clean.day] = Refusal(data_id=clean.manifest.data_id, reason=reason, limits_id=self._limits_id)
+        self._refused[clean.day] = Refusal(
+            data_id=clean.manifest.data_id, reason=reason, limits_id=self._limits_id, baseline=tuple(check.baseline)
+        )
 
     def _judge(self, day: date, baselines: Sequence[Days]) -> DayCheck:
         opened = [[clean for each in baseline if (clean := self._open(each))] for baseline in baselines]
