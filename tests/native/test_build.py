@@ -1,8 +1,10 @@
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from daybreak.cli.tools import setup
 from daybreak.errors import PermanentError
 from daybreak.native import build
 
@@ -53,3 +55,25 @@ def test_a_failed_build_says_why_and_is_tried_again(compiler):
     compiler()
 
     assert build.ensure_operations().read_text() == "whole"
+
+
+@pytest.mark.parametrize(("name", "content"), [("so", b""), ("so", b"whale"), ("sha256", b"\xff"), ("sha256", None)])
+def test_a_damaged_library_is_built_again(compiler, tmp_path, name, content):
+    compiler()
+    damaged = build.ensure_operations().with_suffix(f".{name}")
+    damaged.unlink() if content is None else damaged.write_bytes(content)
+
+    assert [build.ensure_operations().read_text() for _ in range(2)] == ["whole"] * 2
+    assert (tmp_path / "c++.log").read_text().count("operations.cc") == 2
+
+
+def test_setup_goes_on_without_the_operations_and_says_why(compiler, monkeypatch, capsys):
+    compiler("echo no such header >&2; exit 1")
+    monkeypatch.setattr("daybreak.distributed.horovod_build.ensure_horovod", lambda _: "horovodrun")
+    monkeypatch.setattr("daybreak.progress.console.quiet", False)
+    setup(as_json=True)
+    printed, said = capsys.readouterr()
+
+    assert json.loads(printed) == {"horovodrun": "horovodrun", "operations": None}
+    assert "Training works without them" in " ".join(said.split())
+    assert "no such header" in said

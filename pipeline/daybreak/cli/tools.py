@@ -15,16 +15,24 @@ def setup(
     as_json: AsJson = False,
 ) -> None:
     """Build Horovod and the native operations for this environment. Commands that need them do so on first use."""
-    from daybreak import prerequisites
+    from daybreak import prerequisites, progress
     from daybreak.distributed.horovod_build import ensure_horovod
     from daybreak.native.build import ensure_operations
 
     prerequisites.require(prerequisites.JAVA)
-    horovodrun, operations = ensure_horovod(gpu), ensure_operations()
+    horovodrun, operations = str(ensure_horovod(gpu)), None
+    try:
+        operations = str(ensure_operations())
+    except (PermanentError, OSError) as error:
+        progress.say(
+            f"Warning: the native operations were not built. Training works without them, more slowly. {error}"
+        )
     if as_json:
-        print_json({"horovodrun": str(horovodrun), "operations": str(operations)})
-    else:
-        print_lines(f"Horovod is ready: {horovodrun}", f"The native operations are ready: {operations}")
+        print_json({"horovodrun": horovodrun, "operations": operations})
+        return
+    print_lines(f"Horovod is ready: {horovodrun}")
+    if operations:
+        print_lines(f"The native operations are ready: {operations}")
 
 
 def doctor(

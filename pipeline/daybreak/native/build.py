@@ -36,15 +36,26 @@ def has_bfloat16() -> bool:
 
 
 def ensure_operations() -> Path:
-    """Build the library of operations unless it is in the cache, and return its path."""
+    """Build the library of operations unless the cache has it whole, and return its path."""
     options = [*_OPTIONS, *(f"-m{name}" for name in _INSTRUCTIONS if name in cpu_features())]
     library = _cache_folder(options) / "operations.so"
-    if not library.exists():
+    if not _is_whole(library):
         library.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_name("lock"), timeout=2 * BUILD_TIMEOUT_SECONDS):
-            if not library.exists():
+            if not _is_whole(library):
                 _build(options, library)
     return library
+
+
+def _is_whole(library: Path) -> bool:
+    """Compare a library with its checksum. Loading a damaged one could crash the process."""
+    with suppress(FileNotFoundError):
+        return library.with_suffix(".sha256").read_bytes() == _checksum(library)
+    return False
+
+
+def _checksum(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).hexdigest().encode()
 
 
 def _cache_folder(options: list[str]) -> Path:
@@ -66,8 +77,7 @@ def _build(options: list[str], library: Path) -> None:
             _compile("-shared", "-Wl,-soname,libtensorflow_framework.so.2", "-xc++", os.devnull, "-o", stub)
             linked = ["-Wl,--no-as-needed", str(stub)]
         _compile(*options, "-isystem", headers, SOURCE / "operations.cc", *linked, "-o", unfinished)
-    with unfinished.open("rb") as written:
-        os.fsync(written.fileno())
+    library.with_suffix(".sha256").write_bytes(_checksum(unfinished))
     unfinished.rename(library)
 
 
