@@ -1,10 +1,14 @@
 """A rank that is started ahead of its job, and kept for the next."""
 
+import sys
+import time
+
 import numpy as np
 import psutil
 import pytest
 
 from daybreak.config.training import TrainConfig
+from daybreak.distributed.host_supervisor import folder_for
 from daybreak.distributed.launcher import keeping_rank, start_ahead
 from daybreak.errors import PermanentError, TransientError
 from daybreak.models.base import RANK_PROGRAM
@@ -57,6 +61,27 @@ def test_a_rank_that_turns_out_not_to_be_needed_is_ended():
         raise KeyboardInterrupt
 
     assert not psutil.wait_procs(started, timeout=10)[1]
+
+
+@pytest.mark.slow
+def test_a_waiting_rank_ends_when_both_its_driver_and_its_supervisor_are_killed():
+    code = f"""import time; from {__name__} import *
+with keeping_rank(): start_ahead(ONE_RANK, RANK_PROGRAM, is_reusable=True); time.sleep(300)"""
+    driver, signed_in = psutil.Popen([sys.executable, "-c", code]), False
+    while not signed_in and driver.poll() is None:
+        time.sleep(0.2)
+        for supervisor in (each for each in family() if "host_supervisor" in each.cmdline()[2]):
+            folder = folder_for(*supervisor.cmdline()[3:5])
+            signed_in = any(folder.glob("*.process"))
+    started = driver.children(recursive=True)
+    driver.suspend()  # so that neither sees the other end
+    supervisor.kill()
+    driver.kill()
+    driver.wait()
+    alive = [each for each in psutil.wait_procs(started, timeout=30)[1] if each.status() != psutil.STATUS_ZOMBIE]
+
+    assert alive == []
+    assert not folder.exists()
 
 
 @pytest.mark.parametrize("settings", [{"device": "gpu"}, {"workers": 2}, {"hosts": ["localhost:1"]}])

@@ -5,6 +5,7 @@ and any secrets come on this program's stdin, and wait in a private folder; rank
 launcher sends a line every second. When those stop, it has died or been cut off.
 """
 
+import fcntl
 import json
 import os
 import select
@@ -32,6 +33,14 @@ def sign_in(folder: Path) -> None:
     (folder / f"{os.getpid()}.process").write_text(str(psutil.Process().create_time()))
 
 
+def end_with_supervisor(folder: Path) -> None:
+    """Wait in a rank for its supervisor's lock. It comes free if the supervisor is killed before it ends the rank."""
+    with suppress(FileNotFoundError), (folder / ORDERS_FILE).open() as orders:
+        fcntl.flock(orders, fcntl.LOCK_SH)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
 def supervise(folder: Path, silence_seconds: float) -> None:
     orders = sys.stdin.readline()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
@@ -39,6 +48,7 @@ def supervise(folder: Path, silence_seconds: float) -> None:
     folder.mkdir(mode=0o700)
     try:
         (folder / ORDERS_FILE).write_text(orders)
+        fcntl.flock(os.open(folder / ORDERS_FILE, os.O_WRONLY), fcntl.LOCK_EX)  # held until this process ends
         print(READY, flush=True)
         while select.select([0], [], [], silence_seconds)[0] and os.read(0, 4096):
             pass

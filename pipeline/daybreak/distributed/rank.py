@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from daybreak.cores import cores
 from daybreak.distributed.hardware import Device, has_gpu
-from daybreak.distributed.host_supervisor import ORDERS_FILE, folder_for, sign_in
+from daybreak.distributed.host_supervisor import ORDERS_FILE, end_with_supervisor, folder_for, sign_in
 from daybreak.distributed.rank_progress import PULSE_MARK, PULSE_SECONDS, Report, Tell
 from daybreak.errors import DaybreakError, PermanentError, TransientError
 from daybreak.imports import import_tensorflow, never_collected
@@ -47,7 +47,8 @@ def main(folder: Path) -> None:
     sign_in(folder)
     orders = json.loads((folder / ORDERS_FILE).read_text())
     threads = str(max(1, cores() // int(os.environ.get("HOROVOD_LOCAL_SIZE", "1"))))
-    defaults = {"TF_NUM_INTRAOP_THREADS": threads, "OMP_NUM_THREADS": threads, "TF_CPP_MIN_LOG_LEVEL": "3"}
+    defaults = dict.fromkeys(["TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"], threads)
+    defaults["TF_CPP_MIN_LOG_LEVEL"] = "3"
     if os.environ.get("HOROVOD_SIZE") == "1":  # Horovod need not look each millisecond for collectives that never come
         defaults["HOROVOD_CYCLE_TIME"] = "20"
     for name, value in (defaults | on_this_host(orders["environment"])).items():
@@ -61,6 +62,7 @@ def main(folder: Path) -> None:
 
     tell(latest)
     threading.Thread(target=_pulse, args=(latest.rank,), daemon=True).start()
+    threading.Thread(target=end_with_supervisor, args=(folder,), daemon=True).start()
     try:
         _serve(orders, tell, folder)
     except Exception as error:
