@@ -65,6 +65,9 @@ WAKING = (
           state.process_set_table.Get(0).tensor_queue.AwaitChange();
         } else if (sleep_duration > """,
     ),
+    # Gloo's thread spins while a sender holds a connection's lock. On a busy host it has often just displaced that
+    # sender from its core, so both lose a whole time slice. A short sleep lets the sender finish.
+    Edit("third_party/gloo/gloo/transport/tcp/pair.cc", "if (!lock) {", "if (!lock) { usleep(10);"),
 )
 """Edits that make collectives quicker."""
 CPU = BuildRecipe(
