@@ -65,11 +65,12 @@ def test_a_champion_is_bad_when_it_is_clearly_and_materially_worse_than_the_one_
     [
         ((0.01, 0.14), 0.025, 0.75, True),
         ((0.01, 0.14), 0.025, 0.88, False),
+        ((0.01, 0.16), 0.001, 0.83, False),
         ((0.12, 0.14), 0.001, 0.75, False),
         ((0.01, 0.08), 0.025, 0.75, False),
         ((0.01, 0.05), 0.001, 0.75, False),
     ],
-    ids=["a leak", "a gain that lasts", "ids that last a day", "noise", "small"],
+    ids=["a leak", "a gain that lasts", "a gain that half lasts", "ids that last a day", "noise", "small"],
 )
 def test_an_unusual_gain_that_is_gone_the_next_day_came_from_a_leak(leads, error, later, is_blamed):
     leads = {name: Estimate(value=value, error=error) for name, value in zip("ab", leads, strict=True)}

@@ -28,13 +28,14 @@ def test_an_old_champion_stays_and_so_do_recent_models_that_were_declined():
     assert expired([1, 2, 3, 4], keep_champions=1, keep_days=3) == [1, *range(5, 18)]
 
 
-def test_a_champion_that_was_left_behind_takes_no_rollback_targets_place():
-    parents = {name(1): None, name(2): name(1), name(3): name(2), name(4): name(3), name(5): name(3)}
+@pytest.mark.parametrize(("last", "gone"), [(5, []), (7, [1, 2]), (8, [1, 2, 3, 4])])
+def test_a_bad_champion_takes_no_rollback_targets_place_and_stays_as_long_as_the_one_that_undid_it(last, gone):
+    parents = {name(1): None} | {name(each): name(3 if each == 5 else each - 1) for each in range(2, last + 1)}
     events = [Event(action="promote", version=each, undoes=[name(4)] * (each == name(5))) for each in parents]
 
     found = expired_versions(parents, Pointer(history=events), [], GcConfig(keep_champions=2, keep_days=1))
 
-    assert found == [name(4)]
+    assert found == list(map(name, gone))
 
 
 def test_a_version_in_use_stays():

@@ -6,6 +6,8 @@ Each story runs with the quick kind of model, and as a `full` test with the defa
 import shutil
 from functools import partial
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from daybreak.errors import TransientError
@@ -74,8 +76,19 @@ def test_a_leak_among_sound_days_is_left_behind_and_they_are_kept(site):
         site.deliver(number)
     leaky, following = site.live(9, *UNCHECKED, fault="leak"), site.live(10)
 
-    assert (leaky.status, "points at a leak" in " ".join(following.notes)) == ("promoted", True)
+    assert (leaky.status, "as after a leak" in " ".join(following.notes)) == ("promoted", True)
     assert (following.parent, site.learnt()) == (site.champion, {*range(1, 9), 10})
+
+
+def test_a_leak_stays_behind_when_a_day_is_repeated_after_gc(site):
+    for number in (*range(5, 9), *range(10, 16)):
+        site.deliver(number)
+    site.live(9, *UNCHECKED, fault="leak")
+    site.live(16)
+    collect_garbage(site.config(), dry_run=False)
+    site.write(16, site.world.table(16).slice(5))
+
+    assert (site.run(16).status, site.learnt()) == ("promoted", {*range(1, 17)} - {9})
 
 
 @pytest.mark.parametrize("is_rerun", [True, False])
@@ -156,12 +169,13 @@ def test_days_that_have_become_too_small_to_judge_by_get_a_larger_holdout(site):
 
 
 def test_a_small_day_is_judged_at_once_unless_its_holdout_has_been_sized_by_hand(site):
-    enough = "gate.min_positives=300"
-    by_hand, grown = site.live(5, enough, "holdout.fraction=0.21"), site.run(5, enough)
+    small, any_size = Conditions(volume=0.2), "check.min_volume_ratio=off"
+    by_hand = site.live(5, any_size, "holdout={fraction: 0.2, seed: 1}", conditions=small)
+    grown = site.run(5, any_size, "gate.min_positives=49")
 
-    assert (by_hand.status, grown.status) == ("held", "promoted")
-    assert site.registry.version(grown.version).evaluation.positives == 300
-    assert site.live(6, "gate.min_positives=700").status == "held"
+    assert by_hand.status == "held"
+    assert site.registry.version(grown.version).evaluation.positives == 50
+    assert site.live(6, any_size, conditions=Conditions(volume=0.05)).status == "held"
 
 
 def test_days_too_small_to_compare_with_pass_their_like_and_no_faulty_full_day(site):
@@ -194,7 +208,7 @@ def test_a_lasting_change_of_the_label_is_held_until_one_approval(site):
 def test_a_day_that_loses_clicks_during_a_rise_does_not_pass_for_a_return(site):
     assert statuses(site, [5, 6], rate=1.6) == ["bad_data"] * 2
     lost = site.live(7, conditions=Conditions(rate=1.6), fault="lost clicks")
-    assert (lost.status, "only if the next day passes" in " ".join(lost.notes)) == ("bad_data", True)
+    assert (lost.status, "only once a later day passes" in " ".join(lost.notes)) == ("bad_data", True)
     site.approve(site.live(8, conditions=Conditions(rate=1.6)))
 
     assert site.learnt() == {1, 2, 3, 4, 5, 6, 8}
@@ -208,6 +222,54 @@ def test_two_days_at_the_old_rate_end_a_rise_and_are_both_learnt(site):
 
     assert statuses(site, [7, 8]) == ["bad_data", "promoted"]
     assert site.learnt() == {1, 2, 3, 4, 7, 8}
+
+
+def test_a_faulty_day_after_the_end_of_a_rise_costs_no_sound_one(site):
+    for number in (5, 6):
+        site.deliver(number, Conditions(rate=1.6))
+    site.deliver(7)
+    site.deliver(8, fault="dead feature")
+    site.live(9)
+
+    assert site.learnt() == {1, 2, 3, 4, 7, 9}
+
+
+def test_an_accepted_day_ends_a_rise_at_once(site):
+    for number in (5, 6):
+        site.deliver(number, Conditions(rate=1.6))
+    site.accept(7)
+
+    assert all(finding.passed for finding in site.live(7, until="check").findings)
+
+
+def with_ads(site, number, weight=0.0):
+    """Give each row an `ad`, of twenty that last only that day. With a `weight`, clicks favour half of them."""
+    rows, random = site.world.table(number), np.random.default_rng(number)
+    is_favoured = random.random(len(rows)) < 0.5 + weight * (np.asarray(rows["click"]) - 0.2)
+    site.write(
+        number, rows.append_column("ad", pa.array(20 * number + 10 * is_favoured + random.integers(10, size=len(rows))))
+    )
+
+
+ADS = "features.categorical=[user,item,campaign,device,page,ad]"
+
+
+def test_a_few_ids_that_are_replaced_each_midnight_become_normal(site):
+    for number in range(5, 10):
+        with_ads(site, number)
+
+    found = [site.run(number, ADS, until="check").status for number in range(5, 10)]
+
+    assert found == ["passed", "bad_data", "bad_data", "passed", "passed"]
+
+
+def test_a_new_feature_whose_ids_last_a_day_is_no_leak(site):
+    for number in (5, 6, 7):
+        with_ads(site, number, weight=0.55)
+        if (result := site.run(number, ADS, "check.ignore_features=[ad]")).status == "held":
+            site.approve(result)
+
+    assert site.learnt() == set(range(1, 8))
 
 
 def test_the_approval_of_a_rise_leaves_behind_a_day_that_hid_its_start(site):

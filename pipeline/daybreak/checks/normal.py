@@ -5,7 +5,6 @@ A day that is unlike the recent ones is a fault. Several in a row that are like 
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import date, timedelta
-from itertools import zip_longest
 from math import inf
 from typing import NamedTuple
 
@@ -86,13 +85,13 @@ def follow(
     """Check days in order, each against what is normal by then. `accepted` are good on a person's word.
 
     A change that needs approval counts only while it reaches the last day: one that has ended was a fault. While
-    clicks seem to have risen, a day at the old rate may have lost some, so it takes two in a row to end that.
+    clicks seem to have risen, a day at the old rate may have lost some, so it takes a second one to end that.
     """
     checks, good, changes, failed = dict[date, DayCheck](), set[date](), [], list[DayCheck]()
-    for day, following in zip_longest(days, days[1:]):
+    for at, day in enumerate(days):
         check = judge(day, normal.baselines(day))
         risen = _risen_days(failed, check, limits) if check.passed and day not in accepted else ()
-        if len(risen) > 1 and not (following and judge(following, normal.baselines(following)).passed):
+        if len(risen) > 1 and not any(judge(later, normal.baselines(later)).passed for later in days[at + 1 :]):
             check = judge(day, [risen])
         checks[day] = check
         if check.passed:
@@ -126,6 +125,8 @@ def lasting_change(
     if len(failed) < needed or (_needs_approval(newest) and not may_ask):
         return None
     alike = [*(check for check in earlier if agree(check.day, newest.day)), newest]
+    if len(alike) < needed:
+        alike = _with_daily_ids(failed, judge) or alike
     doubtful = [check for check in alike if _needs_approval(check)]
     needs_approval = 2 * len(doubtful) >= len(alike)
     if len(alike) < needed or (needs_approval and not may_ask):
@@ -146,6 +147,13 @@ def lasting_change(
     )
 
 
+def _with_daily_ids(failed: Sequence[DayCheck], judge: Judge) -> list[DayCheck]:
+    """Pick the days that failed only because ids are replaced every day. No two agree, but two show it of a third."""
+    days = [check for check in failed if "unseen" in _causes(check) and _causes(check) <= {"unseen", "drift"}]
+    is_shown = len(days) > 2 and days[-1] is failed[-1]
+    return days if is_shown and judge(days[-1].day, [tuple(check.day for check in days[:-1])]).passed else []
+
+
 def _risen_days(failed: Sequence[DayCheck], today: DayCheck, limits: CheckConfig) -> Days:
     """Pick the days that failed on their labels, at a rate from which lost clicks could lead to today's."""
     least, most = limits.max_rate_jump or inf, limits.max_positive_rate_ratio or inf
@@ -154,7 +162,11 @@ def _risen_days(failed: Sequence[DayCheck], today: DayCheck, limits: CheckConfig
 
 
 def _needs_approval(check: DayCheck) -> bool:
-    return any(finding.check in NEED_APPROVAL and not finding.passed for finding in check.findings)
+    return bool(_causes(check) & NEED_APPROVAL)
+
+
+def _causes(check: DayCheck) -> set[str]:
+    return {finding.check for finding in check.findings if not finding.passed}
 
 
 class Refusal(Record):

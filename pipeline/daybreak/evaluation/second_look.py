@@ -170,9 +170,9 @@ def windfalls(line: Sequence[str], leads: Mapping[str, Estimate], looks: Sequenc
         if not (lead and others and days and (later := _pooled(days, days[0].metrics.ranking.name))):
             continue
         lost = lead.value - max(later.value, median_low(others), 0)
-        if lost > max(WINDFALL_AUC, BEYOND_DOUBT * math.hypot(lead.error, later.error)):
+        if later.value < WINDFALL_AUC < lost and lost > BEYOND_DOUBT * math.hypot(lead.error, later.error):
             facts = f"its gain in {days[0].metrics.ranking.noun}{days[0].for_task} was {lead.value:+.4f} on its own day"
-            reason = f"{version} is a bad model: {facts}, and is {later.value:+.4f} since, which points at a leak."
+            reason = f"{version} is a bad model: {facts}, and is {later.value:+.4f} since, as after a leak."
             found.append(Blame(version, reason, is_for_last_day=True))
     return found
 

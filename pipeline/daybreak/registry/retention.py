@@ -20,7 +20,9 @@ def expired_versions(
     """
     newest = max(map(day_of_run, parents), default=None)
     champions = [*pointer.earlier_champions[-config.keep_champions :], *pointer.succession[-1:]]
-    kept = {*champions, *(_parent_of_a_repeat(name, parents) for name in champions), *in_use}
+    # A repeat of a champion's day must find again that those which it left behind were bad.
+    undone = (name for event in pointer.history if event.version in champions for name in event.undoes)
+    kept = {*champions, *(_parent_of_a_repeat(name, parents) for name in champions), *undone, *in_use}
     return sorted(
         name for name in parents.keys() - kept if newest and (newest - day_of_run(name)).days >= config.keep_days
     )

@@ -8,7 +8,7 @@ from itertools import pairwise
 from daybreak import progress
 from daybreak.checks.normal import Refusal
 from daybreak.config.checks import CheckConfig
-from daybreak.config.gate import GateConfig, HoldoutConfig
+from daybreak.config.gate import GateConfig
 from daybreak.config.logs import LogsConfig
 from daybreak.errors import PermanentError
 from daybreak.evaluation import second_look
@@ -29,6 +29,9 @@ from daybreak.run.resources import Resources
 from daybreak.run.window import Window
 from daybreak.split.holdout import first_holdout_day
 from daybreak.split.row_ranges import row_ranges_of
+
+ENOUGH_POSITIVES = GateConfig().min_positives
+"""For a small day's holdout. It is the gate's default, not its setting, as a change to the gate starts no new run."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Reviewer:
         changed = (day for change in self.window.changes if not change.is_of_volume for day in change.days)
         unlike = {*collapsed, *self.pointer.accepted_days, *changed}
         looks = [look.model_copy(update={"is_fair": look.day not in unlike}) for look in looks]
-        min_positives = self.gate.min_positives if is_stale or self._is_small_day() else 0
+        min_positives = max(is_stale * self.gate.min_positives, self._is_small_day() * ENOUGH_POSITIVES)
         review = Review(looks=looks, usual=usual, is_stale=is_stale, min_positives=min_positives)
         if blames := self._blames(line, promoted, [*earlier, *looks] if looks else [], leaks, eves):
             names = [version.version for version in line]
@@ -74,8 +77,9 @@ class Reviewer:
 
     def _is_small_day(self) -> bool:
         """Tell whether a holdout of the default size may have too few positives, though half of the day has enough."""
-        share, positives = self.request.settings.holdout.fraction, self.days[-1].manifest.positives
-        return share == HoldoutConfig().fraction and share * positives / 4 < self.gate.min_positives <= positives / 2
+        holdout, positives = self.request.settings.holdout, self.days[-1].manifest.positives
+        is_default = not holdout.model_fields_set & {"fraction", "days"}
+        return is_default and holdout.fraction * positives / 4 < ENOUGH_POSITIVES <= positives / 2
 
     def _examine(self, champion: str) -> tuple[list[Version], list[Look], list[Blame]]:
         """Score the recent champions, and find those that learnt a leak. If it may be older, go further back.
@@ -184,7 +188,8 @@ class Reviewer:
         leads = {
             each.version: lead
             for each in promoted
-            if each.day not in accepted and (lead := second_look.lead_of(each.evaluation, each.champion, each.looks))
+            if each.day not in accepted and each.settings_id == promoted[-1].settings_id
+            if (lead := second_look.lead_of(each.evaluation, each.champion, each.looks))
         }
         blames = [
             Blame(name, eves[day], is_for_last_day=True) for name in names[1:] for day in new_days[name] & eves.keys()

@@ -106,7 +106,7 @@ class _Days:
         if today.day not in good and check.baseline and {*check.baseline} <= course.checks.keys() - good:
             notes.append(
                 f"{today.day} is back at the old rate of positives, after a rise on {day_ranges(check.baseline)}. "
-                "Lost clicks would look the same, so it is learnt only if the next day passes."
+                "Lost clicks would look the same, so it is learnt only once a later day passes."
             )
         window = Window(
             days=[clean.reference(checker.work) for clean in days],
