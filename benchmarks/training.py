@@ -5,6 +5,7 @@ every case once, in a process of its own, and ratios are taken within a round, a
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from benchmarks.rounds import spread
 from benchmarks.workloads import IDS, NUMBERS, TABLE_ROWS
 from daybreak import progress
 from daybreak.config.models import DlrmSettings
+from daybreak.distributed.launcher import HUGE_PAGES
 from daybreak.native.build import ensure_operations, has_bfloat16
 from daybreak.training.epochs import FIRST_PENALTY
 
@@ -27,9 +29,9 @@ TORCHREC, MLPS, ONE_RANK = "TorchRec", "The MLPs alone", "Reference DLRM, 1 rank
 
 
 def rival(python: str, name: str, data: Path) -> float:
-    finished = subprocess.run(
-        [python, Path(__file__).with_name("rivals.py"), name, data], capture_output=True, text=True, check=False
-    )
+    """Run a rival with the huge pages that Daybreak gives its ranks."""
+    command, variables = [python, Path(__file__).with_name("rivals.py"), name, data], {"GLIBC_TUNABLES": HUGE_PAGES}
+    finished = subprocess.run(command, capture_output=True, text=True, check=False, env=variables | dict(os.environ))
     if finished.returncode:
         sys.exit(finished.stderr)
     return float(finished.stdout.split()[-1])

@@ -1,5 +1,6 @@
 """A rank that is started ahead of its job, and kept for the next."""
 
+import json
 import sys
 import time
 
@@ -8,7 +9,7 @@ import psutil
 import pytest
 
 from daybreak.config.training import TrainConfig
-from daybreak.distributed.host_supervisor import folder_for
+from daybreak.distributed.host_supervisor import ORDERS_FILE, folder_for
 from daybreak.distributed.launcher import keeping_rank, start_ahead
 from daybreak.errors import PermanentError, TransientError
 from daybreak.models.base import RANK_PROGRAM
@@ -82,6 +83,16 @@ with keeping_rank(): start_ahead(ONE_RANK, RANK_PROGRAM, is_reusable=True); time
 
     assert alive == []
     assert not folder.exists()
+
+
+def test_a_rank_whose_supervisor_is_gone_removes_the_jobs_cache(tmp_path):
+    for name in ("job", "cache"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "job" / ORDERS_FILE).write_text(json.dumps({"cache": str(tmp_path / "cache")}))
+    code = "from daybreak.distributed.host_supervisor import *; end_with_supervisor(Path('job'))"
+
+    assert psutil.Popen([sys.executable, "-c", code], cwd=tmp_path).wait() == 1
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("settings", [{"device": "gpu"}, {"workers": 2}, {"hosts": ["localhost:1"]}])

@@ -4,12 +4,14 @@ import shutil
 import sys
 import time
 from threading import Barrier
+from weakref import WeakSet
 
 import pyarrow as pa
 import pytest
 
 from daybreak.config.operations import SparkConfig
 from daybreak.evaluation.scoring import StoredModel, loaded
+from daybreak.evaluation.unseen_days import look_at
 from daybreak.ingest.convert import Converter
 from daybreak.run.resources import row_width
 from daybreak.spark import Cluster, InlineCluster
@@ -70,6 +72,23 @@ def test_the_drivers_threads_load_a_model_once(unstarted, monkeypatch, tmp_path)
     scorers = unstarted.sized_for().map(loaded, [StoredModel(locate(tmp_path), SlowKind())] * 4)
 
     assert len(set(scorers)) == 1
+
+
+def test_the_second_look_holds_one_model_at_a_time_in_the_driver(unstarted, monkeypatch, tmp_path):
+    held, counts = WeakSet(), []
+
+    class SlowKind:
+        def load(self, folder):
+            held.add(scorer := SlowKind())
+            time.sleep(0.05)
+            counts.append(len(held))
+            return scorer
+
+    monkeypatch.setattr("daybreak.spark.cluster.cores", lambda: 4)
+
+    look_at(unstarted.sized_for(), None, [], {name: StoredModel(locate(tmp_path), SlowKind()) for name in "abcd"}, [])
+
+    assert counts == [1, 1, 1, 1]
 
 
 def test_a_large_days_small_holdout_is_scored_without_spark(tmp_path, unstarted, monkeypatch):

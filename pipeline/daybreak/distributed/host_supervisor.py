@@ -37,6 +37,8 @@ def end_with_supervisor(folder: Path) -> None:
     """Wait in a rank for its supervisor's lock. It comes free if the supervisor is killed before it ends the rank."""
     with suppress(FileNotFoundError), (folder / ORDERS_FILE).open() as orders:
         fcntl.flock(orders, fcntl.LOCK_SH)
+        if cache := json.load(orders).get("cache"):
+            shutil.rmtree(cache, ignore_errors=True)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 

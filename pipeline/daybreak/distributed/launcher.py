@@ -30,7 +30,7 @@ STANDBY_MEMORY_MB = 1500
 _RANK_PROGRAM = "daybreak.distributed.rank"
 _LEAVING_SECONDS = 2
 _SENT_TO_OTHER_HOSTS = ("AWS_", "HOROVOD_", "NCCL_", "NO_GCE_CHECK", "TF_")
-_HUGE_PAGES = "glibc.malloc.hugetlb=1"
+HUGE_PAGES = "glibc.malloc.hugetlb=1"
 """Rows are fetched from all over large tables, which is faster where memory has fewer, larger pages."""
 _PRINTED = "[0]<stdout>:"
 """How horovodrun marks what the user's code prints on rank 0."""
@@ -233,7 +233,7 @@ def _environment(config: TrainConfig, hosts: dict[str, int], variables: Mapping[
         "HOROVOD_RENDEZVOUS_BIND": "127.0.0.1" if all(map(is_local, hosts)) else address,
         "HOROVOD_GLOO_TIMEOUT_SECONDS": str(round(longest) + 30),
         "HOROVOD_STALL_CHECK_DISABLE": "1",
-        "GLIBC_TUNABLES": variables.get("GLIBC_TUNABLES", _HUGE_PAGES),
+        "GLIBC_TUNABLES": variables.get("GLIBC_TUNABLES", HUGE_PAGES),
     }
 
 

@@ -15,7 +15,7 @@ from daybreak.evaluation.second_look import Look
 from daybreak.evaluation.segments import Floats, Scores
 from daybreak.hashing import seeded, to_unit
 from daybreak.rows.metadata import keys_of
-from daybreak.spark import Cluster
+from daybreak.spark import Cluster, InlineCluster
 from daybreak.split.reading import read_range
 from daybreak.split.row_ranges import RowRange
 from daybreak.storage.location import Location
@@ -50,6 +50,7 @@ def look_at(
     cluster: Cluster, work: Location, draws: Sequence[DayDraw], models: dict[str, StoredModel], tasks: Sequence[AnyTask]
 ) -> list[Look]:
     """Measure each model on each day, against the model before it. Each has all these tasks, and is loaded once."""
+    cluster = InlineCluster() if isinstance(cluster, InlineCluster) else cluster  # one model at a time in a process
     scored, looks = cluster.map(partial(_score, work, draws, tasks), list(models.values())), []
     for draw, by_model in zip(draws, zip(*scored, strict=True), strict=True):
         by_task = (

@@ -95,8 +95,11 @@ class Projection:
 
 
 def _moves_rows(rows: DataFrame) -> bool:
-    """Tell whether Spark's plan may take rows from their task or their order, as a join or a window does."""
-    return bool(re.search("Exchange|Sort", rows._jdf.queryExecution().executedPlan().toString()))
+    """Tell whether Spark's plan may take rows from their task or their order, as a join or a window does.
+
+    So may a plan whose text Spark has cut short by so many "characters".
+    """
+    return bool(re.search("Exchange|Sort|characters", rows._jdf.queryExecution().executedPlan().toString()))
 
 
 def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
