@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from daybreak.checks.findings import CheckFinding, DayCheck, Totals
+from daybreak.checks.findings import CheckFinding, DayCheck, Totals, is_weekend
 from daybreak.checks.normal import Normal, follow, lasting_change
 from daybreak.checks.rate_jump import check_rate_jump
 from daybreak.config.checks import CheckConfig
@@ -65,6 +65,22 @@ def failing(number, *checks):
     findings = [CheckFinding(check=name, passed=False, reason=name) for name in checks]
     totals = Totals(day=day(number), rows=1, positives=0, duplicate_share=0)
     return DayCheck(day=day(number), passed=not checks, findings=findings, baseline=[], totals=totals)
+
+
+@pytest.mark.parametrize(
+    ("first", "faulty", "last", "expected"),
+    [(5, None, 8, [5, 6, 7, 8]), (5, 5, 8, None), (4, 5, 7, [4, 6, 7]), (7, 7, 11, [9, 10, 11])],
+    ids=["no fault", "Thursday or Friday", "outvoted", "Saturday or Sunday"],
+)
+def test_a_weekend_does_not_vouch_for_weekdays_that_disagree_nor_a_weekday_for_a_weekend(first, faulty, last, expected):
+    failed = [failing(number, "rate_jump") for number in range(first, last + 1)]
+
+    def agree(one, other):
+        return is_weekend(one) != is_weekend(other) or day(faulty or 0) not in (one, other)
+
+    change = lasting_change(failed, lambda *_: failing(0), agree, 3, may_ask=True)
+
+    assert (change and list(change.days)) == (expected and list(map(day, expected)))
 
 
 @pytest.mark.parametrize(

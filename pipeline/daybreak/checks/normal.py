@@ -125,6 +125,8 @@ def lasting_change(
     if len(failed) < needed or (_needs_approval(newest) and not may_ask):
         return None
     alike = [*(check for check in earlier if agree(check.day, newest.day)), newest]
+    disputed = _disputed(alike, agree)
+    alike, failed = ([check for check in each if check not in disputed] for each in (alike, failed))
     if len(alike) < needed:
         alike = _with_daily_ids(failed, judge) or alike
     doubtful = [check for check in alike if _needs_approval(check)]
@@ -145,6 +147,17 @@ def lasting_change(
         needs_approval=needs_approval,
         is_of_volume=all(each.check in VOLUME for each in causes),
     )
+
+
+def _disputed(alike: Sequence[DayCheck], agree: Agree) -> list[DayCheck]:
+    """Pick the days that are not like most of their own kind, weekday or weekend, where the newest is of the other.
+
+    Days of different kinds agree within wide limits, so a Sunday may agree with a sound Friday and a faulty Thursday.
+    """
+    peers = [check for check in alike if is_weekend(check.day) != is_weekend(alike[-1].day)]
+    return [
+        check for check in peers if 2 * sum(each is check or agree(each.day, check.day) for each in peers) <= len(peers)
+    ]
 
 
 def _with_daily_ids(failed: Sequence[DayCheck], judge: Judge) -> list[DayCheck]:
