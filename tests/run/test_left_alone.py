@@ -80,6 +80,17 @@ def test_a_leak_among_sound_days_is_left_behind_and_they_are_kept(site):
     assert (following.parent, site.learnt()) == (site.champion, {*range(1, 9), 10})
 
 
+def test_a_stopped_day_that_got_in_with_a_leak_is_left_behind_too(site):
+    site.deliver(5, fault="leak until evening")
+    site.live(6)
+    for number in range(7, 15):
+        site.deliver(number)
+    leaky, following = site.live(15, *UNCHECKED, fault="leak"), site.live(16)
+
+    assert (leaky.status, "as after a leak" in " ".join(following.notes)) == ("promoted", True)
+    assert site.learnt() == {*range(1, 17)} - {5, 15}
+
+
 def test_a_leak_stays_behind_when_a_day_is_repeated_after_gc(site):
     for number in (*range(5, 9), *range(10, 16)):
         site.deliver(number)

@@ -200,13 +200,18 @@ class Reviewer:
         return [found[name] for name in names if name in found]
 
     def _days_at_fault(self, line: Sequence[Version], blames: Sequence[Blame]) -> dict[date, str]:
-        """Name the days that bad models were the first to learn, unless their rows have been replaced since."""
+        """Name the days that bad models were the first to learn, unless their rows have been replaced since.
+
+        Evidence against a model's last day spares the others, but for any that an earlier run had refused.
+        """
+        refused = {day for version in line for day in version.rulings_or_lineage.refused}
         new_days, learnt = _new_days(line), {version.version: version.rulings_or_lineage.good for version in line}
         return {
             each.day: f"It spoilt the model that learnt it. {blame.reason}"
             for blame in blames
             for each in self.window.days
-            if each.day in sorted(new_days[blame.version])[-1 if blame.is_for_last_day else 0 :]
+            if each.day in new_days[blame.version]
+            and (not blame.is_for_last_day or each.day in {max(new_days[blame.version]), *refused})
             and learnt[blame.version].get(each.day) in (None, each.data_id)
         }
 
