@@ -13,7 +13,7 @@ from daybreak.config.operations import SparkConfig
 from daybreak.evaluation.scoring import StoredModel, loaded
 from daybreak.evaluation.unseen_days import look_at
 from daybreak.ingest.convert import Converter
-from daybreak.run.resources import row_width
+from daybreak.run.resources import ENCODING_COST, row_width
 from daybreak.spark import Cluster, InlineCluster
 from daybreak.spark.cluster import SMALL_FILE_BYTES, SMALL_VALUES
 from daybreak.storage.uris import locate
@@ -96,8 +96,19 @@ def test_a_large_days_small_holdout_is_scored_without_spark(tmp_path, unstarted,
     project.run(1, until="train")
     width = row_width(Converter(project.config().logs, project.work, unstarted).convert(day(1), strict=True), ())
     monkeypatch.setattr("daybreak.spark.cluster.SMALL_VALUES", width * ROWS / 2)
+    monkeypatch.setattr("daybreak.run.resources.ENCODING_COST", 1)
 
     assert project.run(1, cluster=unstarted).status == "promoted"
+
+
+def test_a_day_that_is_small_to_encode_may_be_large_to_score(tmp_path, unstarted, monkeypatch):
+    project = Project(tmp_path, days=1, model=QUICK)
+    width = row_width(Converter(project.config().logs, project.work, unstarted).convert(day(1), strict=True), ())
+    monkeypatch.setattr("daybreak.spark.cluster.SMALL_VALUES", 0.15 * width * ROWS)
+
+    assert project.run(1, cluster=unstarted, until="train").stage == "train"
+    with pytest.raises(ImportError, match="pyspark"):
+        project.run(1, cluster=unstarted)
 
 
 def test_a_small_day_needs_no_spark(project, unstarted):
@@ -108,7 +119,7 @@ def test_a_small_day_needs_no_spark(project, unstarted):
     ("items", "history"), [(100, []), (1, [{"name": "seen", "by": "user", "of": "item", "last": 100}])]
 )
 def test_a_day_of_few_columns_is_not_small_if_they_hold_long_lists(tmp_path, unstarted, monkeypatch, items, history):
-    monkeypatch.setattr("daybreak.spark.cluster.SMALL_VALUES", 50 * ROWS)
+    monkeypatch.setattr("daybreak.spark.cluster.SMALL_VALUES", 50 * ROWS * ENCODING_COST)
     project, rows = Project(tmp_path, model=QUICK, features=CONFIG["features"] | {"history": history}), logged(1).rows
     tags = pa.repeat("|".join(map(str, range(items))), len(rows))
     project.write(1, rows.drop_columns("tags").append_column("tags", tags))

@@ -12,6 +12,9 @@ from daybreak.spark import Cluster, InlineCluster
 from daybreak.storage.location import DamagedError, Location
 from daybreak.storage.tables import values_per_row
 
+ENCODING_COST = 0.1
+"""What encoding a row counts for, beside scoring one. It is quicker, and Spark's shuffle adds half again to it."""
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -24,8 +27,9 @@ class Resources:
     def folder_of(self, run: str) -> Location:
         return self.work / f"runs/{run}"
 
-    def sized_for(self, rows: int) -> "Resources":
+    def sized_for(self, *, scored_rows: int = 0, encoded_rows: int = 0) -> "Resources":
         """Go on with Spark, or without it, as suits work on so many rows."""
+        rows = scored_rows + encoded_rows * ENCODING_COST
         return replace(self, cluster=self.cluster.sized_for(values=round(rows * self.row_width)))
 
     @property

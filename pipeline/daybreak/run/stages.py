@@ -212,10 +212,10 @@ class _Stages:
             return self._ended("skipped", reason)
         largest_day = max(clean.manifest.rows.kept for clean in self._days)
         width = row_width(self._days[-1], self._config.features.history)
-        self._resources = replace(self._resources, row_width=width).sized_for(largest_day)
+        self._resources = replace(self._resources, row_width=width).sized_for(encoded_rows=largest_day)
         self._warm_up(request, largest_day)
         self._run = run = run or self._plan(request, champion)
-        self._resources = resources = self._resources.sized_for(run.training_rows + run.holdout_rows)
+        self._resources = resources = self._resources.sized_for(encoded_rows=run.training_rows + run.holdout_rows)
         if not run.holdout_rows:
             is_reordered = champion and champion.row_ordering != run.settings.ordering
             return self._ended("skipped", _MAY_BE_LEARNT if is_reordered else _NOTHING_TO_JUDGE)
@@ -345,8 +345,8 @@ class _Stages:
     def _warm_up(self, request: RunRequest, scored_rows: int) -> None:
         """Start training's rank, and load what scores in this process, so that the two starts overlap."""
         is_trained = (self._resources.folder_of(request.name) / TRAINING_FILE).exists()
-        will_score_here = self._until in ("validate", "promote") and self._resources.sized_for(scored_rows).is_in_driver
-        if will_score_here and not is_trained:
+        is_small = self._resources.sized_for(scored_rows=scored_rows).is_in_driver
+        if self._until in ("validate", "promote") and is_small and not is_trained:
             kind_of(self._config.model).warm_up(self._config.train, has_own_code=request.settings.code is not None)
 
     def _plan(self, request: RunRequest, champion: Version | None) -> Run:

@@ -218,7 +218,7 @@ class Validator:
     def _score(self, champion: Version | None) -> tuple[Scoring, Location, list[str]]:
         """Score both models, or find them scored. Returns that with its folder, and any notes."""
         candidate, gate, started = self.candidate, self.gate, time.monotonic()
-        resources = self.resources.sized_for(candidate.run.holdout_rows)
+        resources = self.resources.sized_for(scored_rows=candidate.run.holdout_rows)
         is_reshaped = champion and needs_own_rows(
             champion.shaping, champion.meaning, self.logs, self.days[-1].conversion
         )
@@ -290,8 +290,9 @@ class Validator:
             return OwnRows({}), f"The champion cannot be scored through its own joins and derive. {error}"
 
     def _row_scores(self) -> RowScores:
-        candidate, model, resources = self.candidate, self._own_model, self.resources
+        candidate, model = self.candidate, self._own_model
         run, folder = candidate.run, candidate.folder / f"scores/{unique_name()}"
+        resources = self.resources.sized_for(scored_rows=run.training_rows + run.holdout_rows)
 
         def write(name: str, rows: list[RowRange]) -> tuple[str, ...]:
             row_id = run.settings.model.id_column

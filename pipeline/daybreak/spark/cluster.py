@@ -24,8 +24,8 @@ Item = TypeVar("Item")
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-SMALL_FILE_BYTES, SMALL_VALUES = 100 << 20, 25_000_000
-"""Up to these sizes, one process has done the work in about the time that Spark takes to start its own."""
+SMALL_FILE_BYTES, SMALL_VALUES = 2 << 30, 25_000_000
+"""Up to these sizes, one process's threads are done before Spark has made up for its start and for moving the rows."""
 
 
 class Cluster:
