@@ -40,8 +40,7 @@ def check_rate_jump(
     if min(abs(day.day - today.day) for day in baseline) > LONG_GAP:
         allowed *= AFTER_A_GAP
     passed = jump <= allowed or outside <= allowed / 2
-    rate = today.positives / today.rows
-    facts = f"{rate:.2%} of rows are positive, {rate / usual:.2f} times the rate of recent days"
+    facts = f"{today.rate:.2%} of rows are positive, {today.rate / usual:.2f} times the rate of recent days"
     cause = "" if passed else ", which neither the mix of rows nor the usual spread explains"
     return finding("rate_jump", passed, facts + cause, "max_rate_jump", limit)
 
@@ -51,7 +50,7 @@ def _log_rate(day: Totals) -> float:
 
 
 def _chance_variance(day: Totals) -> float:
-    return day.burst_rows * (1 - day.positives / day.rows) / (day.positives + 0.5)
+    return day.burst_rows * (1 - day.rate) / (day.positives + 0.5)
 
 
 def _own_variance(days: Sequence[Totals]) -> float:

@@ -60,7 +60,7 @@ def check_positive_rate(today: Totals, baseline: Sequence[Totals], limit: float)
     Odds, unlike rates, treat the two classes alike: 90% to 99% is as large a change as 10% to 1%.
     """
     rows = sum(day.rows for day in baseline)
-    rate, usual = today.positives / today.rows, sum(day.positives for day in baseline) / rows
+    rate, usual = today.rate, sum(day.positives for day in baseline) / rows
     low, high = share_bounds(rate, today.rows)
     usual_low, usual_high = share_bounds(usual, rows)
     rose = low * (1 - usual_high) > limit * usual_high * (1 - low)
